@@ -1,0 +1,37 @@
+"""The commands. Each is a module here with `add_arguments(parser)` and `main(args, console)`."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+
+def _start(command: str) -> NoReturn:
+    # A command is short-lived and its IR stays alive to the end, so collecting garbage, tearing
+    # the interpreter down and starting BLAS threads would be a third of its time, all wasted.
+    gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        status = import_module("vyreir.cli.driver").run_command(command, sys.argv[1:])
+    except KeyboardInterrupt:
+        print(f"vyre-{command}: interrupted", file=sys.stderr)
+        status = 130
+    gc.freeze()
+    sys.exit(status)
+
+
+def opt() -> NoReturn:
+    _start("opt")
+
+
+def audit() -> NoReturn:
+    _start("audit")
+
+
+def run() -> NoReturn:
+    _start("run")
+
+
+def translate() -> NoReturn:
+    _start("translate")

@@ -1,0 +1,34 @@
+"""What every command does around its own work: flags, errors and the exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from vyreir.cli.console import Console
+from vyreir.cli.flags import Parser, UsageError, add_common_arguments
+from vyreir.diagnostics import Diagnostic, VyreError
+
+SUCCESS, FAILURE, WRONG_USAGE, FINDINGS = 0, 1, 2, 3
+
+
+def make_parser(command: str) -> Parser:
+    module = import_module(f"vyreir.cli.{command}_command")
+    parser = Parser(prog=f"vyre-{command}", description=module.__doc__, allow_abbrev=False)
+    module.add_arguments(parser)
+    add_common_arguments(parser)
+    return parser
+
+
+def run_command(command: str, argv: Sequence[str]) -> int:
+    console = Console(f"vyre-{command}")
+    try:
+        args = make_parser(command).parse_intermixed_args(argv)
+        status: int = import_module(f"vyreir.cli.{command}_command").main(args, console)
+    except VyreError as error:
+        console.report_all(error)
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILURE
+    except MemoryError:
+        console.report(Diagnostic("error", "out of memory"))
+        return FAILURE
+    return FAILURE if console.has_errors else status

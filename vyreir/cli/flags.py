@@ -1,0 +1,118 @@
+"""The flags that every command takes."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from vyreir import __version__
+from vyreir.diagnostics import VyreError, did_you_mean
+from vyreir.dialect.ops import Dims
+from vyreir.formats import INPUT_FORMATS
+from vyreir.formats.options import ReadOptions
+from vyreir.hardware.targets import DEFAULT_TARGET, TARGETS
+
+
+class UsageError(VyreError):
+    """The command line is wrong, whatever the input holds."""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        advice = None
+        if unknown := re.match(r"unrecognized arguments: .*?(--?[a-zA-Z][^= ]*)", message):
+            message = f"unknown option '{unknown[1]}'"
+            advice = did_you_mean(unknown[1], self._option_string_actions)
+        elif wrong := re.search(r"invalid choice: '?(.*?)'? \(choose from (.*)\)", message):
+            advice = did_you_mean(wrong[1], wrong[2].replace("'", "").split(", "))
+        raise UsageError.at(None, message, advice or f"see '{self.prog} --help'")
+
+
+def add_input_argument(parser: Parser) -> None:
+    parser.add_argument("input", nargs="?", default="-", help="a file, or - for standard input")
+
+
+def add_common_arguments(parser: Parser) -> None:
+    add = parser.add_argument_group("common options").add_argument
+    add("-o", "--output", metavar="FILE", help="write here, and only if the command succeeds")
+    add("--from", dest="from_format", choices=INPUT_FORMATS, help="default: by suffix or content")
+    add("--kernel", metavar="NAME", help="take this kernel only")
+    add("--grid", type=_dims, metavar="X,Y,Z", help="workgroups in a typical launch")
+    add("--block", type=_dims, metavar="X,Y,Z", help="threads in a workgroup")
+    add("--arg", **assignments("NAME=VALUE"), help="a parameter's typical value")
+    add(
+        "--target",
+        choices=TARGETS,
+        default=DEFAULT_TARGET,
+        metavar="NAME",
+        help=f"{', '.join(TARGETS)} (default: {DEFAULT_TARGET})",
+    )
+    add("--version", action="version", version=f"{parser.prog} {__version__}")
+    add = parser.add_argument_group("CUDA input").add_argument
+    add(
+        "-I",
+        dest="include_dirs",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="find headers here",
+    )
+    add(
+        "-D",
+        dest="defines",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="define a macro",
+    )
+    add("--shared-bytes", type=whole_number, metavar="N", help="size of extern __shared__ memory")
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(
+        args.kernel,
+        args.grid,
+        args.block,
+        unique(args.arg, "--arg"),
+        args.include_dirs,
+        args.defines,
+        args.shared_bytes,
+    )
+
+
+def assignments(metavar: str) -> dict[str, Any]:
+    """The settings of a repeatable `--flag NAME=VALUE`."""
+
+    def assignment(text: str) -> Sequence[str]:
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise argparse.ArgumentTypeError(f"expected {metavar}, found '{text}'")
+        return name, value
+
+    return {"type": assignment, "action": "append", "default": [], "metavar": metavar}
+
+
+def unique(pairs: Iterable[tuple[str, str]], flag: str) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, value in pairs:
+        if named.setdefault(name, value) != value:
+            raise UsageError.at(None, f"{flag} gives '{name}' twice")
+    return named
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number, found '{text}'")
+    return int(text)
+
+
+def _dims(text: str) -> Dims:
+    sizes = [part.strip() for part in text.split(",")]
+    if len(sizes) > 3 or not all(re.fullmatch(r"0*[1-9][0-9]{0,18}", size) for size in sizes):
+        raise argparse.ArgumentTypeError(
+            f"expected X, X,Y or X,Y,Z, each 1 or more, found '{text}'"
+        )
+    x, y, z = [*map(int, sizes), 1, 1][:3]
+    return x, y, z

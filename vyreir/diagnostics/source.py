@@ -1,0 +1,111 @@
+"""Input text, decoded the way editors save it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import sys
+from bisect import bisect_right
+from functools import cached_property
+
+from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_LARGE
+from vyreir.diagnostics.messages import Location, VyreError
+
+STDIN_NAME = "<stdin>"
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Source:
+    """
+    The text of one input, with no byte order mark and with every line ending as a newline.
+
+    Bytes that are not UTF-8 stay as surrogates, so a comment may be in any encoding.
+    `data` keeps the file as it was, for tools that must patch it.
+    """
+
+    def __init__(self, name: str, content: str | bytes, first_line: int = 1) -> None:
+        if len(content) > MAX_INPUT_BYTES:
+            raise VyreError.at(Location(name), TOO_LARGE)
+        self.name = name
+        self.first_line = first_line
+        self.data = content if isinstance(content, bytes) else _encode(name, content)
+        self.encoding = _encoding_of(self.data)
+        self.text = re.sub(r"\r\n?", "\n", self._decode().removeprefix("\ufeff"))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Source:
+        """Read a file, or standard input for `-`."""
+        name = os.fspath(path)
+        try:
+            if name == "-":
+                return cls(STDIN_NAME, sys.stdin.buffer.read(MAX_INPUT_BYTES + 1))
+            with open(name, "rb") as file:
+                return cls(name, file.read(MAX_INPUT_BYTES + 1))
+        except OSError as error:
+            reason = (error.strerror or str(error)).lower()
+            raise VyreError.at(Location(name), f"cannot read the file: {reason}") from None
+
+    def split(self, marker: re.Pattern[str]) -> list[Source]:
+        """The parts between markers, each of which keeps its line numbers."""
+        parts, line = [], self.first_line
+        for text in marker.split(self.text):
+            parts.append(Source(self.name, text, line))
+            line += text.count("\n")
+        return parts
+
+    def _decode(self) -> str:
+        try:
+            text = self.data.decode(self.encoding, "surrogateescape")
+        except UnicodeError:
+            message = f"the file is not valid {self.encoding.upper()}"
+            raise VyreError.at(Location(self.name, 1, 1), message, "save it as UTF-8") from None
+        if "\0" in text[:4096]:
+            raise VyreError.at(Location(self.name, 1, 1), "this is a binary file, not text")
+        return text
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_and_column(self, offset: int) -> tuple[int, int]:
+        starts = self._line_starts
+        line = bisect_right(starts, offset)
+        return line + self.first_line - 1, offset - starts[line - 1] + 1
+
+    def locate(self, offset: int) -> Location:
+        return Location(self.name, *self.line_and_column(offset))
+
+    def line(self, number: int) -> str | None:
+        """The text of a line, or None if the file has no such line."""
+        if not 0 <= number - self.first_line < len(self._line_starts):
+            return None
+        start = self._line_starts[number - self.first_line]
+        end = self.text.find("\n", start)
+        return self.text[start:] if end < 0 else self.text[start:end]
+
+
+def _encode(name: str, text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeError:
+        raise VyreError.at(Location(name, 1, 1), "the text is not valid Unicode") from None
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows as ASCII with a zero beside each character.
+    if re.match(rb"(?:[\t-~]\0){2}", data):
+        return "utf-16-le"
+    if re.match(rb"(?:\0[\t-~]){2}", data):
+        return "utf-16-be"
+    return "utf-8"

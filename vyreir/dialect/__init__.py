@@ -1,0 +1,1 @@
+"""The `vyre` dialect: types, attributes, ops, the verifier and the meaning of scalar ops."""

@@ -1,0 +1,228 @@
+"""Making ops, for importers and passes alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeVar
+
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, LocationAttr, StringAttr, i64
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from vyreir.dialect import ops
+from vyreir.dialect.literals import Number, literal
+from vyreir.dialect.navigation import set_name
+from vyreir.dialect.signatures import ELEMENTWISE
+from vyreir.dialect.types import I1, UI32, BufferType, ValueType, type_of, vector_type
+
+OpT = TypeVar("OpT", bound=Operation)
+
+word = lru_cache(maxsize=256)(StringAttr)
+"""The attribute for a keyword such as an axis or a predicate."""
+
+
+def dims_attr(dims: Sequence[int]) -> Attribute:
+    return DenseArrayBase.from_list(i64, dims)
+
+
+def new_kernel(
+    name: str,
+    workgroup: Sequence[int],
+    grid: Sequence[int] | None = None,
+    attributes: Mapping[str, Attribute] = {},
+    location: LocationAttr | None = None,
+) -> ops.KernelOp:
+    """An empty kernel; fill it with `Builder(kernel.block)`."""
+    launch = {"sym_name": StringAttr(name), "workgroup": dims_attr(workgroup)}
+    if grid is not None:
+        launch["grid"] = dims_attr(grid)
+    return ops.KernelOp.create(
+        attributes={**launch, **attributes}, regions=[Region(Block())], location=location
+    )
+
+
+class Builder:
+    """
+    Appends ops to a block, or hands them to a function such as `rewriter.insert`.
+
+    Each op gets the current `location`. Nothing is checked here: run the verifier afterwards.
+    """
+
+    def __init__(
+        self, into: Block | Callable[[Operation], object], location: LocationAttr | None = None
+    ) -> None:
+        self.insert = into.add_op if isinstance(into, Block) else into
+        self.location = location
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Append to `block` for a while."""
+        outer, self.insert = self.insert, block.add_op
+        try:
+            yield block
+        finally:
+            self.insert = outer
+
+    def create(
+        self,
+        op_class: type[OpT],
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        attributes: Mapping[str, Attribute] = {},
+        blocks: Sequence[Block] = (),
+    ) -> OpT:
+        op = op_class.create(
+            operands=operands,
+            result_types=result_types,
+            attributes=attributes,
+            regions=[Region(block) for block in blocks],
+            location=self.location,
+        )
+        self.insert(op)
+        return op
+
+    def _value(
+        self,
+        op_class: type[Operation],
+        operands: Sequence[SSAValue],
+        type: Attribute,
+        **attributes: Attribute,
+    ) -> SSAValue:
+        return self.create(op_class, operands, [type], attributes).results[0]
+
+    def binding(
+        self,
+        name: str,
+        slot: int,
+        space: str,
+        access: str,
+        buffer: BufferType,
+        attributes: Mapping[str, Attribute] = {},
+    ) -> SSAValue:
+        own = {"name": StringAttr(name), "slot": IntegerAttr(slot, i64)}
+        value = self._value(
+            ops.BindingOp,
+            (),
+            buffer.attr,
+            space=word(space),
+            access=word(access),
+            **own,
+            **attributes,
+        )
+        set_name(value, name)
+        return value
+
+    def param(self, name: str, type: ValueType, default: Number | None = None) -> SSAValue:
+        given = {} if default is None else {"default": literal(default, type)}
+        value = self._value(ops.ParamOp, (), type.attr, name=StringAttr(name), **given)
+        set_name(value, name)
+        return value
+
+    def const(self, value: Number, type: ValueType = UI32) -> SSAValue:
+        return self._value(ops.ConstOp, (), type.attr, value=literal(value, type))
+
+    def id(self, op_class: type[ops.IdOp], axis: str) -> SSAValue:
+        return self._value(op_class, (), UI32.attr, axis=word(axis))
+
+    def lane_id(self) -> SSAValue:
+        return self._value(ops.LaneIdOp, (), UI32.attr)
+
+    def subgroup_size(self) -> SSAValue:
+        return self._value(ops.SubgroupSizeOp, (), UI32.attr)
+
+    def apply(self, kind: str, *args: SSAValue) -> SSAValue:
+        """Any elementwise op, as in `apply("add", x, y)`."""
+        type = I1.attr if ELEMENTWISE[kind].is_test else args[0].type
+        return self._value(ops.elementwise_class(kind), args, type)
+
+    def cmp(self, predicate: str, lhs: SSAValue, rhs: SSAValue) -> SSAValue:
+        return self._value(ops.CmpOp, (lhs, rhs), I1.attr, predicate=word(predicate))
+
+    def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        return self._value(ops.SelectOp, (condition, if_true, if_false), if_true.type)
+
+    def cast(self, value: SSAValue, type: ValueType) -> SSAValue:
+        """A value that has the type already comes back as it is."""
+        return value if type_of(value) is type else self._value(ops.CastOp, (value,), type.attr)
+
+    def bitcast(self, value: SSAValue, type: ValueType) -> SSAValue:
+        """A value that has the type already comes back as it is."""
+        return value if type_of(value) is type else self._value(ops.BitcastOp, (value,), type.attr)
+
+    def extract(self, vector: SSAValue, position: int) -> SSAValue:
+        scalar = type_of(vector).scalar.attr
+        return self._value(ops.ExtractOp, (vector,), scalar, position=IntegerAttr(position, i64))
+
+    def pack(self, elements: Sequence[SSAValue]) -> SSAValue:
+        vector = vector_type(type_of(elements[0]), len(elements))
+        return self._value(ops.PackOp, elements, vector.attr)
+
+    def length(self, buffer: SSAValue) -> SSAValue:
+        return self._value(ops.LengthOp, (buffer,), UI32.attr)
+
+    def load(self, buffer: SSAValue, index: SSAValue, type: ValueType) -> SSAValue:
+        return self._value(ops.LoadOp, (buffer, index), type.attr)
+
+    def store(self, value: SSAValue, buffer: SSAValue, index: SSAValue) -> ops.StoreOp:
+        return self.create(ops.StoreOp, (buffer, index, value))
+
+    def atomic(self, kind: str, value: SSAValue, buffer: SSAValue, index: SSAValue) -> SSAValue:
+        return self._value(ops.AtomicOp, (buffer, index, value), value.type, kind=word(kind))
+
+    def atomic_cas(
+        self, expected: SSAValue, value: SSAValue, buffer: SSAValue, index: SSAValue
+    ) -> SSAValue:
+        return self._value(ops.AtomicCasOp, (buffer, index, expected, value), value.type)
+
+    def barrier(self, scope: str = "workgroup") -> None:
+        self.create(
+            ops.BarrierOp, attributes={} if scope == "workgroup" else {"scope": word(scope)}
+        )
+
+    def fence(self) -> None:
+        self.create(ops.FenceOp)
+
+    def ballot(self, condition: SSAValue, type: ValueType = UI32) -> SSAValue:
+        return self._value(ops.BallotOp, (condition,), type.attr)
+
+    def shuffle(self, value: SSAValue, lane: SSAValue) -> SSAValue:
+        return self._value(ops.ShuffleOp, (value, lane), value.type)
+
+    def subgroup_reduce(self, kind: str, value: SSAValue) -> SSAValue:
+        return self._value(ops.SubgroupReduceOp, (value,), value.type, kind=word(kind))
+
+    def return_(self) -> None:
+        self.create(ops.ReturnOp)
+
+    def trap(self, message: str, code: SSAValue | None = None) -> None:
+        self.create(
+            ops.TrapOp, () if code is None else (code,), (), {"message": StringAttr(message)}
+        )
+
+    def yield_(self, values: Sequence[SSAValue]) -> None:
+        """With no values there is no op."""
+        if values:
+            self.create(ops.YieldOp, values)
+
+    # Fill the blocks first, with `inside`: what they yield decides the results.
+
+    def if_(self, condition: SSAValue, then: Block, otherwise: Block | None = None) -> ops.IfOp:
+        last = then.last_op
+        types = last.operand_types if isinstance(last, ops.YieldOp) else ()
+        blocks = (then, Block() if otherwise is None else otherwise)
+        return self.create(ops.IfOp, (condition,), types, blocks=blocks)
+
+    def for_(
+        self,
+        lower: SSAValue,
+        upper: SSAValue,
+        step: SSAValue,
+        body: Block,
+        initial: Sequence[SSAValue] = (),
+    ) -> ops.ForOp:
+        types = [value.type for value in initial]
+        return self.create(ops.ForOp, (lower, upper, step, *initial), types, blocks=[body])
+
+    def loop(self, body: Block, initial: Sequence[SSAValue] = ()) -> ops.LoopOp:
+        return self.create(ops.LoopOp, initial, [value.type for value in initial], blocks=[body])

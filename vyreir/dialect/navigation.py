@@ -1,0 +1,73 @@
+"""Finding one's way around a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.diagnostics import Location, VyreError
+from vyreir.dialect.ops import KernelOp, YieldOp
+
+
+def kernels(module: ModuleOp) -> list[KernelOp]:
+    return [op for op in module.ops if isinstance(op, KernelOp)]
+
+
+def only_kernel(module: ModuleOp) -> KernelOp:
+    """The kernel of a module that has to hold exactly one."""
+    found = kernels(module)
+    if not found:
+        raise VyreError.at(location_of(module), "the input holds no kernel")
+    if len(found) > 1:
+        names = ", ".join(kernel.sym_name.data for kernel in found)
+        message = f"the input holds {len(found)} kernels: {names}"
+        raise VyreError.at(location_of(found[1]), message, "choose one with --kernel NAME")
+    return found[0]
+
+
+def walk(root: Operation) -> list[Operation]:
+    """The ops inside `root`, in reading order. Unlike xDSL's walk, depth costs nothing."""
+    found: list[Operation] = []
+
+    def visit(parent: Operation) -> None:
+        for region in parent.regions:
+            for op in region.block.ops:
+                found.append(op)
+                if op.regions:
+                    visit(op)
+
+    visit(root)
+    return found
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, from the nearest out to its kernel."""
+    while not isinstance(op, KernelOp) and (parent := op.parent_op()) is not None:
+        yield parent
+        op = parent
+
+
+def yielded(block: Block) -> tuple[SSAValue, ...]:
+    last = block.last_op
+    return tuple(last.operands) if isinstance(last, YieldOp) else ()
+
+
+def location_of(op: Operation) -> Location | None:
+    where = op.location
+    if isinstance(where, FileLineColLoc):
+        return Location(where.filename.data, where.line.data, where.column.data)
+    return None
+
+
+def location_attr(location: Location) -> FileLineColLoc:
+    file, line, column = location
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+
+
+def set_name(value: SSAValue, name: str | None) -> None:
+    """Name a value exactly. Anything that is no valid name leaves it to be numbered."""
+    if name and name.isascii() and SSAValue.is_valid_name(name):
+        # xDSL drops one trailing `_N` from a hint, so give it one to drop.
+        value.name_hint = f"{name}_0"

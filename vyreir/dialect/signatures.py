@@ -1,0 +1,57 @@
+"""Which elementwise ops there are, and the words that other ops choose among."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Domain(NamedTuple):
+    kinds: tuple[str, ...]
+    words: str
+
+
+INTEGER = Domain(("unsigned", "signed"), "an integer type")
+FLOAT = Domain(("float",), "a float type")
+NUMBER = Domain((*INTEGER.kinds, "float"), "an integer or float type")
+BITS = Domain((*INTEGER.kinds, "bool"), "an integer type or i1")
+
+
+class Signature(NamedTuple):
+    """All operands have one type, and so has the result unless the op is a test."""
+
+    arity: int
+    domain: Domain
+    is_test: bool = False
+
+
+def _all(names: str, signature: Signature) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), signature)
+
+
+ELEMENTWISE: dict[str, Signature] = {
+    **_all("add sub mul div rem min max", Signature(2, NUMBER)),
+    **_all("and or xor", Signature(2, BITS)),
+    **_all("shl shr rotl rotr mul_high", Signature(2, INTEGER)),
+    **_all("pow atan2 copysign", Signature(2, FLOAT)),
+    **_all("neg abs", Signature(1, NUMBER)),
+    **_all("not", Signature(1, BITS)),
+    **_all("popcount clz ctz reverse_bits", Signature(1, INTEGER)),
+    **_all("sqrt rsqrt exp exp2 log log2 erf", Signature(1, FLOAT)),
+    **_all("sin cos tan asin acos atan sinh cosh tanh", Signature(1, FLOAT)),
+    **_all("floor ceil trunc round round_even", Signature(1, FLOAT)),
+    **_all("is_nan is_inf is_finite", Signature(1, FLOAT, is_test=True)),
+    **_all("fma", Signature(3, FLOAT)),
+}
+
+ATOMIC_KINDS = {
+    **dict.fromkeys(("add", "min", "max", "exchange"), NUMBER),
+    **dict.fromkeys(("and", "or", "xor"), INTEGER),
+}
+REDUCE_KINDS = {
+    kind: ELEMENTWISE[kind].domain for kind in ("add", "mul", "min", "max", "and", "or", "xor")
+}
+PREDICATES = ("lt", "le", "gt", "ge", "eq", "ne")
+AXES = ("x", "y", "z")
+SPACES = ("global", "shared", "constant", "private")
+ACCESS_RIGHTS = ("read_only", "write_only", "read_write")
+BARRIER_SCOPES = ("subgroup", "workgroup", "grid")

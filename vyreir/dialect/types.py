@@ -1,0 +1,137 @@
+"""The builtin types that a kernel may use, with the facts that everything else asks of them."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IntegerType, MemRefType, Signedness, VectorType
+from xdsl.ir import Attribute, SSAValue
+
+Kind = Literal["bool", "unsigned", "signed", "float"]
+
+VECTOR_WIDTHS = (2, 4, 8, 16)
+MAX_VECTOR_BYTES = 16
+
+
+class ValueType:
+    """A scalar or a short vector. There is one object for each, so `is` compares them."""
+
+    def __init__(
+        self, name: str, kind: Kind, bits: int, attr: Attribute, element: ValueType | None = None
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.bits = bits
+        """Of one scalar."""
+        self.attr = attr
+        self.scalar: ValueType = element or self
+        self.width: int = attr.get_shape()[0] if isinstance(attr, VectorType) else 1
+        self.bytes = max(bits // 8, 1) * self.width
+        """Of the whole value in memory, where an `i1` takes a byte."""
+        self.is_integer = kind in ("unsigned", "signed")
+        self.is_float = kind == "float"
+        self.is_signed = kind == "signed"
+        self.minimum = -(1 << bits - 1) if self.is_signed else 0
+        self.maximum = self.minimum + (1 << bits) - 1
+        _BY_IDENTITY[id(attr)] = self
+
+    def wrap(self, value: int) -> int:
+        """
+        >>> SI8.wrap(200), UI8.wrap(-1)
+        (-56, 255)
+        """
+        return (value - self.minimum) % (1 << self.bits) + self.minimum
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+# xDSL hashes a type by walking it, which is too slow to do for every operand.
+_BY_IDENTITY: dict[int, ValueType] = {}
+
+
+def _integer(bits: int, signed: bool) -> ValueType:
+    if signed:
+        return ValueType(f"si{bits}", "signed", bits, IntegerType(bits, Signedness.SIGNED))
+    return ValueType(f"ui{bits}", "unsigned", bits, IntegerType(bits, Signedness.UNSIGNED))
+
+
+I1 = ValueType("i1", "bool", 1, builtin.i1)
+UI8, UI16, UI32, UI64 = (_integer(bits, signed=False) for bits in (8, 16, 32, 64))
+SI8, SI16, SI32, SI64 = (_integer(bits, signed=True) for bits in (8, 16, 32, 64))
+F16 = ValueType("f16", "float", 16, builtin.f16)
+BF16 = ValueType("bf16", "float", 16, builtin.bf16)
+F32 = ValueType("f32", "float", 32, builtin.f32)
+F64 = ValueType("f64", "float", 64, builtin.f64)
+
+SCALARS = {
+    scalar.name: scalar
+    for scalar in (I1, UI8, UI16, UI32, UI64, SI8, SI16, SI32, SI64, F16, BF16, F32, F64)
+}
+_SCALAR_BY_VALUE = {scalar.attr: scalar for scalar in SCALARS.values()}
+
+
+def integer_type(bits: int, signed: bool = False) -> ValueType:
+    return SCALARS[f"{'s' if signed else 'u'}i{bits}"]
+
+
+def is_vector_width(scalar: ValueType, width: int) -> bool:
+    return width in VECTOR_WIDTHS and width * scalar.bytes <= MAX_VECTOR_BYTES
+
+
+@cache
+def vector_type(scalar: ValueType, width: int, /) -> ValueType:
+    """A width of 1 gives the scalar itself."""
+    if width == 1:
+        return scalar
+    if not is_vector_width(scalar, width):
+        raise ValueError(f"there is no vector of {width} {scalar}")
+    attr = VectorType(scalar.attr, [width])
+    return ValueType(f"vector<{width}x{scalar}>", scalar.kind, scalar.bits, attr, scalar)
+
+
+def describe(attr: Attribute) -> ValueType | None:
+    """The facts of a type, or None if no value may have it."""
+    if known := _BY_IDENTITY.get(id(attr)):
+        return known
+    if not isinstance(attr, VectorType):
+        return _SCALAR_BY_VALUE.get(attr)
+    scalar, shape = _SCALAR_BY_VALUE.get(attr.element_type), attr.get_shape()
+    if scalar and len(shape) == 1 and is_vector_width(scalar, shape[0]):
+        return vector_type(scalar, shape[0])
+    return None
+
+
+def type_of(value: SSAValue) -> ValueType:
+    """The type of any value but a binding, in verified IR."""
+    described = describe(value.type)
+    assert described is not None, f"{value.type} is not a value type"
+    return described
+
+
+class BufferType(NamedTuple):
+    element: ValueType
+    length: int | None
+    """None when it is set at launch."""
+
+    @property
+    def attr(self) -> Attribute:
+        length = builtin.DYNAMIC_INDEX if self.length is None else self.length
+        return MemRefType(self.element.attr, [length])
+
+    @property
+    def bytes(self) -> int | None:
+        return None if self.length is None else self.length * self.element.bytes
+
+
+def describe_buffer(attr: Attribute) -> BufferType | None:
+    """The facts of a flat memref of scalars, or None. One of rank 0 holds one scalar."""
+    if not isinstance(attr, MemRefType):
+        return None
+    element, shape = describe(attr.element_type), attr.shape.data
+    if element is None or element.width > 1 or len(shape) > 1:
+        return None
+    length = shape[0].data if shape else 1
+    return BufferType(element, None if length == builtin.DYNAMIC_INDEX else length)

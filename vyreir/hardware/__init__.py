@@ -1,0 +1,1 @@
+"""Targets as tables, and the cost of one warp's request. Knows no IR."""

@@ -1,0 +1,131 @@
+"""
+What warps' requests cost.
+
+Each function takes a matrix of byte addresses with a row for each request, a column for each
+lane and `IDLE` for a lane that takes no part, and gives one figure for each row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyreir.hardware.targets import BankRule, Target
+
+Ints = NDArray[np.int64]
+
+IDLE = -1
+WORD_BYTES = 4
+
+
+class BankCost(NamedTuple):
+    wavefronts: Ints
+    ideal: Ints
+    """One wavefront for each group that has an active lane."""
+    ways: Ints
+    """Of the worst group."""
+
+
+def bank_cost(target: Target, direction: str, bytes_per_lane: int, addresses: Ints) -> BankCost:
+    """
+    Shared memory serves a request one group of lanes at a time, each in as many wavefronts as
+    its busiest bank has distinct words.
+
+    >>> from vyreir.hardware.targets import TARGETS
+    >>> strides = np.array([[0], [1], [2], [32], [33]])
+    >>> bank_cost(TARGETS["sm_90"], "load", 4, np.arange(32) * strides * 4).wavefronts.tolist()
+    [1, 1, 2, 32, 1]
+    """
+    rule = target.bank_rule(direction, bytes_per_lane)
+    cost = BankCost(*np.zeros((3, len(addresses)), np.int64))
+    for rows, lanes in lane_groups(rule, addresses):
+        groups = addresses[rows][:, lanes].reshape(-1, lanes.shape[1])
+        ways = group_ways(groups, bytes_per_lane, rule.banks, direction != "atomic")
+        ways = ways.reshape(-1, len(lanes))
+        cost.wavefronts[rows] = ways.sum(axis=1)
+        cost.ideal[rows] = np.count_nonzero(ways, axis=1)
+        cost.ways[rows] = ways.max(axis=1)
+    return cost
+
+
+def lane_groups(rule: BankRule, addresses: Ints) -> Iterator[tuple[NDArray[np.bool_], Ints]]:
+    """Each way in which requests are split: which rows are, and the lanes of each group."""
+    lanes = addresses.shape[1]
+    paired = np.zeros(len(addresses), np.bool_)
+    for partner in (1, 2) if rule.pairs else ():
+        theirs = addresses[:, np.arange(lanes) ^ partner]
+        paired |= ((addresses == theirs) | (addresses == IDLE) | (theirs == IDLE)).all(axis=1)
+    if not paired.all():
+        yield ~paired, _groups(rule.span, lanes)
+    if paired.any():
+        yield paired, _groups((*rule.span, 2 * rule.span[-1]), lanes)
+
+
+@cache
+def _groups(span: tuple[int, ...], lanes: int) -> Ints:
+    first = {0}
+    for step in span:
+        first |= {lane ^ step for lane in first}
+    return np.array(
+        sorted({tuple(sorted(lane ^ shift for lane in first)) for shift in range(lanes)})
+    )
+
+
+def bank_columns(bytes_per_lane: int, banks: int) -> tuple[int, int]:
+    """
+    A wide access takes neighbouring banks together, so they count as one wider column.
+    Gives the bytes in a column, and the number of columns.
+    """
+    unit = max(bytes_per_lane, WORD_BYTES)
+    return unit, max(banks * WORD_BYTES // unit, 1)
+
+
+def group_ways(groups: Ints, bytes_per_lane: int, banks: int, broadcast: bool = True) -> Ints:
+    """The wavefronts of each row, as one group. Atomics have no `broadcast`: lanes take turns."""
+    unit, columns = bank_columns(bytes_per_lane, banks)
+    units = groups >> unit.bit_length() - 1
+    if broadcast:
+        units.sort(axis=1)
+        counted = _first_of_each(units)
+    else:
+        counted = units != IDLE
+    column = units & columns - 1 if columns.bit_count() == 1 else units % columns
+    column += np.arange(len(groups))[:, None] * columns
+    load = np.bincount(column[counted], minlength=len(groups) * columns)
+    ways: Ints = load.reshape(-1, columns).max(axis=1, initial=0)
+    return ways
+
+
+class SectorCost(NamedTuple):
+    sectors: Ints
+    ideal: Ints
+    """The sectors that the same distinct bytes would fill if they were packed and aligned."""
+
+
+def sector_cost(target: Target, bytes_per_lane: int, addresses: Ints) -> SectorCost:
+    """
+    >>> from vyreir.hardware.targets import TARGETS
+    >>> aligned, shifted, strided = np.arange(32) * 4, np.arange(32) * 4 + 4, np.arange(32) * 128
+    >>> sector_cost(TARGETS["sm_90"], 4, np.array([aligned, shifted, strided])).sectors.tolist()
+    [4, 5, 32]
+    """
+    ordered = np.sort(addresses, axis=1)
+    wanted = _first_of_each(ordered).sum(axis=1) * bytes_per_lane
+    sectors = _first_of_each(ordered // target.sector_bytes).sum(axis=1)
+    return SectorCost(sectors, -(-wanted // target.sector_bytes))
+
+
+def distinct_addresses(addresses: Ints) -> Ints:
+    """Constant memory serves one distinct address at a time."""
+    counts: Ints = _first_of_each(np.sort(addresses, axis=1)).sum(axis=1)
+    return counts
+
+
+def _first_of_each(ordered: Ints) -> NDArray[np.bool_]:
+    first: NDArray[np.bool_] = ordered != IDLE
+    first[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return first

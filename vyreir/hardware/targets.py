@@ -1,0 +1,189 @@
+"""Every target, as a table. docs/cost-model.md names the sources."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vyreir.diagnostics import VyreError, did_you_mean
+
+KIB = 1024
+DEFAULT_TARGET = "sm_90"
+
+
+class BankRule(NamedTuple):
+    """
+    How shared memory serves one kind of access: a group of lanes at a time, from `banks` banks.
+
+    Lane 0's group is every XOR of the numbers in `span`, and the other groups are its translates.
+    So (1, 2, 4) means runs of 8 lanes, and (1, 2, 20) means {0-3, 20-23}, {4-7, 16-19} and so on.
+    """
+
+    banks: int
+    span: tuple[int, ...]
+    confirmed: bool = True
+    pairs: bool = False
+    """Groups double when all lanes share an address with lane^1, or all with lane^2."""
+
+
+class Weights(NamedTuple):
+    """What one of each costs when a rewrite trades them. Modelled: no GPU has set these."""
+
+    sectors: float = 1.0
+    requests: float = 2.0
+    wavefronts: float = 1.0
+    constant_addresses: float = 1.0
+    barriers: float = 8.0
+
+
+class Target(NamedTuple):
+    name: str
+    lanes: int
+    """In a warp, wave or subgroup."""
+    bank_rules: Mapping[tuple[str, int], BankRule]
+    """By `load` or `store`, and by 4, 8 or 16 bytes a lane."""
+    static_shared_bytes: int
+    shared_bytes_per_sm: int
+    workgroups_per_sm: int
+    threads_per_sm: int
+    sector_bytes: int = 32
+    shared_allocation_unit: int = 128
+    reserved_shared_bytes: int = 0
+    constant_bytes: int = 64 * KIB
+    max_threads: int = 1024
+    weights: Weights = Weights()
+    unconfirmed: tuple[str, ...] = ()
+    """What no source confirms, besides the bank rules so marked."""
+
+    @property
+    def banks(self) -> int:
+        return self.bank_rules["load", 4].banks
+
+    def bank_rule(self, direction: str, bytes_per_lane: int) -> BankRule:
+        """Narrow accesses go by their word, and atomics group as stores do."""
+        rule = self.bank_rules["load" if direction == "load" else "store", max(bytes_per_lane, 4)]
+        return rule._replace(confirmed=False) if direction == "atomic" else rule
+
+    def with_banks(self, banks: int) -> Target:
+        rules = {key: rule._replace(banks=banks) for key, rule in self.bank_rules.items()}
+        return self._replace(bank_rules=rules)
+
+    def resident_workgroups(self, threads: int, shared_bytes: int) -> int:
+        """
+        An upper bound, since registers are not known yet.
+
+        >>> [TARGETS["sm_86"].resident_workgroups(256, 256 * pitch * 4) for pitch in (32, 33)]
+        [3, 2]
+        """
+        unit = self.shared_allocation_unit
+        taken = -(-(shared_bytes + self.reserved_shared_bytes) // unit) * unit
+        by_warps = self.threads_per_sm // self.lanes // -(-threads // self.lanes)
+        by_memory = self.shared_bytes_per_sm // taken if taken else by_warps
+        return min(self.workgroups_per_sm, by_warps, by_memory)
+
+
+def _runs(lanes: int, banks: int = 32, confirmed: bool = True, pairs: bool = False) -> BankRule:
+    span = tuple(1 << bit for bit in range(lanes.bit_length() - 1))
+    return BankRule(banks, span, confirmed, pairs)
+
+
+def _rules(loads: list[BankRule], stores: list[BankRule]) -> dict[tuple[str, int], BankRule]:
+    return {
+        (direction, width): rule
+        for direction, rules in (("load", loads), ("store", stores))
+        for width, rule in zip((4, 8, 16), rules, strict=True)
+    }
+
+
+def _guessed(rules: list[BankRule]) -> list[BankRule]:
+    return [rule._replace(confirmed=False) for rule in rules]
+
+
+_PLAIN = [_runs(32), _runs(16), _runs(8)]
+_INTERLEAVED = [_runs(32), _runs(16), BankRule(32, (1, 2, 20))]
+
+
+def _nvidia(
+    version: int, shared_kib: int, workgroups: int, threads: int, *unconfirmed: str
+) -> Target:
+    # Pairing was measured on loads, up to sm_80. Stores are taken not to pair.
+    paired = [_runs(lanes, confirmed=version <= 80, pairs=True) for lanes in (16, 8)]
+    return Target(
+        f"sm_{version}",
+        32,
+        _rules([_runs(32), *paired], [_runs(32), *_guessed(_PLAIN[1:])]),
+        48 * KIB,
+        shared_kib * KIB,
+        workgroups,
+        threads,
+        shared_allocation_unit=256 if version < 80 else 128,
+        reserved_shared_bytes=0 if version < 80 else KIB,
+        unconfirmed=unconfirmed + (("allocation unit",) if version >= 90 else ()),
+    )
+
+
+def _amd(
+    name: str,
+    lanes: int,
+    loads: list[BankRule],
+    stores: list[BankRule],
+    *unconfirmed: str,
+    kib: int = 64,
+) -> Target:
+    return Target(
+        name,
+        lanes,
+        _rules(loads, stores),
+        kib * KIB,
+        kib * KIB,
+        16,
+        2048,
+        sector_bytes=128,
+        shared_allocation_unit=512,
+        unconfirmed=("occupancy", "constant memory", *unconfirmed),
+    )
+
+
+_MI300_STORES = [_runs(32), _runs(16, confirmed=False), _runs(8)]
+_MI350_LOADS = [_runs(64, 64), _runs(32, 64), BankRule(64, (1, 2, 12, 20))]
+_MI350_STORES = [_runs(64, 64, confirmed=False), _runs(16), _runs(8, confirmed=False)]
+
+TARGETS = {
+    target.name: target
+    for target in (
+        _nvidia(70, 96, 32, 2048, "occupancy"),
+        _nvidia(75, 64, 16, 1024),
+        _nvidia(80, 164, 32, 2048),
+        _nvidia(86, 100, 16, 1536),
+        _nvidia(89, 100, 24, 1536),
+        _nvidia(90, 228, 32, 2048),
+        _nvidia(100, 228, 32, 2048),
+        _nvidia(120, 100, 24, 1536),
+        _amd("gfx906", 64, _guessed(_INTERLEAVED), _guessed(_PLAIN), "line size"),
+        _amd("gfx90a", 64, _guessed(_INTERLEAVED), _guessed(_PLAIN), "line size"),
+        _amd("gfx942", 64, _INTERLEAVED, _MI300_STORES),
+        _amd("gfx950", 64, _MI350_LOADS, _MI350_STORES, kib=160),
+        _amd("gfx1100", 32, _INTERLEAVED, _guessed(_PLAIN), "line size", "shared size"),
+        _amd("gfx1201", 32, _PLAIN, _guessed(_PLAIN), "line size", "shared size"),
+        # WebGPU sets limits only. Its costs are those of a plain 32-bank GPU.
+        Target(
+            "webgpu",
+            32,
+            _rules(_guessed(_PLAIN), _guessed(_PLAIN)),
+            16 * KIB,
+            16 * KIB,
+            1,
+            256,
+            shared_allocation_unit=16,
+            max_threads=256,
+            unconfirmed=("subgroup size", "occupancy", "line size", "constant memory"),
+        ),
+    )
+}
+
+
+def get_target(name: str) -> Target:
+    if name not in TARGETS:
+        advice = did_you_mean(name, TARGETS) or f"the targets are {', '.join(TARGETS)}"
+        raise VyreError.at(None, f"unknown target '{name}'", advice)
+    return TARGETS[name]

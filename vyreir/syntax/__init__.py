@@ -1,0 +1,1 @@
+"""`.vyre` text to ops, by `grammar/vyre.lark`, and ops back to text."""

@@ -1,0 +1,56 @@
+"""What a pass is given, and the base of every pass."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern
+
+from vyreir.diagnostics import Diagnostic, Reporter
+from vyreir.dialect.navigation import kernels, location_of
+from vyreir.dialect.ops import KernelOp
+from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
+
+
+@dataclass(frozen=True)
+class PassContext:
+    target: Target
+    remarks: Reporter | None = None
+    """Where remarks go, if the user asked for them."""
+    after_pass: Callable[[str, KernelOp], None] = lambda name, kernel: None
+    """A pass made of passes calls this after each, so that `--check` can name the culprit."""
+
+    def remark(self, op: Operation, message: str, help: str | None = None) -> None:
+        if self.remarks:
+            self.remarks(Diagnostic("remark", message, location_of(op), help))
+
+
+@dataclass(frozen=True)
+class KernelPass(ModulePass):
+    """A pass over one kernel at a time. Its fields are its options, as in any xDSL pass."""
+
+    target: str | None = field(default=None, kw_only=True)
+    """Overrides `--target`, which `xdsl-opt` does not have."""
+
+    @abstractmethod
+    def run(self, kernel: KernelOp, context: PassContext) -> None: ...
+
+    def run_on_module(self, module: ModuleOp, context: PassContext) -> None:
+        if self.target is not None:
+            context = replace(context, target=get_target(self.target))
+        for kernel in kernels(module):
+            self.run(kernel, context)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.run_on_module(op, PassContext(get_target(DEFAULT_TARGET)))
+
+
+def apply_once(pattern: RewritePattern, kernel: KernelOp) -> bool:
+    """Offer each op of the kernel to the pattern, in reading order. True if anything changed."""
+    return PatternRewriteWalker(pattern, apply_recursively=False).rewrite_region(kernel.body)

@@ -1,0 +1,150 @@
+"""The list of passes, and the reading of pipelines such as `cse,bank-pad{budget=16384}`."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, ParseError
+from xdsl.utils.hints import isa
+
+from vyreir.diagnostics import Location, VyreError, did_you_mean, one_of
+from vyreir.hardware.targets import get_target
+
+# Each pass's module and class, imported only when it is asked for.
+PASSES = {
+    "bank-pad": "bank_pad.BankPad",
+    "vec-pack": "vec_pack.VecPack",
+    "const-promote": "const_promote.ConstPromote",
+    "shared-promote": "shared_promote.SharedPromote",
+    "optimize-memory": "optimize_memory.OptimizeMemory",
+    "canonicalize": "canonicalize.Canonicalize",
+    "cse": "cse.Cse",
+    "dce": "dce.Dce",
+    "licm": "licm.Licm",
+    "analyze-bank-conflict": "analyze.AnalyzeBankConflict",
+    "analyze-coalesce": "analyze.AnalyzeCoalesce",
+    "analyze-vec-pack": "analyze.AnalyzeVecPack",
+    "analyze-const-promote": "analyze.AnalyzeConstPromote",
+    "analyze-shared-promote": "analyze.AnalyzeSharedPromote",
+}
+
+_TYPE_WORDS = {int: "an integer", bool: "true or false", str: "a name", float: "a float"}
+
+
+def pass_class(name: str) -> type[ModulePass]:
+    module, _, class_name = PASSES[name].partition(".")
+    found: type[ModulePass] = getattr(import_module(f"vyreir.transforms.{module}"), class_name)
+    return found
+
+
+class PassRegistry:
+    """Our passes, and those that the given Python files define."""
+
+    def __init__(self, files: Sequence[str] = ()) -> None:
+        self._loaded = {each.name: each for path in files for each in _passes_in(path)}
+        self._names = list(dict.fromkeys([*PASSES, *self._loaded]))
+
+    def _class(self, name: str) -> type[ModulePass]:
+        if name not in self._names:
+            advice = did_you_mean(name, self._names) or "--list-passes lists them"
+            raise VyreError.at(None, f"unknown pass '{name}'", advice)
+        return self._loaded.get(name) or pass_class(name)
+
+    def parse(self, pipeline: str) -> list[ModulePass]:
+        try:
+            specs = list(parse_pipeline(_without_spare_spaces(pipeline)))
+        except (ArgSpecParseError, ParseError, ValueError):
+            advice = "write it as in 'cse,bank-pad{strategy=pad budget=16384}'"
+            raise VyreError.at(None, f"cannot read the pipeline '{pipeline}'", advice) from None
+        return [_instance(self._class(spec.name), spec) for spec in specs]
+
+    def describe(self) -> str:
+        lines = []
+        for name in self._names:
+            found = self._class(name)
+            summary = inspect.cleandoc(found.__doc__ or "").partition("\n")[0]
+            lines.append(f"{name:<24}{summary}")
+            lines += [
+                f"{'':<26}{option}: {_describe_type(type)}"
+                for option, type in _options(found).items()
+                if option != "target"
+            ]
+        return "".join(f"{line}\n" for line in lines)
+
+
+def _without_spare_spaces(pipeline: str) -> str:
+    """xDSL allows a space between options only."""
+    text = " ".join(pipeline.split())
+    for mark in ",{}=":
+        text = text.replace(f" {mark}", mark).replace(f"{mark} ", mark)
+    return text
+
+
+def _options(found: type[ModulePass]) -> dict[str, object]:
+    types = get_type_hints(found)
+    return {f.name.replace("_", "-"): types[f.name] for f in dataclasses.fields(found) if f.init}
+
+
+def _describe_type(type: object) -> str:
+    if get_origin(type) is Literal:
+        return one_of(map(str, get_args(type)))
+    plain = next(iter(get_args(type)), type)
+    return _TYPE_WORDS.get(plain, str(type))  # type: ignore[call-overload,no-any-return]
+
+
+def _instance(found: type[ModulePass], spec: ArgSpec) -> ModulePass:
+    options = _options(found)
+    for name, values in spec.parameters.items():
+        type = options.get(name.replace("_", "-"))
+        if type is None:
+            advice = did_you_mean(name, options) or f"its options are {', '.join(options)}"
+            raise VyreError.at(None, f"'{spec.name}' has no option '{name}'", advice)
+        value = values[0] if len(values) == 1 else values
+        is_flag = type is bool or bool in get_args(type)
+        if not (isa(value, type) or isa(values, type)) or (isinstance(value, bool) and not is_flag):  # type: ignore[arg-type]
+            given = ",".join(map(str, values))
+            choices = [choice for choice in get_args(type) if isinstance(choice, str)]
+            message = f"the option '{name}' of '{spec.name}' must be {_describe_type(type)}"
+            raise VyreError.at(None, f"{message}, found '{given}'", did_you_mean(given, choices))
+        if name == "target":
+            get_target(str(value))
+    try:
+        return found.from_pass_spec(spec)
+    except ValueError as error:
+        raise VyreError.at(None, f"bad options for '{spec.name}': {error}") from None
+
+
+def _passes_in(path: str) -> list[type[ModulePass]]:
+    loader = SourceFileLoader(f"vyreir_loaded_{len(sys.modules)}", path)
+    spec = spec_from_loader(loader.name, loader)
+    assert spec is not None
+    # Dataclasses and xDSL look a class's module up by name.
+    module = sys.modules[loader.name] = module_from_spec(spec)
+    try:
+        code = loader.source_to_code(loader.get_data(path), path)
+    except OSError as error:
+        raise VyreError.at(Location(path), f"cannot read the file: {error.strerror}") from None
+    except SyntaxError as error:
+        raise VyreError.at(
+            Location(path, error.lineno or 0, error.offset or 1), error.msg
+        ) from None
+    exec(code, vars(module))
+    found = [
+        each
+        for each in vars(module).values()
+        if inspect.isclass(each) and issubclass(each, ModulePass) and each.__module__ == loader.name
+        if hasattr(each, "name")
+    ]
+    if not found:
+        advice = "derive a dataclass from vyreir.KernelPass and give it a name"
+        raise VyreError.at(Location(path), "the file defines no pass", advice)
+    return found
