@@ -264,7 +264,11 @@ class LengthOp(PureOp):
 
 
 class AccessOp(IRDLOperation):
-    """A load, store or atomic. Its operands are the buffer, the index, then any values."""
+    """
+    A load, store or atomic. Its operands are the buffer, the index, then any values.
+
+    IRDL puts inherited operands last, so a subclass that adds some restates these two.
+    """
 
     buffer = operand_def()
     index = operand_def()
@@ -298,6 +302,8 @@ class LoadOp(AccessOp):
 @irdl_op_definition
 class StoreOp(AccessOp):
     name = "vyre.store"
+    buffer = operand_def()
+    index = operand_def()
     value = operand_def()
     traits = traits_def(MemoryWriteEffect())
 
@@ -305,6 +311,8 @@ class StoreOp(AccessOp):
 @irdl_op_definition
 class AtomicOp(AccessOp):
     name = "vyre.atomic"
+    buffer = operand_def()
+    index = operand_def()
     kind = attr_def(StringAttr)
     value = operand_def()
     result = result_def()
@@ -313,6 +321,8 @@ class AtomicOp(AccessOp):
 @irdl_op_definition
 class AtomicCasOp(AccessOp):
     name = "vyre.atomic_cas"
+    buffer = operand_def()
+    index = operand_def()
     expected = operand_def()
     value = operand_def()
     result = result_def()
@@ -348,6 +358,7 @@ class BallotOp(SubgroupOp):
 @irdl_op_definition
 class ShuffleOp(SubgroupOp):
     name = "vyre.shuffle"
+    value = operand_def()
     lane = operand_def()
 
 
