@@ -1,0 +1,1 @@
+"""vyre-lower's JSON kernel descriptors. docs/descriptors.md says how they map to our ops."""

@@ -1,0 +1,245 @@
+"""
+A descriptor as a kernel, with its ops in the descriptor's order and none merged or dropped.
+
+Reports are matched to vyre-lower's by the order of their sites, so nothing is tidied here.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.ir import SSAValue
+
+from vyreir.diagnostics import Reporter, Source, did_you_mean
+from vyreir.dialect.builder import Builder, new_kernel
+from vyreir.dialect.navigation import location_attr
+from vyreir.dialect.op_rules import Invalid, check_launch
+from vyreir.dialect.ops import KernelOp
+from vyreir.dialect.signatures import AXES
+from vyreir.dialect.types import F32, I1, UI32, BufferType, ValueType, type_of
+from vyreir.formats.descriptor import located_json, vocabulary
+from vyreir.formats.descriptor.arithmetic import binary, same_type, spelled, truth, unary
+from vyreir.formats.descriptor.control import Variables
+from vyreir.formats.descriptor.located_json import JsonObject
+from vyreir.formats.descriptor.steps import Body, Step, read_steps
+from vyreir.formats.options import ReadOptions
+
+
+def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
+    if not source.text.strip():
+        return ModuleOp([])
+    root = located_json.load(source)
+    if not {"bindings", "dispatch", "body"} & root.keys():
+        advice = "a descriptor has the keys 'id', 'bindings', 'dispatch' and 'body'"
+        raise root.error("this JSON is not a kernel descriptor", advice)
+    kernel = _empty_kernel(root)
+    translator = _Translator(kernel)
+    translator.declare(root.object("bindings").objects("slots"))
+    translator.body(read_steps(root.object("body")))
+    return ModuleOp([kernel])
+
+
+def _empty_kernel(root: JsonObject) -> KernelOp:
+    dispatch = root.object("dispatch")
+    size = dispatch.integers("workgroup_size")
+    try:
+        check_launch("workgroup", size)
+    except Invalid as fault:
+        raise dispatch.error(fault.message) from None
+    attributes = {"flush_subnormals": UnitAttr()}
+    name = root.text("id") or "kernel"
+    return new_kernel(name, size, None, attributes, location_attr(root.location))
+
+
+class _Slot(NamedTuple):
+    buffer: SSAValue
+    element: ValueType
+    memory_class: str
+
+
+class _Translator:
+    def __init__(self, kernel: KernelOp) -> None:
+        self.builder = Builder(kernel.block)
+        self.variables = Variables(self.builder, self.body)
+        self.slots: dict[int, _Slot] = {}
+
+    def declare(self, bindings: list[JsonObject]) -> None:
+        given = {binding.text("name") for binding in bindings}
+        taken = {""}
+        for binding in bindings:
+            slot, name = binding.integer("slot"), binding.text("name")
+            if slot in self.slots:
+                raise binding.error(f"slot {slot} is used twice")
+            if name in taken:
+                name = f"{name or 'slot'}_{slot}"
+                while name in taken or name in given:
+                    name += "_"
+            taken.add(name)
+            self.slots[slot] = self.binding(binding, name, slot)
+
+    def binding(self, json: JsonObject, name: str, slot: int) -> _Slot:
+        if isinstance(structured := json.field("element_type"), JsonObject) and structured:
+            raise json.error(f"the element type '{next(iter(structured))}' is not supported")
+        element_name = json.choice("element_type", vocabulary.ELEMENT_TYPES)
+        element = vocabulary.ELEMENT_TYPES[element_name]
+        count = json.optional_integer("element_count")
+        memory_class = json.choice("memory_class", vocabulary.MEMORY_CLASSES)
+        access = vocabulary.VISIBILITIES[json.choice("visibility", vocabulary.VISIBILITIES)]
+        attributes = {}
+        if memory_class not in ("Global", "Shared"):
+            attributes["memory_class"] = StringAttr(memory_class)
+        if memory_class in ("Constant", "Uniform"):
+            access = "read_only"
+        if element_name != spelled(element.scalar):
+            attributes["element_type"] = StringAttr(element_name)
+        space = "shared" if memory_class == "Shared" else "global"
+        buffer = BufferType(element.scalar, None if count is None else count * element.width)
+        self.builder.location = location_attr(json.location)
+        value = self.builder.binding(name, slot, space, access, buffer, attributes)
+        return _Slot(value, element, memory_class)
+
+    def body(self, body: Body) -> None:
+        variables = self.variables
+        for step in body.steps:
+            self.builder.location = location_attr(step.json.location)
+            try:
+                value = self.step(step, [variables.read(each) for each in step.reads])
+            except Invalid as fault:
+                raise step.json.error(fault.message, fault.help) from None
+            if value is not None and step.writes is not None:
+                variables.write(step.writes, value)
+
+    def step(self, step: Step, args: list[SSAValue]) -> SSAValue | None:
+        builder, data = self.builder, step.data
+        match step.kind:
+            case "BinOpKind":
+                return binary(builder, data.text("BinOpKind"), *args)
+            case "Literal":
+                return self.literal(data)
+            case "Copy" | "LoopCarrier" | "LoopCarrierInit" | "LoopCarrierEnd":
+                return args[0]
+            case "LoadGlobal" | "LoadConstant" | "LoadShared":
+                slot = self.slot(step)
+                return builder.load(slot.buffer, self.index(slot, args[0]), slot.element)
+            case "StoreGlobal" | "StoreShared":
+                slot = self.slot(step)
+                builder.store(self.stored(slot, args[1]), slot.buffer, self.index(slot, args[0]))
+            case "Atomic":
+                return self.atomic(step, args)
+            case "BufferLength":
+                slot = self.slot(step)
+                length, width = builder.length(slot.buffer), slot.element.width
+                return length if width == 1 else builder.apply("div", length, builder.const(width))
+            case "LocalInvocationId" | "WorkgroupId" | "GlobalInvocationId":
+                if step.place >= len(AXES):
+                    raise Invalid(f"an axis must be 0, 1 or 2, found {step.place}")
+                return builder.id(vocabulary.IDS[step.kind], AXES[step.place])
+            case "UnOpKind":
+                return unary(builder, data.text("UnOpKind"), args[0])
+            case "Fma":
+                same_type("the operands of 'Fma'", *args)
+                return builder.apply("fma", *args)
+            case "Select":
+                same_type("the arms of 'Select'", *args[1:])
+                return builder.select(truth(builder, args[0]), *args[1:])
+            case "Cast":
+                target = data.choice("target", vocabulary.NUMBER_TYPES)
+                return builder.cast(args[0], vocabulary.NUMBER_TYPES[target])
+            case "StructuredIfThen" | "StructuredIfThenElse":
+                self.variables.branch(step, truth(builder, args[0]))
+            case "StructuredForLoop":
+                self.variables.loop(step, *(self.word(each, "a loop bound") for each in args))
+            case "LoopIndex":
+                return self.variables.counter(data.text("loop_var"))
+            case "StructuredBlock" | "Region":
+                self.body(step.children[0])
+            case "Barrier":
+                ordering = data.choice("ordering", vocabulary.ORDERINGS)
+                builder.barrier("grid" if ordering == "GridSync" else "workgroup")
+            case "Return":
+                builder.return_()
+            case "Trap":
+                builder.trap(data.text("tag"), self.word(args[0], "a trap's code"))
+            case _:
+                return self.subgroup(step, args)
+        return None
+
+    def subgroup(self, step: Step, args: list[SSAValue]) -> SSAValue:
+        builder = self.builder
+        match step.kind:
+            case "SubgroupLocalId":
+                return builder.lane_id()
+            case "SubgroupSize":
+                return builder.subgroup_size()
+            case "SubgroupBallot":
+                return builder.ballot(truth(builder, args[0]))
+            case "SubgroupReduce":
+                kind = vocabulary.REDUCTIONS[step.data.choice("op", vocabulary.REDUCTIONS)]
+                return builder.subgroup_reduce(kind, args[0])
+        return builder.shuffle(args[0], self.word(args[1], "a lane"))
+
+    def literal(self, entry: JsonObject) -> SSAValue:
+        name = next(iter(entry), "")
+        if len(entry) != 1 or name not in vocabulary.VALUE_TYPES:
+            message = "a literal must have one key: U32, I32, F32 or Bool"
+            raise entry.error(message, did_you_mean(name, vocabulary.VALUE_TYPES))
+        value_type, value = vocabulary.VALUE_TYPES[name], entry[name]
+        if value_type.is_integer:
+            entry.integer(name, value_type.minimum, value_type.maximum)
+        elif value_type is I1 and not isinstance(value, bool):
+            raise entry.wrong(name, "true or false", value)
+        elif value_type is F32 and value is None:
+            value = -math.inf
+        elif value_type is F32 and not (type(value) in (int, float) and math.isfinite(value)):
+            raise entry.wrong(name, "a finite number or null", value)
+        return self.builder.const(value, value_type)
+
+    def slot(self, step: Step) -> _Slot:
+        if step.place not in self.slots:
+            raise Invalid(f"no binding has slot {step.place}")
+        slot = self.slots[step.place]
+        names_class = step.kind.startswith(("Load", "Store"))
+        if names_class and step.kind.endswith("Shared") != (slot.memory_class == "Shared"):
+            message = f"'{step.kind}' cannot access slot {step.place}, which is {slot.memory_class}"
+            raise Invalid(message)
+        return slot
+
+    def word(self, value: SSAValue, role: str) -> SSAValue:
+        type = type_of(value)
+        if type.is_float or type.bytes > UI32.bytes:
+            raise Invalid(f"{role} must be U32, found {spelled(type)}")
+        return self.builder.cast(value, UI32)
+
+    def index(self, slot: _Slot, index: SSAValue) -> SSAValue:
+        index, width = self.word(index, "an index"), slot.element.width
+        if width == 1:
+            return index
+        # Scaling must not wrap an index that is out of range back into range.
+        capped = self.builder.apply("min", index, self.builder.const(UI32.maximum // width))
+        return self.builder.apply("mul", capped, self.builder.const(width))
+
+    def stored(self, slot: _Slot, value: SSAValue) -> SSAValue:
+        type, element = type_of(value), slot.element
+        if type is element:
+            return value
+        if type.width > 1 or element.width > 1 or type.is_float or element.is_float:
+            message = f"cannot store {spelled(type)} in a buffer of {spelled(element)}"
+            raise Invalid(message, "convert it with 'Cast'")
+        return self.builder.cast(value, element)
+
+    def atomic(self, step: Step, args: list[SSAValue]) -> SSAValue:
+        slot, name = self.slot(step), step.data.field("op")
+        if isinstance(name, JsonObject) or name in ("CompareExchangeWeak", "FetchNand"):
+            name = name if isinstance(name, str) else next(iter(name), "")
+            raise Invalid(f"the atomic '{name}' is not supported")
+        kinds = {**vocabulary.ATOMICS, "LruUpdate": "max", "CompareExchange": ""}
+        kind = kinds[step.data.choice("op", kinds)]
+        step.data.choice("ordering", vocabulary.ORDERINGS)
+        if slot.element.bytes != UI32.bytes:
+            raise Invalid(f"an atomic acts on 4-byte words, not on {spelled(slot.element)}")
+        index, *values = (self.word(each, "an atomic's operand") for each in args)
+        if kind:
+            return self.builder.atomic(kind, values[0], slot.buffer, index)
+        return self.builder.atomic_cas(values[0], values[1], slot.buffer, index)

@@ -1,0 +1,185 @@
+"""
+A descriptor's bodies as a tree of checked steps, with the variables that each construct changes.
+
+Ids and carriers are both variables: an op that runs again overwrites its id, and a parent may
+read what a finished child wrote. Liveness tells which of them must leave a construct as results.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from vyreir.diagnostics import did_you_mean, plural
+from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
+from vyreir.formats.descriptor.located_json import JsonObject, shown
+
+Variable = int | str
+"""An id, or a carrier's name."""
+
+# Operands are values, slots, pool entries, children or axes. After ">" comes the result, if any.
+_SHAPES = {
+    "Literal": "p>",
+    "Copy": "v>",
+    **dict.fromkeys(("LocalInvocationId", "WorkgroupId", "GlobalInvocationId"), "a>"),
+    **dict.fromkeys(("SubgroupLocalId", "SubgroupSize", "LoopIndex", "LoopCarrier"), ">"),
+    **dict.fromkeys(("LoadGlobal", "LoadConstant", "LoadShared"), "sv>"),
+    **dict.fromkeys(("StoreGlobal", "StoreShared"), "svv"),
+    "BufferLength": "s>",
+    "Atomic": "svv>",
+    **dict.fromkeys(("UnOpKind", "Cast", "SubgroupBallot", "SubgroupReduce"), "v>"),
+    **dict.fromkeys(("BinOpKind", "SubgroupShuffle", "SubgroupBroadcast"), "vv>"),
+    **dict.fromkeys(("Fma", "Select"), "vvv>"),
+    "StructuredIfThen": "vc",
+    "StructuredIfThenElse": "vcc",
+    "StructuredForLoop": "vvc",
+    **dict.fromkeys(("StructuredBlock", "Region"), "c"),
+    **dict.fromkeys(("LoopCarrierInit", "LoopCarrierEnd", "Trap"), "v"),
+    **dict.fromkeys(("Barrier", "Return"), ""),
+}
+_WITH_DATA = frozenset(
+    (
+        *("Atomic", "BinOpKind", "UnOpKind", "Cast", "SubgroupReduce", "Region", "Barrier", "Trap"),
+        *("StructuredForLoop", "LoopIndex", "LoopCarrier", "LoopCarrierInit", "LoopCarrierEnd"),
+    )
+)
+_UNSUPPORTED = (
+    *("MatrixMma", "AsyncLoad", "AsyncStore", "AsyncWait", "Resume", "IndirectDispatch"),
+    *("Call", "OpaqueExpr", "OpaqueNode"),
+)
+
+
+@dataclass(slots=True)
+class Step:
+    json: JsonObject
+    kind: str
+    data: Any = None
+    """The object that holds the kind's data; for a literal, its pool entry."""
+    place: int = 0
+    """The slot or the axis."""
+    reads: list[Variable] = field(default_factory=list)
+    writes: Variable | None = None
+    children: list[Body] = field(default_factory=list)
+    carried: list[Variable] = field(default_factory=list)
+    """What the children write and something reads afterwards, or on a later trip."""
+
+    def always_writes(self) -> set[Variable]:
+        if self.kind in ("StructuredIfThen", "StructuredForLoop"):
+            return set()
+        return set.intersection(*(child.always_writes for child in self.children))
+
+
+@dataclass(slots=True)
+class Body:
+    steps: list[Step] = field(default_factory=list)
+    writes: dict[Variable, None] = field(default_factory=dict)
+    """On any path, in order."""
+    always_writes: set[Variable] = field(default_factory=set)
+    needs: set[Variable] = field(default_factory=set)
+    """Read, on some path, before this body writes them."""
+
+    def append(self, step: Step) -> None:
+        self.steps.append(step)
+        for variable in step.reads:
+            if variable not in self.always_writes:
+                self.needs.add(variable)
+        if step.writes is not None:
+            self.writes[step.writes] = None
+            self.always_writes.add(step.writes)
+        if step.children:
+            for child in step.children:
+                self.needs |= child.needs - self.always_writes
+                self.writes.update(child.writes)
+            self.always_writes |= step.always_writes()
+
+
+def read_steps(json: JsonObject) -> Body:
+    body = _Reader().body(json, 0)
+    _find_carried(body, set())
+    return body
+
+
+def _find_carried(body: Body, live: set[Variable]) -> None:
+    for step in reversed(body.steps):
+        if step.children:
+            needs = set().union(*(child.needs for child in step.children))
+            repeats = step.kind == "StructuredForLoop"
+            written = {name: None for child in step.children for name in child.writes}
+            step.carried = [v for v in written if v in live or (repeats and v in needs)]
+            for child in step.children:
+                _find_carried(child, set(step.carried))
+            live -= step.always_writes()
+            live |= needs
+        elif step.writes is not None:
+            live.discard(step.writes)
+        live.update(step.reads)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.op_count = 0
+
+    def body(self, json: JsonObject, depth: int) -> Body:
+        if depth > MAX_NESTING:
+            raise json.error(TOO_DEEP)
+        ops = json.objects("ops")
+        tables = {"p": json.objects("literals"), "c": json.objects("child_bodies")}
+        # A child that several ops name is read for each of them.
+        self.op_count += len(ops)
+        if self.op_count > MAX_OPS:
+            raise json.error(TOO_MANY_OPS)
+        body = Body()
+        for op in ops:
+            body.append(self.step(op, tables, depth))
+        return body
+
+    def step(self, op: JsonObject, tables: dict[str, list[JsonObject]], depth: int) -> Step:
+        step = _named_step(op)
+        roles, has_result, _ = _SHAPES[step.kind].partition(">")
+        if step.kind == "Atomic" and str(step.data.field("op")).startswith("CompareExchange"):
+            roles += "v"
+        operands = op.integers("operands") or ([0] if roles == "a" else [])
+        if len(operands) != len(roles):
+            wanted = plural(len(roles), "operand")
+            raise op.error(f"'{step.kind}' takes {wanted}, found {len(operands)}")
+        for role, operand in zip(roles, operands, strict=True):
+            if role == "v":
+                step.reads.append(operand)
+            elif role in "sa":
+                step.place = operand
+            elif operand >= len(tables[role]):
+                what = "literal" if role == "p" else "child body"
+                raise op.error(f"there is no {what} {operand}: this body has {len(tables[role])}")
+            elif role == "p":
+                step.data = tables[role][operand]
+            else:
+                step.children.append(self.body(tables[role][operand], depth + 1))
+        step.writes = op.optional_integer("result")
+        if step.writes is not None and not has_result:
+            raise op.error(f"'{step.kind}' has no result, so 'result' must be null")
+        if step.kind == "LoopCarrier":
+            step.reads.append(step.data.text("name"))
+        elif step.kind in ("LoopCarrierInit", "LoopCarrierEnd"):
+            step.writes = step.data.text("name")
+        return step
+
+
+def _named_step(op: JsonObject) -> Step:
+    variant = op.field("kind")
+    if isinstance(variant, JsonObject) and len(variant) == 1:
+        (kind,) = variant
+    elif isinstance(variant, str):
+        kind = variant
+    else:
+        raise op.error(f"'kind' must be a string or an object with one key, found {shown(variant)}")
+    if kind in _UNSUPPORTED:
+        raise op.error(f"the op kind '{kind}' is not supported")
+    if kind not in _SHAPES:
+        raise op.error(f"unknown op kind '{kind}'", did_you_mean(kind, [*_SHAPES, *_UNSUPPORTED]))
+    if isinstance(variant, str):
+        if kind in _WITH_DATA:
+            raise op.error(f"the op kind '{kind}' needs its data, as in {{\"{kind}\": ...}}")
+        return Step(op, kind)
+    if kind not in _WITH_DATA:
+        raise op.error(f"the op kind '{kind}' has no data: write it as a string")
+    return Step(op, kind, variant if kind.endswith("OpKind") else variant.object(kind))
