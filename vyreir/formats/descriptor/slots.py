@@ -1,0 +1,121 @@
+"""A kernel's bindings and parameters as a descriptor's slots, and the accesses to them."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from xdsl.dialects.builtin import StringAttr
+
+from vyreir.dialect import ops
+from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.types import I1, UI32, ValueType, type_of
+from vyreir.formats.descriptor.emitter import TYPE_NAMES, Emitter, Json
+from vyreir.formats.descriptor.vocabulary import FIRST_SHARED_SLOT, TRAP_SIDECAR, VISIBILITIES
+
+_VISIBILITIES = {ours: theirs for theirs, ours in VISIBILITIES.items()}
+_LOADS = {"Constant": "LoadConstant", "Uniform": "LoadConstant", "Shared": "LoadShared"}
+
+
+def _kept(binding: ops.BindingOp, attribute: str) -> str | None:
+    value = binding.attributes.get(attribute)
+    return value.data if isinstance(value, StringAttr) else None
+
+
+def _memory_class(binding: ops.BindingOp) -> str:
+    kept = _kept(binding, "memory_class")
+    if not binding.is_external:
+        return "Shared"
+    if kept == "Scratch" or (
+        kept in ("Constant", "Uniform") and binding.access.data == "read_only"
+    ):
+        return kept
+    return "Constant" if binding.space.data == "constant" else "Global"
+
+
+class Slots:
+    """Private memory becomes a shared buffer in which the threads' elements alternate."""
+
+    def __init__(self, kernel: ops.KernelOp, emit: Emitter) -> None:
+        self.traps = False
+        self._kernel = kernel
+        self._emit = emit
+        self._slots: list[Json] = []
+        self._of: dict[ops.BindingOp, Json] = {}
+        taken = {binding.slot.value.data for binding in kernel.bindings}
+        self._spare_low = (slot for slot in count() if slot not in taken)
+        self._spare_high = (slot for slot in count(FIRST_SHARED_SLOT) if slot not in taken)
+
+    def finished(self) -> list[Json]:
+        if self.traps and all(slot["name"] != TRAP_SIDECAR for slot in self._slots):
+            self._add(next(self._spare_low), "U32", 4, "Global", "ReadWrite", TRAP_SIDECAR)
+        return self._slots
+
+    def _add(self, *fields: object) -> Json:
+        keys = ("slot", "element_type", "element_count", "memory_class", "visibility", "name")
+        self._slots.append(dict(zip(keys, fields, strict=True)))
+        return self._slots[-1]
+
+    def declare(self, binding: ops.BindingOp) -> None:
+        element, length = binding.buffer
+        if element not in TYPE_NAMES or element is I1:
+            raise Invalid(f"it has no buffers of {element}")
+        if length is not None and binding.space.data == "private":
+            length *= self._kernel.threads
+            if length > UI32.maximum:
+                raise Invalid("the private memory of a whole workgroup would not fit one buffer")
+        name = TYPE_NAMES[element]
+        if element is UI32 and _kept(binding, "element_type") == "Bool":
+            name = "Bool"
+        slot, memory_class = binding.slot.value.data, _memory_class(binding)
+        is_high = memory_class in ("Shared", "Scratch")
+        if is_high != (slot >= FIRST_SHARED_SLOT):
+            slot = next(self._spare_high if is_high else self._spare_low)
+        visibility = _VISIBILITIES[binding.access.data]
+        label = binding.label.data
+        self._of[binding] = self._add(slot, name, length, memory_class, visibility, label)
+
+    def parameter(self, param: ops.ParamOp) -> int:
+        type, slot = type_of(param.result), next(self._spare_low)
+        self._add(slot, TYPE_NAMES[type], 1, "Uniform", "ReadOnly", param.label.data)
+        loaded = self._emit.value("LoadConstant", slot, self._emit.literal(0))
+        return self._emit.cast(loaded, UI32, I1) if type is I1 else loaded
+
+    def length(self, binding: ops.BindingOp) -> int:
+        if binding.space.data == "private":
+            return self._emit.literal(binding.buffer.length or 0)
+        return self._emit.value("BufferLength", self._of[binding]["slot"])
+
+    def place(self, binding: ops.BindingOp, index: int) -> tuple[int, int]:
+        """The slot and the index there."""
+        if binding.space.data == "private":
+            emit = self._emit
+            x, y, _ = self._kernel.workgroup_size
+            own = emit.binary("Mul", index, emit.literal(self._kernel.threads))
+            for axis, pitch in enumerate((1, x, x * y)):
+                along = emit.value("LocalInvocationId", axis)
+                own = emit.binary("Add", own, emit.binary("Mul", along, emit.literal(pitch)))
+            inside = emit.binary("Lt", index, self.length(binding))
+            index = emit.select(inside, own, emit.literal(UI32.maximum))
+        return self._of[binding]["slot"], index
+
+    def load(self, op: ops.LoadOp, index: int) -> list[int]:
+        kind, emit = _LOADS.get(self._of[op.binding]["memory_class"], "LoadGlobal"), self._emit
+        stored, used = self._types(op)
+        return [emit.cast(emit.value(kind, *at), stored, used) for at in self._places(op, index)]
+
+    def store(self, op: ops.StoreOp, index: int, values: list[int]) -> None:
+        kind = "StoreGlobal" if op.binding.is_external else "StoreShared"
+        stored, used = self._types(op)
+        for at, value in zip(self._places(op, index), values, strict=True):
+            self._emit.effect(kind, *at, self._emit.cast(value, used, stored))
+
+    def _types(self, op: ops.AccessOp) -> tuple[ValueType, ValueType]:
+        stored, used = op.binding.buffer.element, op.value_type.scalar
+        if stored.is_float != used.is_float:
+            raise Invalid(f"it cannot access a buffer of {stored} as {used}")
+        return stored, used
+
+    def _places(self, op: ops.AccessOp, index: int) -> list[tuple[int, int]]:
+        emit = self._emit
+        later = [emit.binary("Add", index, emit.literal(n)) for n in range(1, op.span)]
+        return [self.place(op.binding, each) for each in (index, *later)]
