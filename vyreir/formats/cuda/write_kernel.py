@@ -1,0 +1,267 @@
+"""
+One kernel's statements in CUDA C++.
+
+`__activemask()` tells who happens to run together, not who took the same path. So each branch or
+loop round a subgroup op takes a vote, and the op names the lanes that voted for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.ir import Block, Operation
+
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import ancestors
+from vyreir.dialect.types import I1, UI32, UI64, ValueType, type_of
+from vyreir.formats.cuda.write_arithmetic import SUBSCRIPT_OUT_OF_RANGE, CudaArithmetic
+from vyreir.formats.cuda.write_memory import atomic_call, partial_load, partial_store
+from vyreir.formats.source_text.arithmetic import Lacking
+from vyreir.formats.source_text.expressions import (
+    Expr,
+    Operand,
+    Rank,
+    binary,
+    call,
+    literal,
+    name,
+    unary,
+)
+from vyreir.formats.source_text.kernel_writer import KernelWriter
+from vyreir.formats.source_text.names import Names, comment_text
+from vyreir.hardware.targets import Target
+
+WARP_LANES = 32
+_ALL_LANES = literal("0xFFFFFFFFu")
+
+
+class CudaKernelWriter(KernelWriter):
+    ENDLESS_LOOP = "while (true)"
+    arithmetic: CudaArithmetic
+
+    def __init__(
+        self, kernel: ops.KernelOp, target: Target, arithmetic: CudaArithmetic, names: Names
+    ) -> None:
+        super().__init__(kernel, target, arithmetic, names)
+        self.is_cooperative = False
+        self._lanes = _ALL_LANES
+        self._voted: dict[Operation, Expr] = {}
+        self._round_subgroup_ops: set[Operation | Block | None] = set()
+        for op in self.schedule.ops:
+            if _needs_lanes(op):
+                for inner in (op, *ancestors(op)):
+                    self._round_subgroup_ops.update((inner, inner.parent))
+        self._all_lanes_run = kernel.threads % WARP_LANES == 0 and not any(
+            isinstance(op, ops.ReturnOp) for op in self.schedule.ops
+        )
+
+    def declaration(self, variable: str, type: ValueType, value: Expr | None, fixed: bool) -> str:
+        head = f"{'const ' if fixed else ''}{self.arithmetic.type_name(type)} {variable}"
+        return head if value is None else f"{head} = {value}"
+
+    def launch_value(self, variable: str) -> Expr:
+        return name(variable)
+
+    def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr:
+        def number(value: int) -> Expr:
+            return self.arithmetic.literal(value, UI32)
+
+        sizes = self.kernel.workgroup_size
+        if isinstance(op, ops.LaneIdOp):
+            linear = name("threadIdx.x")
+            for axis, size, pitch in (
+                ("y", sizes[1], sizes[0]),
+                ("z", sizes[2], sizes[0] * sizes[1]),
+            ):
+                if size > 1 and pitch % self.target.lanes:
+                    linear = binary(
+                        linear, "+", binary(name(f"threadIdx.{axis}"), "*", number(pitch))
+                    )
+            return binary(linear, "%", number(self.target.lanes))
+        thread, block = name(f"threadIdx.{op.axis.data}"), name(f"blockIdx.{op.axis.data}")
+        if isinstance(op, ops.GlobalIdOp):
+            return binary(binary(block, "*", number(sizes[op.dimension])), "+", thread)
+        if isinstance(op, ops.NumWorkgroupsOp):
+            return name(f"gridDim.{op.axis.data}")
+        return thread if isinstance(op, ops.LocalIdOp) else block
+
+    # Memory.
+
+    def _first_scalar(self, op: ops.AccessOp) -> Expr:
+        index, length = self.operand(op.index, op), op.binding.buffer.length
+        if index.high < 0 or (length is not None and index.low >= length):
+            self.arithmetic.silenced.add(SUBSCRIPT_OUT_OF_RANGE)
+        return Expr(f"{self.values[op.buffer]}[{self.index(op)}]")
+
+    def _address(self, op: ops.AccessOp) -> Expr:
+        """A pointer to the type that is accessed."""
+        address = unary("&", self._first_scalar(op))
+        if op.value_type is op.binding.buffer.element:
+            return address
+        const = "const " if isinstance(op, ops.LoadOp) else ""
+        return call(
+            f"reinterpret_cast<{const}{self.arithmetic.type_name(op.value_type)}*>", address
+        )
+
+    def _place(self, op: ops.AccessOp) -> Expr:
+        if op.value_type is op.binding.buffer.element:
+            return self._first_scalar(op)
+        return unary("*", self._address(op))
+
+    def _start_and_rest(self, op: ops.AccessOp) -> tuple[Expr, Expr]:
+        start = unary("&", self._first_scalar(op))
+        first = self.arithmetic.cast(self.operand(op.index, op), UI32)
+        return start, binary(self.length(op.binding), "-", first)
+
+    def load(self, op: ops.LoadOp) -> Expr:
+        if not self.is_guarded(op):
+            return self._place(op)
+        arithmetic, type, guard = self.arithmetic, op.value_type, self.guard(op)
+        if self.may_straddle(op):
+            helper = partial_load(arithmetic, type, op.binding.buffer.element)
+            loaded = call(helper, *self._start_and_rest(op))
+        else:
+            loaded = self._place(op)
+        return arithmetic.select(guard, loaded, arithmetic.zero(type), type)
+
+    def store(self, op: ops.StoreOp) -> None:
+        value = self.values[op.value]
+        if not self.is_guarded(op):
+            self.line(f"{self._place(op)} = {value};")
+            return
+        with self.braces(f"if ({self.guard(op)})"):
+            if self.may_straddle(op):
+                helper = partial_store(self.arithmetic, op.value_type, op.binding.buffer.element)
+                self.line(f"{call(helper, *self._start_and_rest(op), value)};")
+            else:
+                self.line(f"{self._place(op)} = {value};")
+
+    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp, index: Expr) -> Expr:
+        if op.binding.space.data == "private":
+            raise Lacking("CUDA has no atomics on private memory", "use a load and a store")
+        kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
+        args = [self.values[value] for value in op.operands[2:]]
+        at = self._address(op)
+        return atomic_call(self.arithmetic, kind, op.value_type, at, args, self.flushes)
+
+    def discard(self, call: Expr) -> str:
+        return f"{call};" if call.rank == Rank.ATOM else f"(void){call};"
+
+    def control(self, op: ops.BarrierOp | ops.FenceOp | ops.TrapOp | ops.ReturnOp) -> None:
+        if isinstance(op, ops.ReturnOp):
+            self.line("return;")
+        elif isinstance(op, ops.FenceOp):
+            self.line("__threadfence();")
+        elif isinstance(op, ops.TrapOp):
+            if op.code is not None:
+                self.line(f"(void){self.values[op.code].within(Rank.UNARY)};")
+            self.line(f"__trap();  // {comment_text(op.message.data)}".removesuffix("  // "))
+        elif op.reach == "grid":
+            self.is_cooperative = True
+            self.arithmetic.headers.add("cooperative_groups.h")
+            self.line("cooperative_groups::this_grid().sync();")
+        elif op.reach == "subgroup":
+            self._check_lanes(op)
+            self.line(f"__syncwarp({'' if self._lanes is _ALL_LANES else self._lanes});")
+        else:
+            self.line("__syncthreads();")
+
+    # Subgroups.
+
+    def _check_lanes(self, op: Operation) -> None:
+        if self.target.lanes != WARP_LANES:
+            raise Lacking(
+                f"'{op.name}' spans {self.target.lanes} lanes on {self.target.name}, "
+                f"but a CUDA warp has {WARP_LANES}",
+                "choose an NVIDIA target, such as --target sm_90",
+            )
+
+    def subgroup(self, op: ops.SubgroupOp) -> Expr:
+        self._check_lanes(op)
+        arithmetic, type, value = self.arithmetic, type_of(op.result), self.values[op.value]
+        if isinstance(op, ops.BallotOp):
+            return arithmetic.cast(
+                Operand.of(call("__ballot_sync", self._lanes, value), UI32), type
+            )
+        own = arithmetic.type_name(type)
+        if isinstance(op, ops.ShuffleOp):
+            lane = self.operand(op.lane, op)
+            if self._lanes is _ALL_LANES and self._all_lanes_run and lane.lies_in(0, 31):
+                return call("__shfl_sync", self._lanes, value, lane.expr)
+            wide = UI64 if lane.type.bits == 64 else UI32
+            helper = arithmetic.function(
+                "shuffle",
+                type,
+                f"unsigned lanes, {own} value, {arithmetic.type_name(wide)} lane",
+                "const unsigned active = __ballot_sync(lanes, true);",
+                f"const {own} theirs = __shfl_sync(lanes, value, (int)(lane & 31u));",
+                f"return lane < 32u && (active >> lane & 1u) ? theirs : {arithmetic.zero(type)};",
+            )
+            return call(helper, self._lanes, value, arithmetic.cast(lane, wide))
+        assert isinstance(op, ops.SubgroupReduceOp)
+        both = [Operand.of(name(each), type) for each in ("total", "theirs")]
+        combined = self.flush(arithmetic.apply(op.kind.data, both), type)
+        helper = arithmetic.function(
+            f"reduce_{op.kind.data}{'_flushed' if self.flushes and type.is_float else ''}",
+            type,
+            f"unsigned lanes, {own} value",
+            "const unsigned active = __ballot_sync(lanes, true);",
+            f"{own} total = __shfl_sync(lanes, value, __ffs(active) - 1);",
+            "for (unsigned rest = active & (active - 1u); rest != 0u; rest &= rest - 1u) {",
+            f"  const {own} theirs = __shfl_sync(lanes, value, __ffs(rest) - 1);",
+            f"  total = {combined};",
+            "}",
+            "return total;",
+        )
+        return call(helper, self._lanes, value)
+
+    @contextmanager
+    def _among(self, lanes: Expr) -> Iterator[None]:
+        outer, self._lanes = self._lanes, lanes
+        yield
+        self._lanes = outer
+
+    def write_if(self, op: ops.IfOp) -> None:
+        if op in self._round_subgroup_ops:
+            vote = call("__ballot_sync", self._lanes, self.simple(op.condition))
+            self._voted[op] = self.variable("lanes", UI32, vote)
+        super().write_if(op)
+
+    def branch(self, op: ops.IfOp, block: Block) -> None:
+        lanes = self._lanes
+        if block in self._round_subgroup_ops:
+            lanes = self._voted[op]
+            if block is op.else_region.block:
+                lanes = self.variable("lanes", UI32, binary(self._lanes, "&", unary("~", lanes)))
+        with self._among(lanes):
+            super().branch(op, block)
+
+    def write_for(self, op: ops.ForOp) -> None:
+        bounds = (op.lower, op.upper, op.step)
+        is_uniform = all(isinstance(each.owner, (ops.ConstOp, ops.ParamOp)) for each in bounds)
+        with self._among(self._lanes if is_uniform else self._lanes_of_loop(op)):
+            super().write_for(op)
+
+    def write_loop(self, op: ops.LoopOp) -> None:
+        repeats = self.schedule.falls_through(op.body.block)
+        with self._among(self._lanes_of_loop(op) if repeats else self._lanes):
+            super().write_loop(op)
+
+    def _lanes_of_loop(self, loop: Operation) -> Expr:
+        if loop in self._round_subgroup_ops:
+            self._voted[loop] = self.variable("lanes", UI32, self._lanes, fixed=False)
+        return self._voted.get(loop, self._lanes)
+
+    def goes_on(self, loop: ops.ForOp | ops.LoopOp, condition: Expr) -> Expr:
+        if loop not in self._voted:
+            return condition
+        body = ("lanes = __ballot_sync(lanes, stays);", "return stays;")
+        helper = self.arithmetic.function("stay", I1, "unsigned& lanes, bool stays", *body)
+        return call(helper, self._voted[loop], condition)
+
+
+def _needs_lanes(op: Operation) -> bool:
+    return isinstance(op, ops.SubgroupOp) or (
+        isinstance(op, ops.BarrierOp) and op.reach == "subgroup"
+    )

@@ -1,0 +1,1 @@
+"""What the CUDA and WGSL writers share: safe names, expressions, and the walk over a kernel."""

@@ -1,0 +1,364 @@
+"""The walk that turns a kernel's ops into statements of a language with braces."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.analysis.ranges import Ranges
+from vyreir.diagnostics import VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import location_of, yielded
+from vyreir.dialect.types import I1, UI32, ValueType, integer_type, type_of
+from vyreir.formats.source_text.arithmetic import Arithmetic, Lacking, flushed
+from vyreir.formats.source_text.expressions import Expr, Operand, binary, name, unary
+from vyreir.formats.source_text.names import Names
+from vyreir.formats.source_text.schedule import Schedule
+from vyreir.hardware.targets import Target
+
+_LONGEST_INLINED = 64
+
+
+@contextmanager
+def located(op: Operation) -> Iterator[None]:
+    try:
+        yield
+    except Lacking as fault:
+        raise VyreError.at(location_of(op), fault.message, fault.help) from None
+
+
+class KernelWriter(ABC):
+    """A language supplies declarations, memory and subgroups. Values and control flow are here."""
+
+    ENDLESS_LOOP: str
+
+    def __init__(
+        self, kernel: ops.KernelOp, target: Target, arithmetic: Arithmetic, names: Names
+    ) -> None:
+        self.kernel, self.target, self.arithmetic, self.names = kernel, target, arithmetic, names
+        self.flushes = kernel.flush_subnormals is not None
+        self.lines: list[str] = []
+        self.values: dict[SSAValue, Expr] = {}
+        self.lengths: dict[ops.BindingOp, str] = {}
+        """The names of those lengths that the launch has to supply."""
+        self._depth = 1
+        self._ranges = Ranges(kernel)
+        self._guarded: dict[ops.AccessOp, bool] = {}
+        self.schedule = Schedule(kernel, self.is_guarded)
+        self.accesses: dict[ops.BindingOp, list[ops.AccessOp]] = {b: [] for b in kernel.bindings}
+        for op in self.schedule.ops:
+            if isinstance(op, ops.AccessOp):
+                self.accesses[op.binding].append(op)
+
+    @abstractmethod
+    def declaration(self, variable: str, type: ValueType, value: Expr | None, fixed: bool) -> str:
+        """Without its semicolon."""
+
+    @abstractmethod
+    def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr: ...
+
+    @abstractmethod
+    def launch_value(self, variable: str) -> Expr:
+        """How to read a length that the launch supplies."""
+
+    @abstractmethod
+    def load(self, op: ops.LoadOp) -> Expr: ...
+
+    @abstractmethod
+    def store(self, op: ops.StoreOp) -> None: ...
+
+    @abstractmethod
+    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp, index: Expr) -> Expr:
+        """With no guard."""
+
+    @abstractmethod
+    def subgroup(self, op: ops.SubgroupOp) -> Expr: ...
+
+    @abstractmethod
+    def control(self, op: ops.BarrierOp | ops.FenceOp | ops.TrapOp | ops.ReturnOp) -> None: ...
+
+    # Text.
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def braces(self, head: str) -> Iterator[None]:
+        if head == "else":
+            self.lines[-1] += " else {"
+        else:
+            self.line(f"{head} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def variable(
+        self, wanted: str | None, type: ValueType, value: Expr | None, fixed: bool = True
+    ) -> Expr:
+        variable = self.names.claim(wanted) if wanted else self.names.numbered("t")
+        self.line(f"{self.declaration(variable, type, value, fixed)};")
+        return name(variable)
+
+    # Values.
+
+    def simple(self, value: SSAValue, wanted: str | None = None) -> Expr:
+        """The value as text that may be repeated."""
+        if not self.values[value].is_simple:
+            self.values[value] = self.variable(wanted, type_of(value), self.values[value])
+        return self.values[value]
+
+    def operand(self, value: SSAValue, at: Operation) -> Operand:
+        expr, type = self.values[value], type_of(value)
+        if not type.is_integer:
+            return Operand.of(expr, type)
+        if isinstance(number := ops.constant_of(value), int):
+            return Operand(expr, type, number, number)
+        low, high = self._ranges.of(value, at=at)
+        # Code that no thread reaches may have an empty range.
+        return Operand(expr, type, low, high) if low <= high else Operand.of(expr, type)
+
+    def flush(self, value: Expr, type: ValueType) -> Expr:
+        """Under `flush_subnormals` every value is flushed where it arises, so no store need be."""
+        if not (self.flushes and type.is_float):
+            return value
+        if type.width == 1:
+            return self.arithmetic.flush(value, type)
+        whole = value if value.is_simple else self.variable(None, type, value)
+        parts = [self.arithmetic.element(whole, type, at) for at in range(type.width)]
+        return self.arithmetic.pack([self.flush(part, type.scalar) for part in parts], type)
+
+    def finish(self, op: ops.ElementwiseOp | ops.CastOp, result: Expr) -> Expr:
+        """One scalar that an op has computed, as its users must see it."""
+        return self.flush(result, type_of(op.result).scalar)
+
+    def _each_element(
+        self, op: ops.ElementwiseOp | ops.CastOp, write: Callable[[list[Operand]], Expr]
+    ) -> Expr:
+        type = type_of(op.result)
+        if type.width == 1:
+            return self.finish(op, write([self.operand(arg, op) for arg in op.operands]))
+        vectors = [(self.simple(arg), type_of(arg)) for arg in op.operands]
+        element = self.arithmetic.element
+        parts = [
+            self.finish(op, write([Operand.of(element(v, t, at), t.scalar) for v, t in vectors]))
+            for at in range(type.width)
+        ]
+        return self.arithmetic.pack(parts, type)
+
+    def expression(self, op: ops.PureOp) -> Expr:
+        arithmetic, type = self.arithmetic, type_of(op.result)
+        match op:
+            case ops.ConstOp():
+                is_flushed = self.flushes and type.is_float
+                return arithmetic.literal(
+                    flushed(op.number, type) if is_flushed else op.number, type
+                )
+            case ops.IdOp() | ops.LaneIdOp():
+                return self.position(op)
+            case ops.SubgroupSizeOp():
+                return arithmetic.literal(self.target.lanes, UI32)
+            case ops.LengthOp():
+                return self.length(op.binding)
+            case ops.ElementwiseOp():
+                return self._each_element(op, lambda args: arithmetic.apply(op.kind, args))
+            case ops.CastOp():
+                return self._each_element(op, lambda args: arithmetic.cast(args[0], type.scalar))
+            case ops.CmpOp():
+                lhs, rhs = self.operand(op.lhs, op), self.operand(op.rhs, op)
+                return arithmetic.compare(op.predicate.data, lhs, rhs)
+            case ops.SelectOp():
+                condition, if_true, if_false = (self.values[value] for value in op.operands)
+                return arithmetic.select(condition, if_true, if_false, type)
+            case ops.BitcastOp():
+                return self.flush(self.reinterpret(op.input, type), type)
+            case ops.ExtractOp():
+                position = op.position.value.data
+                return arithmetic.element(self.simple(op.vector), type_of(op.vector), position)
+        assert isinstance(op, ops.PackOp)
+        return arithmetic.pack([self.values[value] for value in op.elements], type)
+
+    def reinterpret(self, value: SSAValue, type: ValueType) -> Expr:
+        return self.arithmetic.bitcast(self.values[value], type_of(value), type)
+
+    def _define(self, value: SSAValue, expr: Expr, unnamed: str | None = None) -> None:
+        if expr.is_literal and isinstance(value.owner, ops.ConstOp):
+            stays = True
+        elif self.schedule.is_inlined(value):
+            stays = len(expr.text) <= _LONGEST_INLINED
+        else:
+            stays = isinstance(value.owner, ops.ConstOp) or (expr.is_simple and not value.name_hint)
+        wanted = value.name_hint or unnamed
+        self.values[value] = expr if stays else self.variable(wanted, type_of(value), expr)
+
+    # Memory.
+
+    def is_guarded(self, op: ops.AccessOp) -> bool:
+        if op not in self._guarded:
+            self._guarded[op] = self.kernel.in_bounds is None and not self._ranges.in_range(op)
+        return self._guarded[op]
+
+    def may_straddle(self, op: ops.AccessOp) -> bool:
+        """Whether the buffer may end in the middle of the access."""
+        length = op.binding.buffer.length
+        return op.span > 1 and self.is_guarded(op) and (length is None or length % op.span > 0)
+
+    def length(self, binding: ops.BindingOp) -> Expr:
+        if binding.buffer.length is not None:
+            return self.arithmetic.literal(binding.buffer.length, UI32)
+        if binding not in self.lengths:
+            self.lengths[binding] = self.names.claim(f"{binding.label.data}_length")
+        return self.launch_value(self.lengths[binding])
+
+    def index(self, op: ops.AccessOp) -> Expr:
+        """Simple if a guard will repeat it."""
+        if self.is_guarded(op):
+            return self.simple(op.index, f"{op.binding.label.data}_index")
+        return self.values[op.index]
+
+    def guard(self, op: ops.AccessOp) -> Expr:
+        """Whether the first scalar of the access is in range."""
+        self.index(op)
+        arithmetic, index = self.arithmetic, self.operand(op.index, op)
+        unsigned = integer_type(max(index.type.bits, 32))
+        length = op.binding.buffer.length
+        limit = Operand(self.length(op.binding), UI32, length or 0, UI32.maximum)
+        position = Operand.of(arithmetic.cast(index, unsigned), unsigned)
+        below = arithmetic.compare("lt", position, limit)
+        # As an unsigned number, a negative index is past the end of all but the longest buffers.
+        if index.low >= 0 or unsigned.bits == 64 or (length is not None and length <= 1 << 31):
+            return below
+        return binary(binary(index.expr, ">=", arithmetic.zero(index.type)), "&&", below)
+
+    def _atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> None:
+        index, type, wanted = self.index(op), op.value_type, op.result.name_hint or "old"
+        is_used = self.schedule.is_used(op.result)
+        update = self.atomic(op, index)
+        if not self.is_guarded(op):
+            if is_used:
+                self.values[op.result] = self.variable(wanted, type, self.flush(update, type))
+            else:
+                self.line(self.discard(update))
+            return
+        guard = self.guard(op)
+        if self.may_straddle(op):
+            size = Operand.of(self.length(op.binding), UI32)
+            first = self.arithmetic.cast(self.operand(op.index, op), UI32)
+            span = self.arithmetic.literal(op.span, UI32)
+            guard = binary(guard, "&&", binary(binary(size.expr, "-", first), ">=", span))
+        if is_used:
+            old = self.values[op.result] = self.variable(
+                wanted, type, self.arithmetic.zero(type), fixed=False
+            )
+        with self.braces(f"if ({guard})"):
+            self.line(f"{old} = {self.flush(update, type)};" if is_used else self.discard(update))
+
+    def discard(self, call: Expr) -> str:
+        return f"{call};"
+
+    # Control flow.
+
+    def block(self, block: Block) -> None:
+        for op in self.schedule.ops_in(block):
+            with located(op):
+                self._statement(op)
+
+    def _statement(self, op: Operation) -> None:
+        match op:
+            case ops.PureOp():
+                self._define(op.result, self.expression(op))
+            case ops.LoadOp():
+                loaded = self.flush(self.load(op), op.value_type)
+                self._define(op.result, loaded, f"{op.binding.label.data}_value")
+            case ops.StoreOp():
+                self.store(op)
+            case ops.AtomicOp() | ops.AtomicCasOp():
+                self._atomic(op)
+            case ops.SubgroupOp():
+                type = type_of(op.result)
+                self.values[op.result] = self.variable(op.result.name_hint, type, self.subgroup(op))
+            case ops.IfOp():
+                self.write_if(op)
+            case ops.ForOp():
+                self.write_for(op)
+            case ops.LoopOp():
+                self.write_loop(op)
+            case ops.BarrierOp() | ops.FenceOp() | ops.TrapOp() | ops.ReturnOp():
+                self.control(op)
+
+    def branch(self, op: ops.IfOp, block: Block) -> None:
+        self.block(block)
+        self._assign(op.results, block)
+
+    def write_if(self, op: ops.IfOp) -> None:
+        for result in filter(self.schedule.is_used, op.results):
+            self.values[result] = self.variable(result.name_hint, type_of(result), None, False)
+        with self.braces(f"if ({self.values[op.condition]})"):
+            self.branch(op, op.then_region.block)
+        otherwise = op.else_region.block
+        if self.schedule.ops_in(otherwise) or any(map(self.schedule.is_used, op.results)):
+            with self.braces("else"):
+                self.branch(op, otherwise)
+
+    def goes_on(self, loop: ops.ForOp | ops.LoopOp, condition: Expr) -> Expr:
+        """The test that each thread makes before a trip."""
+        return condition
+
+    def write_for(self, op: ops.ForOp) -> None:
+        arithmetic, type = self.arithmetic, type_of(op.counter)
+        self._declare_carried(op)
+        self.simple(op.upper, "end")
+        self.simple(op.step, "step")
+        upper, step = self.operand(op.upper, op), self.operand(op.step, op)
+        counter = self.values[op.counter] = name(self.names.claim(op.counter.name_hint or "i"))
+        start = self.declaration(counter.text, type, self.values[op.lower], False)
+        test = self.goes_on(op, arithmetic.compare("lt", Operand.of(counter, type), upper))
+        if step.low < 0 or upper.high - 1 + step.high > type.maximum:
+            update = f"{counter} = {arithmetic.advance(counter, step.expr, upper.expr, type)}"
+        elif step.expr.is_literal and step.lies_in(1, 1):
+            update = f"{counter}++"
+        else:
+            update = f"{counter} += {step.expr}"
+        with self.braces(f"for ({start}; {test}; {update})"):
+            self.block(op.body.block)
+            self._assign(op.carried, op.body.block)
+
+    def write_loop(self, op: ops.LoopOp) -> None:
+        self._declare_carried(op)
+        body = op.body.block
+        with self.braces(self.ENDLESS_LOOP):
+            self.block(body)
+            if self.schedule.falls_through(body):
+                again = self.values[yielded(body)[0]]
+                if any(map(self.schedule.is_used, op.carried)):
+                    again = self.variable("again", I1, again)
+                self._assign(op.carried, body)
+                with self.braces(f"if ({unary('!', self.goes_on(op, again))})"):
+                    self.line("break;")
+
+    def _declare_carried(self, op: ops.ForOp | ops.LoopOp) -> None:
+        for first, carried, result in zip(op.initial, op.carried, op.results, strict=True):
+            if self.schedule.is_used(carried):
+                wanted = carried.name_hint or result.name_hint
+                variable = self.variable(wanted, type_of(carried), self.values[first], False)
+                self.values[carried] = self.values[result] = variable
+
+    def _assign(self, variables: Sequence[SSAValue], block: Block) -> None:
+        """Give them what the block yields, all at once."""
+        if not variables or not self.schedule.falls_through(block):
+            return
+        assignments: dict[str, Expr] = {}
+        for variable, value in zip(variables, yielded(block)[-len(variables) :], strict=True):
+            if not self.schedule.is_used(variable):
+                continue
+            target, expr = self.values[variable].text, self.values[value]
+            if any(word in assignments for word in re.findall(r"\w+", expr.text)):
+                expr = self.variable(f"next_{target}", type_of(value), expr)
+            assignments[target] = expr
+        for target, expr in assignments.items():
+            if expr.text != target or isinstance(block.parent_op(), ops.IfOp):
+                self.line(f"{target} = {expr};")
