@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import (
     DictionaryAttr,
@@ -41,8 +41,11 @@ _FIELD_WORDS = {bool: "true or false", int: "an integer", float: "a float", str:
 class RecordAttr(ParametrizedAttribute):
     """`#vyre.kind<field = value, …>`, with the fields that `RECORD_FIELDS` lists for the kind."""
 
-    kind: ClassVar[str]
     fields: DictionaryAttr
+
+    @property
+    def kind(self) -> str:
+        return self.name.removeprefix("vyre.")
 
     def items(self) -> list[tuple[str, Attribute]]:
         return [(name, self.fields.data[name]) for name in RECORD_FIELDS[self.kind]]
@@ -73,7 +76,7 @@ class RecordAttr(ParametrizedAttribute):
 @cache
 def record_class(kind: str) -> type[RecordAttr]:
     """Defined on first use, to keep start-up short."""
-    members = {"name": f"vyre.{kind}", "kind": kind, "__annotations__": {}}
+    members = {"name": f"vyre.{kind}"}
     return irdl_attr_definition(
         type(f"{kind.title().replace('_', '')}Attr", (RecordAttr,), members)
     )

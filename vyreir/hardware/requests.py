@@ -129,3 +129,14 @@ def _first_of_each(ordered: Ints) -> NDArray[np.bool_]:
     first: NDArray[np.bool_] = ordered != IDLE
     first[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     return first
+
+
+def distinct_rows(rows: Ints, weights: NDArray[np.float64]) -> tuple[Ints, NDArray[np.float64]]:
+    """Each row once, in order of first appearance, with the weights of its copies summed."""
+    if len(rows) < 2:
+        return rows, weights
+    # As one string of bytes a row sorts many times faster than under `np.unique(axis=0)`.
+    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return rows[first[order]], np.bincount(copies, weights).astype(np.float64)[order]

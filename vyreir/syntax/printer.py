@@ -49,6 +49,12 @@ def print_module(module: ModuleOp, *, generic: bool = False, debuginfo: bool = F
     return "".join(f"{line}\n" for line in printer.lines)
 
 
+def print_kernel(kernel: ops.KernelOp) -> str:
+    printer = _Printer(debuginfo=False)
+    printer.statement(kernel, "")
+    return "\n".join(printer.lines)
+
+
 class _Names:
     """Each value's own name unless a visible value has it; unnamed values are numbered."""
 

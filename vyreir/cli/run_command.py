@@ -1,0 +1,205 @@
+"""Run a GPU kernel, on the CPU unless told otherwise, and watch it for races and bad accesses."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from vyreir import formats
+from vyreir.cli.console import Console, write_files
+from vyreir.cli.flags import (
+    Parser,
+    UsageError,
+    add_input_argument,
+    assignments,
+    read_options,
+    unique,
+    whole_number,
+)
+from vyreir.cli.npy import npy_bytes, read_npy
+from vyreir.diagnostics import Diagnostic, VyreError, plural, printable
+from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.navigation import kernels, location_of, only_kernel
+from vyreir.dialect.ops import KernelOp
+from vyreir.execution.compare import first_difference, launch_alike
+from vyreir.execution.interpreter import RunOptions, run
+from vyreir.execution.launch import Launch, check_buffer_name, output_names, prepare_launch
+from vyreir.execution.outcomes import DEFAULT_MAX_MEMORY, DEFAULT_MAX_STEPS
+from vyreir.hardware.targets import get_target
+from vyreir.report.counters import counters_table
+
+
+def add_arguments(parser: Parser) -> None:
+    add_input_argument(parser)
+    add = parser.add_argument
+    add("--in", dest="inputs", **assignments("NAME=FILE.npy"), help="read a buffer from a file")
+    add("--out", dest="outputs", **assignments("NAME=FILE.npy"), help="save a buffer after the run")
+    add("--seed", type=whole_number, default=0, metavar="N", help="for the buffers not given")
+    add("--counters", action="store_true", help="print requests, wavefronts and sectors by line")
+    add("--against", metavar="OTHER", help="run another kernel on the same inputs, and compare")
+    add("--device", choices=("sim", "wgpu", "cuda"), default="sim", help="default: sim, the CPU")
+    add("--time", action="store_true", help="print a device's median kernel time and bandwidth")
+    add("--no-sanitize", action="store_true", help="do not look for races and bad accesses")
+    for flag, metavar, default in (
+        ("--max-steps", "N", DEFAULT_MAX_STEPS),
+        ("--max-memory", "BYTES", DEFAULT_MAX_MEMORY),
+    ):
+        add(flag, type=whole_number, default=default, metavar=metavar, help=f"default: {default}")
+
+
+class _Outcome(NamedTuple):
+    outputs: Mapping[str, Array]
+    report: str
+    seconds: float | None = None
+
+
+def main(args: argparse.Namespace, console: Console) -> int:
+    if args.time and args.device == "sim":
+        raise UsageError.at(None, "--time needs a device", "add --device wgpu or --device cuda")
+    if args.counters and args.device != "sim":
+        raise UsageError.at(None, "--counters needs the simulator", "leave --device out")
+    wanted, inputs = unique(args.outputs, "--out"), unique(args.inputs, "--in")
+    kernel = only_kernel(console.load(args.input, args))
+    other = None if args.against is None else _counterpart(kernel, args, console)
+    for name in wanted:
+        check_buffer_name(kernel, name, output_names(kernel), "writable buffer")
+    launch = _launch(kernel, inputs, args, console)
+    other_launch = other and launch_alike(other, kernel, launch, get_target(args.target))
+
+    first = _run(kernel, launch, args, console)
+    report = first.report
+    if other and other_launch:
+        second = _run(other, other_launch, args, console)
+        # A buffer that only one of them may write is compared too.
+        names = {**first.outputs, **second.outputs}
+        ours = {
+            name: first.outputs.get(name, launch.buffers[name])
+            for name in names
+            if name in launch.buffers
+        }
+        if difference := first_difference(ours, {**other_launch.buffers, **second.outputs}):
+            raise VyreError.at(
+                location_of(kernel), f"the results differ: {difference} in {args.against}"
+            )
+        report += f"{second.report}the results are equal in {plural(len(ours), 'buffer')}\n"
+        if first.seconds and second.seconds:
+            report += f"{printable(args.against)} takes {second.seconds / first.seconds:.2f} times as long\n"
+    elif not (wanted or report):
+        report = "".join(_summary(name, array) for name, array in first.outputs.items())
+    if not console.has_errors:
+        write_files({path: npy_bytes(first.outputs[name]) for name, path in wanted.items()})
+    console.write(report, args.output)
+    return 0
+
+
+def _counterpart(kernel: KernelOp, args: argparse.Namespace, console: Console) -> KernelOp:
+    """The other file's only kernel, or its kernel of the same name."""
+    options = read_options(args)._replace(spare_args=True)
+    source = console.open(args.against)
+    format = None if formats.format_by_suffix(source.name) else args.from_format
+    if formats.FORMATS[format or formats.format_of(source)].selects_kernel:
+        options = options._replace(block=options.block or kernel.workgroup_size)
+    else:
+        options = options._replace(kernel=None)
+    module = formats.read(source, format, options, console.report)
+    namesakes = [each for each in kernels(module) if each.sym_name == kernel.sym_name]
+    return namesakes[0] if namesakes else only_kernel(module)
+
+
+def _launch(
+    kernel: KernelOp, inputs: Mapping[str, str], args: argparse.Namespace, console: Console
+) -> Launch:
+    given = {name: read_npy(path, args.max_memory) for name, path in inputs.items()}
+    comparing = args.against is not None
+    launch = prepare_launch(
+        kernel,
+        get_target(args.target),
+        given,
+        args.seed,
+        fill_outputs=comparing,
+        max_memory=args.max_memory,
+    )
+    made_up = [
+        binding.label.data
+        for binding in kernel.bindings
+        if binding.is_external and binding.label.data not in given
+        if comparing or binding.access.data != "write_only"
+    ]
+    if made_up:
+        names = ", ".join(f"'{name}'" for name in made_up)
+        console.report(
+            Diagnostic("note", f"{names} not given: filled with seeded values (--seed {args.seed})")
+        )
+    if kernel.grid is None:
+        console.report(Diagnostic("note", "no grid given: assumed 1,1,1 (--grid X,Y,Z)"))
+    return launch
+
+
+def _run(kernel: KernelOp, launch: Launch, args: argparse.Namespace, console: Console) -> _Outcome:
+    target = get_target(args.target)
+    if args.device != "sim":
+        from vyreir.devices import run_on
+
+        done = run_on(args.device, kernel, launch, target, timed=args.time)
+        if done.seconds is None:
+            return _Outcome(done.outputs, "")
+        rate = _bytes_moved(kernel, launch) / max(done.seconds, 1e-12) / 1e9
+        line = f"{kernel.sym_name.data}: {done.seconds * 1e3:.4f} ms median, {rate:.2f} GB/s, on {done.device_name}"
+        return _Outcome(done.outputs, f"{printable(line)}\n", done.seconds)
+    with _progress(kernel) as progress:
+        options = RunOptions(
+            not args.no_sanitize, args.counters, args.max_steps, args.max_memory, progress
+        )
+        result = run(kernel, launch, target, options)
+    for finding in result.findings:
+        console.report(finding.diagnostic)
+    return _Outcome(
+        result.outputs, counters_table(result.counters, target) if args.counters else ""
+    )
+
+
+def _bytes_moved(kernel: KernelOp, launch: Launch) -> int:
+    """Effective bandwidth counts each buffer once if it is read, and once if it is written."""
+    return sum(
+        launch.buffers[binding.label.data].nbytes
+        * min(len({op.direction for op in binding.accesses}), 2)
+        for binding in kernel.bindings
+        if binding.is_external
+    )
+
+
+def _summary(name: str, array: Array) -> str:
+    shown = " ".join(map(str, array[:8])) + (" ..." if len(array) > 8 else "")
+    return f"{printable(name)}: {len(array)} x {array.dtype}: {shown}\n"
+
+
+@contextmanager
+def _progress(kernel: KernelOp) -> Iterator[Callable[[float], None] | None]:
+    """A line on a terminal, once a run has taken a second."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    start = time.monotonic()
+    due = start + 1
+
+    def show(done: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + 0.2
+            name = printable(kernel.sym_name.data[:40])
+            print(
+                f"\r\x1b[Krunning {name}: {done:.0%}, {now - start:.0f} s",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    try:
+        yield show
+    finally:
+        if due > start + 1:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

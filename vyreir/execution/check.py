@@ -1,0 +1,223 @@
+"""`--check`: runs a kernel before and after a pass, on launches chosen to be awkward."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from vyreir.diagnostics import Diagnostic, Reporter, VyreError, plural
+from vyreir.dialect.builder import dims_attr
+from vyreir.dialect.literals import Number, literal
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.ops import Dims, KernelOp, ParamOp
+from vyreir.dialect.types import I1, type_of
+from vyreir.execution.compare import first_difference
+from vyreir.execution.interpreter import RunOptions, RunResult, run
+from vyreir.execution.launch import Launch, Style, prepare_launch
+from vyreir.execution.outcomes import LimitReached, Trapped
+from vyreir.hardware.targets import Target
+from vyreir.syntax.printer import print_kernel
+
+_OPTIONS = RunOptions(max_steps=1_000_000, max_memory=1 << 30)
+_MOST_THREADS = 1 << 16
+
+
+class _Recipe(NamedTuple):
+    grid: str
+    """`typical`, `single`, `larger` or `odd`."""
+    args: str
+    """`typical`, `smaller`, `larger`, `double` or `tiny`."""
+    style: Style
+    buffers: str = "whole"
+    """`short` cuts the `?` buffers, and `aliased` gives the `may_alias` ones the same array."""
+
+
+_RECIPES = (
+    _Recipe("typical", "typical", "plain"),
+    _Recipe("typical", "typical", "wide", "short"),
+    _Recipe("single", "smaller", "tiny"),
+    _Recipe("larger", "larger", "plain"),
+    _Recipe("odd", "double", "plain", "short"),
+    _Recipe("single", "tiny", "plain"),
+    _Recipe("single", "typical", "plain", "aliased"),
+    _Recipe("single", "typical", "zero"),
+)
+
+
+class _Trial(NamedTuple):
+    description: str
+    launch: Launch
+    result: RunResult
+
+
+class Checker:
+    """Keeps the original's results, since every later form of the kernel has to match them."""
+
+    def __init__(self, kernel: KernelOp, target: Target, remarks: Reporter | None = None) -> None:
+        """Raises VyreError if the original gets through none of the trials."""
+        self._target, self._remarks = target, remarks
+        self._accepted = print_kernel(kernel)
+        self._trials: list[_Trial] = []
+        self._discarded: Counter[str] = Counter()
+        reasons = []
+        for description, outcome in _attempts(kernel, target):
+            if isinstance(outcome, _Discard):
+                self._discarded[outcome.reason] += 1
+                reasons.append(_as_note(outcome.diagnostic))
+            else:
+                self._trials.append(_Trial(description, *outcome))
+        if not self._trials:
+            message = f"'{kernel.sym_name.data}' was not checked: {self._discards()}"
+            raise VyreError(Diagnostic("error", message, location_of(kernel), None, (reasons[0],)))
+
+    def check(self, pass_name: str, kernel: KernelOp) -> None:
+        """Raises VyreError, naming the pass, if the kernel no longer does what the original did."""
+        text = print_kernel(kernel)
+        if text == self._accepted:
+            return
+        name = kernel.sym_name.data
+        for trial in self._trials:
+            if fault := self._fault(kernel, trial):
+                what, evidence = fault
+                notes = (*evidence, Diagnostic("note", f"the trial had {trial.description}"))
+                message = f"check failed: '{pass_name}' {what} of '{name}'"
+                raise VyreError(Diagnostic("error", message, location_of(kernel), None, notes))
+        self._accepted = text
+        if self._remarks:
+            message = (
+                f"check: '{pass_name}' kept the results in {plural(len(self._trials), 'trial')}"
+            )
+            message += f"; {self._discards()}" if self._discarded else ""
+            self._remarks(Diagnostic("remark", message, location_of(kernel)))
+
+    def _fault(self, kernel: KernelOp, trial: _Trial) -> tuple[str, list[Diagnostic]] | None:
+        # A rewrite may do more work, such as filling a tile, but not without end.
+        roomy = RunOptions(max_steps=_OPTIONS.max_steps * 20, max_memory=_OPTIONS.max_memory * 4)
+        try:
+            after = run(kernel, trial.launch, self._target, roomy)
+        except VyreError as error:
+            return "broke the run", [_as_note(error.diagnostics[0])]
+        known = {(finding.kind, finding.binding) for finding in trial.result.findings}
+        for finding in after.findings:
+            if (finding.kind, finding.binding) not in known:
+                return "added a sanitizer finding to the run", [_as_note(finding.diagnostic)]
+        before = trial.result.outputs
+        if {n: a.nbytes for n, a in before.items()} != {
+            n: a.nbytes for n, a in after.outputs.items()
+        }:
+            return "changed the outputs", []
+        if difference := first_difference(after.outputs, before):
+            return "changed the result", [Diagnostic("note", f"{difference}, which was right")]
+        return None
+
+    def _discards(self) -> str:
+        reasons = ", ".join(f"{reason} in {count}" for reason, count in self._discarded.items())
+        return f"{plural(self._discarded.total(), 'trial')} discarded, as the original {reasons}"
+
+
+def _as_note(diagnostic: Diagnostic) -> Diagnostic:
+    return diagnostic._replace(severity="note", help=None)
+
+
+class _Discard(NamedTuple):
+    reason: str
+    diagnostic: Diagnostic
+
+
+def _attempts(
+    kernel: KernelOp, target: Target
+) -> Iterator[tuple[str, _Discard | tuple[Launch, RunResult]]]:
+    variant = kernel.clone()
+    for seed, recipe in enumerate(_RECIPES):
+        if (
+            recipe.buffers == "aliased"
+            and sum(bool(each.may_alias) for each in kernel.bindings) < 2
+        ):
+            continue
+        variant.attributes["grid"] = dims_attr(_grid(kernel, recipe.grid))
+        for original, param in zip(kernel.params, variant.params, strict=True):
+            param.default = literal(_argument(original, recipe.args), type_of(param.result))
+        args = "".join(f", {param.label.data}={param.typical}" for param in variant.params)
+        description = f"grid {','.join(map(str, variant.grid_size))}{args}, {recipe.style} values"
+        description += "" if recipe.buffers == "whole" else f" and {recipe.buffers} buffers"
+        yield description, _attempt(variant, target, recipe, seed)
+
+
+def _attempt(
+    kernel: KernelOp, target: Target, recipe: _Recipe, seed: int
+) -> _Discard | tuple[Launch, RunResult]:
+    try:
+        launch = prepare_launch(
+            kernel,
+            target,
+            seed=seed,
+            style=recipe.style,
+            fill_outputs=True,
+            max_memory=_OPTIONS.max_memory // 4,
+        )
+        _adjust_buffers(kernel, launch, recipe.buffers)
+        result = run(kernel, launch, target, _OPTIONS)
+    except (Trapped, LimitReached) as error:
+        return _Discard(
+            "traps" if isinstance(error, Trapped) else "hits a limit", error.diagnostics[0]
+        )
+    for finding in result.findings:
+        if finding.is_error:
+            reason = (
+                "races"
+                if finding.kind == "race"
+                else f"has a {finding.kind.replace('-', ' ')} fault"
+            )
+            return _Discard(reason, finding.diagnostic)
+        if finding.kind == "out-of-range" and kernel.in_bounds is not None:
+            return _Discard("breaks its in_bounds promise", finding.diagnostic)
+    return launch, result
+
+
+def _adjust_buffers(kernel: KernelOp, launch: Launch, how: str) -> None:
+    buffers = launch.buffers
+    unsized = [each for each in kernel.bindings if each.is_external and each.buffer.length is None]
+    if how == "short" and kernel.in_bounds is None:
+        for binding in unsized:
+            whole = buffers[binding.label.data]
+            # An odd length ends in the middle of a vector.
+            buffers[binding.label.data] = whole[: len(whole) * 2 // 3 | 1]
+    elif how == "aliased":
+        alike: dict[object, list[str]] = {}
+        for binding in kernel.bindings:
+            if binding.may_alias:
+                alike.setdefault(binding.buffer, []).append(binding.label.data)
+        for names in alike.values():
+            buffers.update(dict.fromkeys(names, max((buffers[name] for name in names), key=len)))
+
+
+def _grid(kernel: KernelOp, which: str) -> Dims:
+    sizes = list(kernel.grid_size)
+    while prod(sizes) * kernel.threads > _MOST_THREADS:
+        sizes[sizes.index(max(sizes))] = -(-max(sizes) // 2)
+    x, y, z = sizes
+    return {
+        "single": (1, 1, 1),
+        "larger": (x + 1, y + (y > 1), z),
+        "odd": (3, 1 + (y > 1), 1 + (z > 1)),
+    }.get(which, (x, y, z))
+
+
+def _argument(param: ParamOp, which: str) -> Number:
+    type = type_of(param.result)
+    typical = (1.5 if type.is_float else 64) if param.typical is None else param.typical
+    if type is I1:
+        return int(bool(typical)) ^ (which in ("smaller", "double"))
+    if type.is_float:
+        return typical * {"smaller": -0.75, "larger": 1.25, "double": 2.0, "tiny": 0.125}.get(
+            which, 1.0
+        )
+    choices = {
+        "smaller": abs(typical) * 3 // 4 | 1,
+        "larger": typical + 35,
+        "double": typical * 2,
+        "tiny": 5,
+    }
+    return type.wrap(int(choices.get(which, typical)))

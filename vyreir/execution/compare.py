@@ -1,0 +1,85 @@
+"""Giving two kernels the same launch, and finding where their outputs first differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vyreir.diagnostics import VyreError
+from vyreir.dialect.arithmetic import Array, unsigned
+from vyreir.dialect.builder import dims_attr
+from vyreir.dialect.literals import literal
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.ops import BindingOp, KernelOp
+from vyreir.dialect.semantics import storage_dtype
+from vyreir.dialect.types import type_of
+from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.hardware.targets import Target
+
+
+def launch_alike(other: KernelOp, kernel: KernelOp, launch: Launch, target: Target) -> Launch:
+    """
+    The launch of `kernel`, for `other`: the same bytes in the buffers of the same name.
+    `other` keeps a grid of its own only if its workgroups have another size.
+    """
+    twin = other.clone()
+    if other.grid is None or other.workgroup_size == kernel.workgroup_size:
+        twin.attributes["grid"] = dims_attr(launch.grid)
+    for param in twin.params:
+        if (value := launch.args.get(param.label.data)) is not None:
+            param.default = literal(value, type_of(param.result))
+    ours, theirs = (
+        {b.label.data: b for b in each.bindings if b.is_external} for each in (kernel, other)
+    )
+    for bindings, others in ((ours, theirs), (theirs, ours)):
+        for name, binding in bindings.items():
+            if name not in others and binding.accesses:
+                message = f"the other kernel has no buffer '{name}', so they cannot be compared"
+                raise VyreError.at(
+                    location_of(binding), message, f"it has {', '.join(others) or 'none'}"
+                )
+    given = {
+        name: _as_buffer_of(b, launch.buffers[name]) for name, b in theirs.items() if name in ours
+    }
+    return prepare_launch(twin, target, given, max_memory=1 << 62)
+
+
+def _as_buffer_of(binding: BindingOp, array: Array) -> Array:
+    dtype = storage_dtype(binding.buffer.element)
+    return array.view(dtype) if array.nbytes % dtype.itemsize == 0 else array
+
+
+class Difference(NamedTuple):
+    buffer: str
+    element: int
+    left: str
+    right: str
+    total: int
+    """How many elements of the buffer differ."""
+
+    def __str__(self) -> str:
+        others = f" ({self.total} elements of '{self.buffer}' differ)" if self.total > 1 else ""
+        return f"{self.buffer}[{self.element}] is {self.left} against {self.right}{others}"
+
+
+def first_difference(left: Mapping[str, Array], right: Mapping[str, Array]) -> Difference | None:
+    """
+    Bit for bit, except that any NaN equals any other, since hardware chooses their payloads.
+    Only the buffers that both sides have are compared.
+
+    >>> print(first_difference({"x": np.array([np.nan, 0.0])}, {"x": np.array([np.nan, -0.0])}))
+    x[1] is 0.0 against -0.0
+    """
+    for name, ours in left.items():
+        if name not in right:
+            continue
+        theirs = right[name].view(ours.dtype)
+        differs = unsigned(ours) != unsigned(theirs)
+        if ours.dtype.kind == "f":
+            differs &= ~(np.isnan(ours) & np.isnan(theirs))
+        if differs.any():
+            at = int(differs.argmax())
+            return Difference(name, at, str(ours[at]), str(theirs[at]), int(differs.sum()))
+    return None

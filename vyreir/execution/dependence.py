@@ -1,0 +1,131 @@
+"""What each value, and each op's being reached, can depend on. It holds for every launch."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from enum import Flag, auto
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import yielded
+
+
+class Cause(Flag):
+    THREAD = auto()
+    """The thread's place in its workgroup."""
+    WORKGROUP = auto()
+    DATA = auto()
+
+
+class Dependence:
+    """
+    A graph whose nodes are values and control points. A control point stands for the set of
+    threads that reach some stretch of a block.
+    """
+
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self._size = kernel.workgroup_size
+        self._inputs: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self._origins: dict[Cause, list[Hashable]] = {cause: [] for cause in Cause}
+        self._control: dict[Operation, Hashable] = {}
+        self._affected: dict[Cause, set[Hashable]] = {}
+        self._block(kernel.block, object())
+
+    def value_depends(self, value: SSAValue, cause: Cause) -> bool:
+        return value in self._affected_by(cause)
+
+    def control_depends(self, op: Operation, cause: Cause) -> bool:
+        """Whether `cause` can decide if, or how often, a thread runs the op."""
+        return self._control[op] in self._affected_by(cause)
+
+    def needed_for(self, values: Iterable[SSAValue], reached: Iterable[Operation]) -> set[Hashable]:
+        """Everything that decides the values, and who reaches the ops."""
+        return _closure([*values, *(self._control[op] for op in reached)], self._inputs)
+
+    def _affected_by(self, cause: Cause) -> set[Hashable]:
+        if cause not in self._affected:
+            outputs: dict[Hashable, list[Hashable]] = defaultdict(list)
+            for node, inputs in self._inputs.items():
+                for each in inputs:
+                    outputs[each].append(node)
+            origins = [node for single in cause for node in self._origins[single]]
+            self._affected[cause] = _closure(origins, outputs)
+        return self._affected[cause]
+
+    def _point(self, *inputs: Hashable) -> Hashable:
+        point = object()
+        self._inputs[point] += inputs
+        return point
+
+    def _block(self, block: Block, control: Hashable) -> Hashable | None:
+        """Gives a point that decides who returns in the block, or None if nobody can."""
+        returns = False
+        for op in block.ops:
+            self._control[op] = control
+            if isinstance(op, ops.ReturnOp):
+                returns = True
+            elif not op.regions:
+                self._simple(op, control)
+            elif exits := self._compound(op, control):
+                control, returns = self._point(control, *exits), True
+        return control if returns else None
+
+    def _compound(self, op: Operation, control: Hashable) -> list[Hashable]:
+        blocks = [region.block for region in op.regions]
+        carried: tuple[SSAValue, ...] = ()
+        if isinstance(op, ops.IfOp):
+            deciders, sources = [op.condition], [yielded(block) for block in blocks]
+        elif isinstance(op, ops.ForOp):
+            deciders, sources = list(op.operands[:3]), [op.initial, yielded(blocks[0])]
+            self._inputs[op.counter] += (op.lower, op.step)
+            carried = op.carried
+        else:
+            assert isinstance(op, ops.LoopOp)
+            again, *values = yielded(blocks[0])
+            deciders, sources, carried = [again], [op.initial, tuple(values)], op.carried
+        for position, result in enumerate(op.results):
+            origins = [source[position] for source in sources]
+            self._inputs[result] += (*deciders, *origins)
+            if carried:
+                self._inputs[carried[position]] += origins
+        inside = self._point(control, *deciders)
+        exits = [point for block in blocks if (point := self._block(block, inside))]
+        if not isinstance(op, ops.IfOp):
+            # A thread that returns takes no later trip.
+            self._inputs[inside] += exits
+        return exits
+
+    def _simple(self, op: Operation, control: Hashable) -> None:
+        if not op.results:
+            return
+        result = op.results[0]
+        self._inputs[result] += op.operands
+        if isinstance(op, ops.SubgroupOp):
+            self._inputs[result].append(control)
+        for cause in self._own_causes(op):
+            self._origins[cause].append(result)
+
+    def _own_causes(self, op: Operation) -> Iterable[Cause]:
+        if isinstance(op, (ops.LocalIdOp, ops.GlobalIdOp)) and self._size[op.dimension] > 1:
+            yield Cause.THREAD
+        if isinstance(op, (ops.WorkgroupIdOp, ops.GlobalIdOp)):
+            yield Cause.WORKGROUP
+        if isinstance(op, (ops.LaneIdOp, ops.SubgroupOp)):
+            yield Cause.THREAD
+        if isinstance(op, ops.AccessOp):
+            yield Cause.DATA
+            if not isinstance(op, ops.LoadOp) or op.binding.space.data == "private":
+                yield Cause.THREAD
+
+
+def _closure(start: Iterable[Hashable], edges: dict[Hashable, list[Hashable]]) -> set[Hashable]:
+    pending = list(start)
+    found = set(pending)
+    while pending:
+        for node in edges.get(pending.pop(), ()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found

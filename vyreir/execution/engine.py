@@ -1,0 +1,195 @@
+"""
+The lock-step engine: each op runs once for a whole batch of workgroups, under a mask.
+
+This file holds the control flow. The interpreter adds memory that holds data, and the tracer
+adds values that are not known.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array, unsigned
+from vyreir.dialect.semantics import elementwise, uniform
+from vyreir.dialect.types import UI32, type_of
+from vyreir.execution.batch import EVERYONE, Batch
+from vyreir.execution.program import Body, Program, Step
+
+Values = Sequence[Any]
+Handler = Callable[[Step, Values, Array], Values]
+
+
+def narrow(mask: Array, condition: Array) -> Array | None:
+    """The threads of `mask` that meet the condition: None if none does, `mask` itself if all do."""
+    if condition.size == 1:
+        return mask if condition.item() else None
+    met = mask & condition
+    if not met.any():
+        return None
+    return mask if (met == mask).all() else met
+
+
+def trip_counts(lower: Array, upper: Array, step: Array) -> Array:
+    """A loop never wraps, and one with a step of 0 never ends."""
+    distance, stride = (unsigned(x).astype(np.uint64) for x in (upper - lower, step))
+    trips = np.where(stride == 0, np.iinfo(np.uint64).max, (distance - 1) // stride + 1)
+    return np.where(lower < upper, trips, 0)
+
+
+class Engine(ABC):
+    blank: Any = None
+    """What a register holds before it is written and after its last use."""
+
+    def __init__(self, kernel: ops.KernelOp, program: Program) -> None:
+        self.kernel, self.program = kernel, program
+        self.flush = kernel.flush_subnormals is not None
+        self._handlers: dict[type, Handler] = {
+            **dict.fromkeys(ops.IdOp.__subclasses__(), self._id),
+            **dict.fromkeys(ops.AccessOp.__subclasses__(), self.access),
+            **dict.fromkeys(ops.SubgroupOp.__subclasses__(), self.subgroup),
+            ops.LaneIdOp: lambda step, args, mask: [self.batch.lane_id()],
+            ops.SubgroupSizeOp: lambda step, args, mask: [uniform(self.batch.lanes, UI32)],
+            ops.ParamOp: self.param,
+            ops.LengthOp: self.length,
+            ops.BarrierOp: self.barrier,
+            ops.FenceOp: lambda step, args, mask: (),
+            ops.TrapOp: self.trap,
+            ops.ReturnOp: self.return_,
+            ops.IfOp: self.if_,
+            ops.ForOp: self.for_,
+            ops.LoopOp: self.loop,
+        }
+
+    @abstractmethod
+    def param(self, step: Step, args: Values, mask: Array) -> Values: ...
+
+    @abstractmethod
+    def length(self, step: Step, args: Values, mask: Array) -> Values: ...
+
+    @abstractmethod
+    def access(self, step: Step, args: Values, mask: Array) -> Values: ...
+
+    @abstractmethod
+    def barrier(self, step: Step, args: Values, mask: Array) -> Values: ...
+
+    @abstractmethod
+    def trap(self, step: Step, args: Values, mask: Array) -> Values: ...
+
+    @abstractmethod
+    def spend(self, body: Body) -> None:
+        """Called each time a body starts."""
+
+    @abstractmethod
+    def trips(self, step: Step, total: int | None) -> Iterable[int]:
+        """The numbers of the trips to run, of a loop's `total` if that is known."""
+
+    def compute(self, step: Step, args: Values) -> Any:
+        assert step.function is not None
+        return step.function(*args)
+
+    def blend(self, mask: Array, chosen: Any, other: Any) -> Any:
+        return np.where(mask, chosen, other)
+
+    def run_batch(self, batch: Batch) -> None:
+        self.batch = batch
+        self.alive = EVERYONE
+        self._registers = [self.blank] * self.program.register_count
+        with np.errstate(all="ignore"):
+            self.execute(self.program.body, (), EVERYONE)
+
+    def execute(self, body: Body, arguments: Values, mask: Array) -> Values | None:
+        """What the body yields, or None if all its threads return."""
+        self.spend(body)
+        registers, blank = self._registers, self.blank
+        for register, argument in zip(body.arguments, arguments, strict=True):
+            registers[register] = argument
+        for step in body.steps:
+            args = [registers[register] for register in step.operands]
+            if step.function is not None:
+                registers[step.results[0]] = self.compute(step, args)
+            else:
+                values = self._handlers[type(step.op)](step, args, mask)
+                if step.may_return:
+                    left = None if isinstance(step.op, ops.ReturnOp) else narrow(mask, self.alive)
+                    if left is None:
+                        return None
+                    mask = left
+                for register, value in zip(step.results, values, strict=True):
+                    registers[register] = value
+            for register in step.expired:
+                registers[register] = blank
+        return [registers[register] for register in body.yields]
+
+    def _id(self, step: Step, args: Values, mask: Array) -> Values:
+        assert isinstance(step.op, ops.IdOp)
+        return [self.batch.id(step.op)]
+
+    def subgroup(self, step: Step, args: Values, mask: Array) -> Values:
+        op, type = step.op, type_of(step.op.results[0])
+        if isinstance(op, ops.SubgroupReduceOp):
+            return [self.batch.reduce(elementwise(op.kind.data, type, self.flush), args[0], mask)]
+        if isinstance(op, ops.ShuffleOp):
+            return [self.batch.shuffle(args[0], args[1], mask)]
+        return [self.batch.ballot(args[0], mask, type)]
+
+    def return_(self, step: Step, args: Values, mask: Array) -> Values:
+        self.alive = self.alive & ~mask
+        return ()
+
+    def if_(self, step: Step, args: Values, mask: Array) -> Values:
+        branches = list(zip(step.bodies, (args[0], ~args[0]), strict=True))
+        # Threads that return go first, so that a barrier in the other branch does not wait for them.
+        if step.bodies[1].may_return and not step.bodies[0].may_return:
+            branches.reverse()
+        results: Values | None = None
+        for body, condition in branches:
+            taken = narrow(mask, condition) if body.steps or body.yields else None
+            if taken is not None and (values := self.execute(body, (), taken)) is not None:
+                results = values if results is None else self._merge(taken, values, results)
+        if results is None:
+            return [uniform(0, type_of(result)) for result in step.op.results]
+        return results
+
+    def for_(self, step: Step, args: Values, mask: Array) -> Values:
+        lower, upper, stride, *carried = args
+        counts = trip_counts(lower, upper, stride)
+        if counts.size > 1:
+            counts = np.where(mask, counts, 0)
+        wrap = type_of(step.op.operands[0]).wrap
+        for trip in self.trips(step, int(counts.max())):
+            active = mask if counts.size == 1 else narrow(mask, counts > trip)
+            if step.may_return and active is not None:
+                active = narrow(active, self.alive)
+            if active is None:
+                break
+            values = self.execute(step.bodies[0], [lower + stride * wrap(trip), *carried], active)
+            if values is not None:
+                carried = list(values) if active is mask else self._merge(active, values, carried)
+        return carried
+
+    def loop(self, step: Step, args: Values, mask: Array) -> Values:
+        carried, active = args, mask
+        for _ in self.trips(step, None):
+            values = self.execute(step.bodies[0], carried, active)
+            if values is None:
+                break
+            carried = values[1:] if active is mask else self._merge(active, values[1:], carried)
+            if not isinstance(values[0], np.ndarray):
+                return self.undecided_loop(step, values[0])
+            going_on = narrow(active, values[0] & self.alive)
+            if going_on is None:
+                break
+            active = going_on
+        return carried
+
+    def undecided_loop(self, step: Step, condition: Any) -> Values:
+        """The results of a loop that cannot tell whether to go again."""
+        raise AssertionError("only the tracer has values that are not arrays")
+
+    def _merge(self, mask: Array, chosen: Values, others: Values) -> list[Any]:
+        return [self.blend(mask, new, old) for new, old in zip(chosen, others, strict=True)]

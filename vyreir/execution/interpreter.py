@@ -1,0 +1,300 @@
+"""Runs a kernel on the CPU, on real data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import count
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from vyreir.diagnostics import VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array, Function
+from vyreir.dialect.navigation import location_of, walk
+from vyreir.dialect.semantics import (
+    elementwise,
+    flushed,
+    from_storage,
+    reinterpret,
+    to_storage,
+    uniform,
+)
+from vyreir.dialect.types import UI32, ValueType, type_of
+from vyreir.execution import costs
+from vyreir.execution.batch import Batch
+from vyreir.execution.costs import Counts, in_range_or_idle, widened
+from vyreir.execution.engine import Engine, Values
+from vyreir.execution.launch import Launch, output_names
+from vyreir.execution.memory import Memory, take_turns
+from vyreir.execution.outcomes import (
+    DEFAULT_MAX_MEMORY,
+    DEFAULT_MAX_STEPS,
+    LimitReached,
+    SanitizerFinding,
+    Trapped,
+    check_memory,
+)
+from vyreir.execution.program import Body, Program, Step
+from vyreir.execution.sanitizer import Sanitizer, describe_thread
+from vyreir.hardware.requests import IDLE
+from vyreir.hardware.targets import Target
+
+# A batch's size fixes the order of atomics, so it must depend on nothing that a pass can change.
+_BATCH_THREADS = 1 << 15
+_BATCH_WORKGROUPS = 256
+_THREADS_PER_STEP = 4096
+_TRIP_STEPS = 4
+
+
+class RunOptions(NamedTuple):
+    sanitize: bool = True
+    counters: bool = False
+    max_steps: int = DEFAULT_MAX_STEPS
+    """A step is one op for up to 4,096 threads; an access is ten."""
+    max_memory: int = DEFAULT_MAX_MEMORY
+    progress: Callable[[float], None] | None = None
+    """Called often, with the share of the workgroups that are done."""
+
+
+class RunResult(NamedTuple):
+    outputs: dict[str, Array]
+    """The final contents of each writable global buffer."""
+    findings: list[SanitizerFinding]
+    counters: dict[ops.AccessOp, Counts]
+    """In reading order, if they were asked for."""
+
+
+def run(
+    kernel: ops.KernelOp, launch: Launch, target: Target, options: RunOptions | None = None
+) -> RunResult:
+    """Raises Trapped or LimitReached if the run cannot finish. `launch` is left as it was."""
+    return _Interpreter(kernel, launch, target, options or RunOptions()).run()
+
+
+class _Interpreter(Engine):
+    def __init__(self, kernel: ops.KernelOp, launch: Launch, target: Target, options: RunOptions):
+        super().__init__(kernel, Program(kernel))
+        self._launch, self._target, self._options = launch, target, options
+        self._sanitizer = Sanitizer(kernel, launch.grid) if options.sanitize else None
+        self._ops = walk(kernel)
+        self._memories = _memories(kernel, launch)
+        self._counters = {
+            op: Counts()
+            for op in (self._ops if options.counters else ())
+            if isinstance(op, ops.AccessOp) and op.binding.space.data != "private"
+        }
+        self._steps, self._steps_per_op, self._done = 0, 1, 0.0
+        self._innermost: Operation = kernel
+
+    def run(self) -> RunResult:
+        kernel, grid = self.kernel, self._launch.grid
+        total = prod(grid)
+        size = min(total, _BATCH_WORKGROUPS, _BATCH_THREADS // kernel.threads)
+        if any(isinstance(op, ops.BarrierOp) and op.reach == "grid" for op in self._ops):
+            size = total
+        self._steps_per_op = -(-size * kernel.threads // _THREADS_PER_STEP)
+        self._afford(kernel, -(-total // size) * self.program.body.cost)
+        memories = list(dict.fromkeys(self._memories.values()))
+        self._allocate(memories, size)
+        for first in range(0, total, size):
+            workgroups = range(first, min(first + size, total))
+            batch = Batch(kernel.workgroup_size, grid, workgroups, self._target.lanes)
+            for memory in memories:
+                memory.start_batch(batch)
+            if self._sanitizer:
+                self._sanitizer.start_batch(batch, memories)
+            self._done = first / total
+            self.run_batch(batch)
+        by_name = {binding.label.data: memory for binding, memory in self._memories.items()}
+        outputs = {name: by_name[name].data for name in output_names(kernel)}
+        return RunResult(
+            outputs, self._sanitizer.findings if self._sanitizer else [], self._counters
+        )
+
+    def _allocate(self, memories: list[Memory], workgroups: int) -> None:
+        needs = {}
+        for memory in memories:
+            watching = self._sanitizer.bytes_per_element(memory) if self._sanitizer else 0
+            cells = prod(memory.copies(workgroups, self.kernel.threads)) * memory.length
+            needs[memory.binding] = cells * (memory.data.itemsize + watching)
+        check_memory(self.kernel, needs, self._options.max_memory)
+        # Only a grid barrier makes a batch this large. Allow for a few live values in each thread.
+        if workgroups * self.kernel.threads * 64 > max(
+            self._options.max_memory, _BATCH_THREADS * 64
+        ):
+            message = "running the whole grid at once, for its barrier, is over the memory limit"
+            raise LimitReached.at(
+                location_of(self.kernel), message, "raise it with --max-memory BYTES"
+            )
+        for memory in memories:
+            if memory.binding.is_external:
+                memory.data = self._launch.buffers[memory.binding.label.data].copy()
+
+    # The step limit
+
+    def _afford(self, op: Operation, cost: int) -> None:
+        limit = self._options.max_steps
+        if self._steps + cost * self._steps_per_op > limit:
+            what = "the launch" if op is self.kernel else "this loop"
+            message = f"{what} does not end within the step limit of {limit}"
+            raise LimitReached.at(location_of(op), message, "raise it with --max-steps N")
+
+    def spend(self, body: Body) -> None:
+        self._afford(self._innermost, body.cost)
+        self._steps += body.cost * self._steps_per_op
+        if self._options.progress:
+            self._options.progress(self._done)
+
+    def trips(self, step: Step, total: int | None) -> Iterable[int]:
+        cost = step.bodies[0].cost + _TRIP_STEPS
+        # A loop that is too long need not run to show it, unless something can cut it short.
+        if total is not None and total * cost > self._options.max_steps:
+            if not step.may_return and not _may_trap(step):
+                self._afford(step.op, total * cost)
+        for trip in count() if total is None else range(total):
+            self._innermost = step.op
+            self._steps += _TRIP_STEPS * self._steps_per_op
+            yield trip
+        self._innermost = self.kernel
+
+    # Ops
+
+    def _loaded(self, value: Array, type: ValueType) -> Array:
+        return flushed(value) if self.flush and type.is_float else value
+
+    def param(self, step: Step, args: Values, mask: Array) -> Values:
+        assert isinstance(step.op, ops.ParamOp)
+        type = type_of(step.op.result)
+        return [self._loaded(uniform(self._launch.args[step.op.label.data], type), type)]
+
+    def length(self, step: Step, args: Values, mask: Array) -> Values:
+        assert isinstance(step.op, ops.LengthOp)
+        return [uniform(self._memories[step.op.binding].length, UI32)]
+
+    def barrier(self, step: Step, args: Values, mask: Array) -> Values:
+        """In lock-step everyone has arrived already."""
+        assert isinstance(step.op, ops.BarrierOp)
+        if self._sanitizer:
+            self._sanitizer.barrier(step.op, mask, self.alive)
+        return ()
+
+    def trap(self, step: Step, args: Values, mask: Array) -> Values:
+        assert isinstance(step.op, ops.TrapOp)
+        batch = self.batch
+        first = int(np.broadcast_to(mask, batch.shape).argmax())
+        who = describe_thread(batch.workgroups[0] * batch.threads + first, batch.size, batch.grid)
+        code = "".join(
+            f" with code {np.broadcast_to(arg, batch.shape).flat[first]}" for arg in args
+        )
+        raise Trapped.at(location_of(step.op), f"{who} trapped{code}: {step.op.message.data}")
+
+    def access(self, step: Step, args: Values, mask: Array) -> Values:
+        op = step.op
+        assert isinstance(op, ops.AccessOp)
+        memory, index, type = self._memories[op.binding], widened(args[1]), op.value_type
+        span = type.bytes // memory.data.itemsize
+        all_inside = index.min() >= 0 and index.max() <= memory.length - span
+        if self._sanitizer and (span > 1 or not all_inside):
+            self._sanitizer.addresses(op, args[1], index, mask, memory.length)
+        if op in self._counters:
+            self._count(op, in_range_or_idle(index, mask, memory.length))
+        # An access is range-checked scalar by scalar, so it is run that way too.
+        parts = []
+        for offset in range(span):
+            at = index + offset if offset else index
+            live = mask if all_inside else mask & (at.view(np.uint64) < memory.length)
+            parts.append((memory.cells(at, live), live))
+        if isinstance(op, ops.StoreOp):
+            self._write(op, memory, parts, args[2])
+            return ()
+        if self._sanitizer:
+            for cells, live in parts:
+                self._sanitizer.touch(op, memory, cells, live, None)
+        value = self._read(memory, parts, type)
+        return [
+            value
+            if isinstance(op, ops.LoadOp)
+            else self._atomic(op, memory, parts, value, args[2:])
+        ]
+
+    def _read(self, memory: Memory, parts: list[tuple[Array, Array]], type: ValueType) -> Array:
+        zero = np.zeros((1, 1), memory.data.dtype)
+        scalars = []
+        for cells, live in parts:
+            found = memory.data.take(cells) if memory.length else zero
+            scalars.append(found if live.all() else np.where(live, found, zero))
+        stacked = scalars[0][None] if len(scalars) == 1 else np.stack(np.broadcast_arrays(*scalars))
+        stored = reinterpret(stacked, type)
+        return self._loaded(from_storage(stored if type.width > 1 else stored[0], type), type)
+
+    def _write(
+        self, op: ops.AccessOp, memory: Memory, parts: list[tuple[Array, Array]], value: Array
+    ) -> None:
+        type = op.value_type
+        stored = to_storage(value if type.width > 1 else value[None], type)
+        for (cells, live), scalar in zip(
+            parts, reinterpret(stored, op.binding.buffer.element), strict=True
+        ):
+            if self._sanitizer and isinstance(op, ops.StoreOp):
+                self._sanitizer.touch(op, memory, cells, live, scalar)
+            if live.all():
+                cells, scalar = np.broadcast_arrays(cells, scalar)
+                memory.data[cells] = scalar
+            else:
+                cells, scalar, live = np.broadcast_arrays(cells, scalar, live)
+                memory.data[cells[live]] = scalar[live]
+
+    def _atomic(
+        self,
+        op: ops.AccessOp,
+        memory: Memory,
+        parts: list[tuple[Array, Array]],
+        before: Array,
+        operands: Values,
+    ) -> Array:
+        shape = self.batch.shape
+        cells, live = (np.broadcast_to(array, shape) for array in parts[0])
+        found, final = np.zeros((2, *shape), before.dtype)
+        if live.any():
+            flat = [np.broadcast_to(array, shape)[live] for array in (before, *operands)]
+            found[live], final[live] = take_turns(cells[live], flat[0], self._update(op), *flat[1:])
+            self._write(op, memory, [(each, inside & live) for each, inside in parts], final)
+        return found
+
+    def _update(self, op: ops.AccessOp) -> Function:
+        if not isinstance(op, ops.AtomicOp):
+            return lambda old, expected, new: np.where(old == expected, new, old)
+        if op.kind.data == "exchange":
+            return lambda old, new: new
+        return elementwise(op.kind.data, op.value_type, self.flush)
+
+    def _count(self, op: ops.AccessOp, indices: Array) -> None:
+        requests = self.batch.by_warp(indices, IDLE).reshape(-1, self.batch.lanes)
+        weight = np.array(self.batch.shape[0] // len(indices))
+        self._counters[op] += costs.count(self._target, op, requests, weight)
+
+
+def _may_trap(step: Step) -> bool:
+    inner = (each for body in step.bodies for each in body.steps)
+    return isinstance(step.op, ops.TrapOp) or any(map(_may_trap, inner))
+
+
+def _memories(kernel: ops.KernelOp, launch: Launch) -> dict[ops.BindingOp, Memory]:
+    """`may_alias` bindings that are given the very same array share it."""
+    sharing: dict[object, list[ops.BindingOp]] = {}
+    for binding in kernel.bindings:
+        name = binding.label.data
+        if binding.is_external and name not in launch.buffers:
+            raise VyreError.at(location_of(binding), f"the launch has no buffer '{name}'")
+        sharing.setdefault(id(launch.buffers[name]) if binding.may_alias else name, []).append(
+            binding
+        )
+    memories = {}
+    for bindings in sharing.values():
+        given = launch.buffers.get(bindings[0].label.data)
+        length = bindings[0].buffer.length if given is None else len(given)
+        memories |= dict.fromkeys(bindings, Memory(bindings, length or 0))
+    return {binding: memories[binding] for binding in kernel.bindings}

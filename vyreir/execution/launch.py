@@ -1,0 +1,144 @@
+"""One launch of a kernel: its grid, arguments and buffers, checked or made up."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from vyreir.diagnostics import VyreError, did_you_mean
+from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.literals import Number
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.ops import BindingOp, Dims, KernelOp
+from vyreir.dialect.semantics import rounded, storage_dtype, to_storage
+from vyreir.dialect.types import BF16, I1, UI32, ValueType
+from vyreir.execution.outcomes import DEFAULT_MAX_MEMORY, check_memory
+from vyreir.execution.tracer import trace
+from vyreir.hardware.targets import Target
+
+Style = Literal["plain", "tiny", "wide", "zero"]
+"""Integers that are small enough to be indices, that are tiny, that use every bit, or all 0."""
+
+_PLAIN_INTEGERS = 256
+_TINY_INTEGERS = 4
+
+
+class Launch(NamedTuple):
+    grid: Dims
+    args: dict[str, Number]
+    buffers: dict[str, Array]
+    """Flat, by binding name. A `?` shared binding has one too, which gives its length."""
+
+
+def is_supplied(binding: BindingOp) -> bool:
+    return binding.is_external or binding.buffer.length is None
+
+
+def output_names(kernel: KernelOp) -> list[str]:
+    return [b.label.data for b in kernel.bindings if b.is_external and b.access.data != "read_only"]
+
+
+def prepare_launch(
+    kernel: KernelOp,
+    target: Target,
+    given: Mapping[str, Array] = {},
+    seed: int = 0,
+    *,
+    style: Style = "plain",
+    fill_outputs: bool = False,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> Launch:
+    """
+    The kernel's own grid and defaults, with `given` buffers and seeded ones for the rest.
+    A write-only buffer starts as zeros, unless `fill_outputs` is set so that a lost store shows.
+    """
+    args: dict[str, Number] = {}
+    for param in kernel.params:
+        name = param.label.data
+        if (value := param.typical) is None:
+            message = f"the parameter '{name}' has no value"
+            raise VyreError.at(location_of(param), message, f"add --arg {name}=VALUE")
+        args[name] = value
+    bindings = {each.label.data: each for each in kernel.bindings if is_supplied(each)}
+    for name in given:
+        check_buffer_name(kernel, name, list(bindings))
+    lengths = _lengths(
+        [each for name, each in bindings.items() if name not in given], kernel, target
+    )
+    check_memory(
+        kernel,
+        {each: length * each.buffer.element.bytes for each, length in lengths.items()},
+        max_memory,
+    )
+    buffers = {}
+    for name, binding in bindings.items():
+        if name in given:
+            buffers[name] = _checked(binding, given[name])
+        else:
+            is_input = binding.is_external and (fill_outputs or binding.access.data != "write_only")
+            random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            element = binding.buffer.element
+            buffers[name] = _generate(
+                element, lengths[binding], style if is_input else "zero", random
+            )
+    return Launch(kernel.grid_size, args, buffers)
+
+
+def check_buffer_name(kernel: KernelOp, name: str, known: list[str], what: str = "buffer") -> None:
+    if name not in known:
+        listed = f"its {what}s are {', '.join(known)}" if known else f"it has no {what}"
+        message = f"'{kernel.sym_name.data}' has no {what} '{name}'; {listed}"
+        raise VyreError.at(location_of(kernel), message, did_you_mean(name, known))
+
+
+def _checked(binding: BindingOp, array: Array) -> Array:
+    name, (element, length) = binding.label.data, binding.buffer
+    dtype = storage_dtype(element)
+    array = np.asarray(array)
+    if array.dtype.newbyteorder("=") != dtype:
+        holds = f"{element}, as its bits" if element is BF16 else element.name
+        message = f"the buffer '{name}' has dtype {array.dtype}, expected {dtype} ({holds})"
+        raise VyreError.at(location_of(binding), message)
+    if array.size != length and (length is not None or array.size > UI32.maximum):
+        wanted = f"at most {UI32.maximum}" if length is None else length
+        message = f"the buffer '{name}' has {array.size} elements, expected {wanted}"
+        raise VyreError.at(location_of(binding), message)
+    return array.astype(dtype, copy=False).ravel()
+
+
+def _lengths(bindings: list[BindingOp], kernel: KernelOp, target: Target) -> dict[BindingOp, int]:
+    """A `?` buffer covers the largest index that the launch is known to reach."""
+    lengths = {binding: binding.buffer.length or 0 for binding in bindings}
+    unsized = {binding for binding in bindings if binding.buffer.length is None}
+    if not unsized:
+        return lengths
+    for op, site in trace(kernel, target).sites.items():
+        if op.binding not in unsized:
+            continue
+        # An index of 2^31 or more has wrapped below zero.
+        ends = [
+            int(v.indices.max(where=v.indices < 1 << 31, initial=-op.span)) for v in site.visits
+        ]
+        reach = max(ends, default=-op.span) + op.span
+        if site.cause:
+            threads = prod(kernel.grid_size) * kernel.threads if op.binding.is_external else 0
+            reach = max(reach + _PLAIN_INTEGERS * (site.addresses != "known"), threads, 1)
+        lengths[op.binding] = max(lengths[op.binding], reach)
+    return lengths
+
+
+def _generate(type: ValueType, length: int, style: Style, random: np.random.Generator) -> Array:
+    dtype = storage_dtype(type)
+    if style == "zero":
+        return np.zeros(length, dtype)
+    if type.is_float:
+        values = random.random(length, np.float64 if type.bits == 64 else np.float32)
+        return to_storage(rounded((values * 2 - 1) * (1000 if style == "wide" else 1), type), type)
+    low, high = type.minimum, type.maximum
+    if style != "wide" and type is not I1:
+        low, high = 0, min(high, (_TINY_INTEGERS if style == "tiny" else _PLAIN_INTEGERS) - 1)
+    return random.integers(low, high, length, dtype, endpoint=True)

@@ -1,0 +1,47 @@
+"""The ways in which a run can go wrong: findings, which it survives, and ends, which it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from vyreir.diagnostics import Diagnostic, VyreError
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.ops import BindingOp, KernelOp
+
+DEFAULT_MAX_STEPS = 10_000_000
+DEFAULT_MAX_MEMORY = 2 << 30
+
+FindingKind = Literal[
+    "race", "divergent-barrier", "misaligned", "same-value-race", "out-of-range", "unwritten-read"
+]
+ERROR_KINDS = ("race", "divergent-barrier", "misaligned")
+
+
+class SanitizerFinding(NamedTuple):
+    kind: FindingKind
+    binding: str | None
+    diagnostic: Diagnostic
+
+    @property
+    def is_error(self) -> bool:
+        return self.kind in ERROR_KINDS
+
+
+class Trapped(VyreError):
+    """The kernel reached a `vyre.trap`."""
+
+
+class LimitReached(VyreError):
+    """The run needs more steps or more memory than it was given."""
+
+
+def check_memory(kernel: KernelOp, needs: Mapping[BindingOp, int], limit: int) -> None:
+    """Called before anything is allocated."""
+    if (total := sum(needs.values())) > limit:
+        largest = max(needs, key=lambda binding: needs[binding])
+        message = (
+            f"running '{kernel.sym_name.data}' needs {total} bytes, most of them for "
+            f"'{largest.label.data}', which is over the memory limit of {limit}"
+        )
+        raise LimitReached.at(location_of(largest), message, "raise it with --max-memory BYTES")

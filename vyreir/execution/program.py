@@ -1,0 +1,89 @@
+"""A kernel laid out for the engine: values as register numbers, and each op's function at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Function
+from vyreir.dialect.navigation import yielded
+from vyreir.dialect.semantics import function_of
+
+# An access takes about this many times as long to run as an arithmetic op.
+ACCESS_STEPS = 10
+
+
+class Step(NamedTuple):
+    op: Operation
+    operands: list[int]
+    results: list[int]
+    function: Function | None
+    """None for an op that needs more than its operands."""
+    bodies: list[Body]
+    may_return: bool
+    expired: list[int]
+    """The registers that nothing reads after this step. Clearing them bounds the memory."""
+
+
+class Body(NamedTuple):
+    arguments: list[int]
+    steps: list[Step]
+    yields: list[int]
+    may_return: bool
+    cost: int
+    """In steps, without the regions of its ops."""
+
+
+class Program:
+    def __init__(self, kernel: ops.KernelOp, keep: Callable[[Operation], bool] | None = None):
+        """Ops without regions that `keep` rejects are left out, and so are regions left empty."""
+        self._flush = kernel.flush_subnormals is not None
+        self._keep = keep
+        self._registers: dict[SSAValue, int] = {}
+        self._depths: dict[int, int] = {}
+        self._last_read: list[dict[int, int]] = []
+        self._positions: list[int] = []
+        self.body = self._body(kernel.block)
+        self.register_count = len(self._registers)
+
+    def _define(self, value: SSAValue) -> int:
+        register = self._registers[value] = len(self._registers)
+        self._depths[register] = len(self._positions) - 1
+        return register
+
+    def _read(self, value: SSAValue) -> int:
+        register = self._registers[value]
+        depth = self._depths[register]
+        self._last_read[depth][register] = self._positions[depth]
+        return register
+
+    def _body(self, block: Block) -> Body:
+        steps: list[Step] = []
+        self._positions.append(0)
+        self._last_read.append({})
+        arguments = [self._define(argument) for argument in block.args]
+        for op in block.ops:
+            if not isinstance(op, ops.YieldOp) and (step := self._step(op)):
+                steps.append(step)
+                self._positions[-1] += 1
+        yields = [self._read(value) for value in yielded(block)]
+        self._positions.pop()
+        for register, position in self._last_read.pop().items():
+            if position < len(steps):
+                steps[position].expired.append(register)
+        cost = 1 + sum(ACCESS_STEPS if isinstance(step.op, ops.AccessOp) else 1 for step in steps)
+        return Body(arguments, steps, yields, any(step.may_return for step in steps), cost)
+
+    def _step(self, op: Operation) -> Step | None:
+        bodies = [self._body(region.block) for region in op.regions]
+        results = [self._define(result) for result in op.results]
+        kept = self._keep is None or self._keep(op) or any(body.steps for body in bodies)
+        if not kept or isinstance(op, ops.BindingOp):
+            return None
+        self._last_read[-1].update(dict.fromkeys(results, self._positions[-1]))
+        operands = [self._read(operand) for operand in op.operands]
+        may_return = isinstance(op, ops.ReturnOp) or any(body.may_return for body in bodies)
+        return Step(op, operands, results, function_of(op, self._flush), bodies, may_return, [])

@@ -1,0 +1,225 @@
+"""Watches a run for races, divergent barriers, and bad or unwritten addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from math import prod
+
+import numpy as np
+from xdsl.ir import Operation
+
+from vyreir.diagnostics import Diagnostic
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array, unsigned
+from vyreir.dialect.navigation import location_of, walk
+from vyreir.execution.batch import Batch, coordinates
+from vyreir.execution.memory import Memory
+from vyreir.execution.outcomes import ERROR_KINDS, FindingKind, SanitizerFinding
+from vyreir.execution.races import Accesses, Level, Race
+
+_VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
+_MOST_FINDINGS_OF_A_KIND = 20
+
+
+class Sanitizer:
+    def __init__(self, kernel: ops.KernelOp, grid: ops.Dims) -> None:
+        self._size, self._grid = kernel.workgroup_size, grid
+        everything = walk(kernel)
+        self._sites = [op for op in everything if isinstance(op, ops.AccessOp)]
+        self._site_numbers = {op: number for number, op in enumerate(self._sites)}
+        self._syncs_subgroups = any(
+            isinstance(op, ops.BarrierOp) and op.reach == "subgroup" for op in everything
+        )
+        self._levels: dict[Memory, dict[str, Level]] = {}
+        self._written: dict[Memory, Array] = {}
+        self._periods: dict[str, Array] = {"grid": np.ones((1, 1), np.int64)}
+        self._next_period = 2
+        self._findings: dict[tuple[FindingKind, str | None], dict[Hashable, SanitizerFinding]] = {}
+
+    @property
+    def findings(self) -> list[SanitizerFinding]:
+        return [finding for group in self._findings.values() for finding in group.values()]
+
+    def _reaches(self, memory: Memory) -> list[str]:
+        """The levels at which the memory can race."""
+        if (
+            memory.space == "private"
+            or memory.directions <= {"load"}
+            or memory.directions == {"atomic"}
+        ):
+            return []
+        levels = {
+            "grid": memory.space != "shared" and prod(self._grid) > 1,
+            "workgroup": prod(self._size) > 1,
+            "subgroup": self._syncs_subgroups,
+        }
+        return [reach for reach, applies in levels.items() if applies]
+
+    def bytes_per_element(self, memory: Memory) -> int:
+        return len(self._reaches(memory)) * Level.bytes_per_element(memory.directions)
+
+    def start_batch(self, batch: Batch, memories: Iterable[Memory]) -> None:
+        self._batch = batch
+        first = batch.workgroups[0] * batch.threads
+        self._threads = np.arange(first, first + prod(batch.shape)).reshape(batch.shape)
+        workgroups = self._threads[:, :1] // batch.threads
+        warps = workgroups * batch.warps + np.arange(batch.threads) // batch.lanes
+        self._actors = {
+            "grid": workgroups,
+            "workgroup": warps if self._syncs_subgroups else self._threads,
+            "subgroup": self._threads,
+        }
+        self._periods["workgroup"] = self._fresh_periods((batch.shape[0], 1))
+        self._periods["subgroup"] = batch.spread(self._fresh_periods((batch.shape[0], batch.warps)))
+        for memory in memories:
+            if memory.space == "shared":
+                self._written[memory] = np.zeros(len(memory.data), np.bool_)
+            if memory not in self._levels:
+                self._levels[memory] = {
+                    reach: Level(len(memory.data), memory.data.itemsize, memory.directions)
+                    for reach in self._reaches(memory)
+                }
+
+    def _fresh_periods(self, shape: tuple[int, int]) -> Array:
+        self._next_period += prod(shape)
+        return np.arange(self._next_period - prod(shape), self._next_period).reshape(shape)
+
+    def barrier(self, op: ops.BarrierOp, mask: Array, alive: Array) -> None:
+        batch, absent = self._batch, alive & ~mask
+        if op.reach == "subgroup":
+            # Taking a barrier of some lanes for one of all could hide a race.
+            whole = batch.by_warp(mask).any(axis=2) & ~batch.by_warp(absent).any(axis=2)
+            self._renew("subgroup", batch.spread(whole))
+            return
+        reached = mask.any(axis=None if op.reach == "grid" else 1, keepdims=True)
+        if (missing := absent & reached).any():
+            who = self._thread(self._first(missing)[0])
+            message = f"divergent barrier: {who} does not reach it with the rest of its {op.reach}"
+            self._report("divergent-barrier", op, None, message)
+        for reach in ("subgroup", "workgroup", "grid")[: 2 + (op.reach == "grid")]:
+            if reach != "subgroup" or self._syncs_subgroups:
+                self._renew(reach, reached)
+
+    def _renew(self, reach: str, where: Array) -> None:
+        groups, warps = self._batch.shape[0], self._batch.warps
+        shape = {"grid": (1, 1), "workgroup": (groups, 1), "subgroup": (groups, warps)}[reach]
+        fresh = self._fresh_periods(shape)
+        fresh = self._batch.spread(fresh) if reach == "subgroup" else fresh
+        self._periods[reach] = np.where(where, fresh, self._periods[reach])
+
+    def addresses(
+        self, op: ops.AccessOp, index: Array, wide: Array, mask: Array, length: int
+    ) -> None:
+        """`wide` is `index` as int64."""
+        name, span = op.binding.label.data, op.span
+        if (outside := mask & ((wide < 0) | (wide > length - span))).any():
+            thread, element = self._first(outside, index)
+            what = f"{self._thread(thread)} {_VERBS[op.direction]} {name}[{element}]"
+            message = f"out-of-range access: {what}, and '{name}' has {length} elements"
+            self._report("out-of-range", op, name, message)
+        if (
+            span > 1
+            and (askew := mask & (wide % span != 0) & (wide > -span) & (wide < length)).any()
+        ):
+            thread, element = self._first(askew, index)
+            what = f"{self._thread(thread)} {_VERBS[op.direction]} {op.value_type} at {name}[{element}]"
+            self._report(
+                "misaligned",
+                op,
+                name,
+                f"misaligned access: {what}, which is not a multiple of {span}",
+            )
+
+    def touch(
+        self, op: ops.AccessOp, memory: Memory, cells: Array, live: Array, values: Array | None
+    ) -> None:
+        """The threads of `live` access one scalar each."""
+        levels, written = self._levels[memory], self._written.get(memory)
+        if not levels and written is None:
+            return
+        shape = self._batch.shape
+        everyone = live.all()
+        taking_part = slice(None) if everyone else np.flatnonzero(np.broadcast_to(live, shape))
+
+        def flat(array: Array) -> Array:
+            return np.broadcast_to(array, shape).ravel()[taking_part]
+
+        stored = None if values is None else flat(unsigned(values))
+        accesses = Accesses(
+            self._site_numbers[op], op.direction, flat(cells), flat(self._threads), stored
+        )
+        if not len(accesses.cells):
+            return
+        if written is not None:
+            self._check_written(op, memory, accesses, written)
+        for reach, level in levels.items():
+            for race in level.check(
+                accesses, flat(self._actors[reach]), flat(self._periods[reach])
+            ):
+                self._report_race(op, memory, accesses, race)
+
+    def _check_written(
+        self, op: ops.AccessOp, memory: Memory, accesses: Accesses, written: Array
+    ) -> None:
+        if accesses.direction != "store" and not (known := written[accesses.cells]).all():
+            position, name = int(known.argmin()), op.binding.label.data
+            element = f"{name}[{accesses.cells[position] % memory.length}]"
+            what = f"{self._thread(int(accesses.threads[position]))} reads {element}"
+            self._report(
+                "unwritten-read",
+                op,
+                name,
+                f"read of unwritten shared memory: {what}, and gets zero",
+            )
+        if accesses.direction != "load":
+            written[accesses.cells] = True
+
+    def _report_race(
+        self, op: ops.AccessOp, memory: Memory, accesses: Accesses, race: Race
+    ) -> None:
+        other, name = self._sites[race.other_site], op.binding.label.data
+        element = f"{name}[{accesses.cells[race.position] % memory.length}]"
+        ours = f"{self._thread(int(accesses.threads[race.position]))} {_VERBS[op.direction]} it"
+        theirs = f"{self._thread(race.other_thread)} {_VERBS[other.direction]} it"
+        what = "racing stores of one value to" if race.is_same_value else "data race on"
+        message = f"{what} {element}: {ours} and {theirs}, with no barrier between"
+        kind: FindingKind = "same-value-race" if race.is_same_value else "race"
+        self._report(kind, op, name, message, other)
+
+    def _report(
+        self,
+        kind: FindingKind,
+        op: Operation,
+        binding: str | None,
+        message: str,
+        other: Operation | None = None,
+    ) -> None:
+        """Once for each op or pair of ops."""
+        group = self._findings.setdefault((kind, binding), {})
+        key = frozenset((op, other))
+        if key not in group and len(group) < _MOST_FINDINGS_OF_A_KIND:
+            notes = (
+                (Diagnostic("note", "the other access is here", location_of(other)),)
+                if other
+                else ()
+            )
+            diagnostic = Diagnostic(
+                "error" if kind in ERROR_KINDS else "warning", message, location_of(op), None, notes
+            )
+            group[key] = SanitizerFinding(kind, binding, diagnostic)
+
+    def _first(self, where: Array, value: Array | None = None) -> tuple[int, int]:
+        """The first thread of `where`, and its `value`."""
+        shape = self._batch.shape
+        at = np.unravel_index(np.broadcast_to(where, shape).argmax(), shape)
+        return int(self._threads[at]), 0 if value is None else int(
+            np.broadcast_to(value, shape)[at]
+        )
+
+    def _thread(self, number: int) -> str:
+        return describe_thread(number, self._size, self._grid)
+
+
+def describe_thread(number: int, size: ops.Dims, grid: ops.Dims) -> str:
+    workgroup, thread = divmod(number, prod(size))
+    return f"thread {coordinates(thread, size)} of workgroup {coordinates(workgroup, grid)}"

@@ -1,0 +1,86 @@
+"""What the tracer finds: the index of every lane at every access."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.ops import AccessOp
+from vyreir.execution.batch import Batch
+from vyreir.execution.costs import Counts, count
+from vyreir.hardware.requests import IDLE, Ints, distinct_rows
+from vyreir.hardware.targets import Target
+
+Certainty = Literal["exact", "sampled", "data_dependent"]
+CERTAINTIES: tuple[Certainty, ...] = ("exact", "sampled", "data_dependent")
+
+
+class Visit(NamedTuple):
+    """One run of an access by the traced workgroups."""
+
+    indices: Ints
+    """A column for each thread, and a row for each workgroup or one for all. IDLE if not taken."""
+    weight: float
+    """How many runs by a workgroup each row stands for."""
+
+
+class Requests(NamedTuple):
+    """The distinct requests of an access, and how often a launch makes each."""
+
+    indices: Ints
+    weights: Array
+
+
+@dataclass(eq=False)
+class Site:
+    op: AccessOp
+    target: Target
+    batch: Batch
+    visits: list[Visit] = field(default_factory=list)
+    sampled: bool = False
+    cause: Operation | None = None
+    """The load or parameter whose unknown value reaches the index or the mask."""
+    addresses: Literal["known", "shifted", "unknown"] = "known"
+    """
+    `shifted` indices are right but for an unknown amount that a whole warp adds, taken as aligned.
+    `unknown` ones are stood in for by consecutive indices, which cost what is ideal.
+    """
+
+    @property
+    def certainty(self) -> Certainty:
+        return "data_dependent" if self.cause else "sampled" if self.sampled else "exact"
+
+    @cached_property
+    def requests(self) -> Requests:
+        """For global memory, each is moved down by whole sectors so that more of them are equal."""
+        batch, lanes = self.batch, self.target.lanes
+        rows = [np.broadcast_to(v.indices, (len(v.indices), batch.threads)) for v in self.visits]
+        indices = batch.by_warp(np.concatenate(rows or [np.empty((0, 1), np.int64)]), IDLE)
+        indices = indices.reshape(-1, lanes)
+        counts = [len(visit.indices) * batch.warps for visit in self.visits]
+        weights = np.repeat([visit.weight for visit in self.visits], counts)
+        made = (indices != IDLE).any(axis=1)
+        indices, weights = indices[made], weights[made]
+        if self.op.binding.space.data == "global":
+            sector = self.target.sector_bytes // self.op.binding.buffer.element.bytes
+            lowest = indices.view(np.uint64).min(axis=1, keepdims=True).view(np.int64)
+            indices = np.maximum(indices - lowest // sector * sector, IDLE)
+        return Requests(*distinct_rows(indices, weights))
+
+    @cached_property
+    def counts(self) -> Counts:
+        return count(self.target, self.op, *self.requests)
+
+
+class Trace(NamedTuple):
+    sites: dict[AccessOp, Site]
+    """In reading order. Private memory has none."""
+    barriers: float
+    """How often a warp reaches a barrier."""
+    batch: Batch
+    """The workgroups that were traced."""

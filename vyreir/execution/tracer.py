@@ -1,0 +1,335 @@
+"""
+Runs a kernel with no data, to learn which lane touches which element.
+
+Only what decides an index or a mask is computed. Where the launch is too long to follow, some
+workgroups and then some loop trips stand for the rest, and the sites concerned say so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import count
+from math import prod
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.navigation import walk
+from vyreir.dialect.semantics import flushed, uniform
+from vyreir.dialect.types import UI32, type_of
+from vyreir.execution import unknown
+from vyreir.execution.batch import Batch
+from vyreir.execution.costs import in_range_or_idle, widened
+from vyreir.execution.dependence import Cause, Dependence
+from vyreir.execution.engine import Engine, Values, narrow
+from vyreir.execution.program import Body, Program, Step
+from vyreir.execution.trace import Site, Trace, Visit
+from vyreir.execution.unknown import Endless, Unknown, cause_among, is_uniform, warp_uniform
+from vyreir.hardware.targets import Target
+
+# Work is counted in steps, and recording 64 indices is one more.
+_EXACT_WORK = 400_000
+_SAMPLED_WORK = 80_000
+_INDICES_PER_STEP = 64
+_EXACT_THREADS = 1 << 16
+_SAMPLED_THREADS = 1 << 14
+_FEW_WORKGROUPS = 4
+
+
+def trace(kernel: ops.KernelOp, target: Target) -> Trace:
+    """Follow the kernel's typical launch."""
+    plan = _Plan(kernel)
+    total = prod(kernel.grid_size)
+    if not plan.per_workgroup:
+        most = 1
+    elif total * kernel.threads <= _EXACT_THREADS:
+        most = total
+    else:
+        most = _SAMPLED_THREADS // kernel.threads
+    affordable = _EXACT_WORK * _INDICES_PER_STEP // (kernel.threads * max(len(plan.accesses), 1))
+    most = min(most, total, max(affordable, 1))
+    few = min(most, _FEW_WORKGROUPS)
+    for workgroups in dict.fromkeys((most, few)):
+        with suppress(_TooLong):
+            return _Tracer(plan, target, workgroups, sample_trips=False).run()
+    return _Tracer(plan, target, few, sample_trips=True).run()
+
+
+def sample(total: int, wanted: int) -> list[int]:
+    """
+    The first, the last, and one from each stretch between, placed so as to follow no period.
+
+    >>> sample(1000, 4)
+    [0, 404, 559, 999]
+    """
+    if wanted >= total:
+        return list(range(total))
+    inner = [
+        (start := stretch * total // wanted)
+        + (stretch * 40503 % 65536) * ((stretch + 1) * total // wanted - start) // 65536
+        for stretch in range(1, wanted - 1)
+    ]
+    return [0, *inner, total - 1][:wanted]
+
+
+class _TooLong(Exception):
+    pass
+
+
+class _Plan:
+    """What every attempt to trace a kernel shares."""
+
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self.kernel = kernel
+        everything = walk(kernel)
+        self.accesses = [op for op in everything if _is_site(op)]
+        counted = [*self.accesses, *(op for op in everything if isinstance(op, ops.BarrierOp))]
+        dependence = Dependence(kernel)
+        self.needed = dependence.needed_for((op.operands[1] for op in self.accesses), counted)
+        always = {*counted, *(op for op in everything if isinstance(op, ops.ReturnOp))}
+        self.program = Program(
+            kernel, lambda op: op in always or not self.needed.isdisjoint(op.results)
+        )
+        self.per_workgroup = {
+            op
+            for op in counted
+            if dependence.control_depends(op, Cause.WORKGROUP)
+            or (op.operands and dependence.value_depends(op.operands[1], Cause.WORKGROUP))
+        }
+        self.size = len(everything)
+        self.nest_depths: dict[Operation, int] = {}
+        self._measure_nests(self.program.body, 0)
+
+    def _measure_nests(self, body: Body, around: int) -> int:
+        """Record how deep the deepest nest through each loop is, and give the deepest of all."""
+        deepest = around
+        for step in body.steps:
+            for inner in step.bodies:
+                depth = self._measure_nests(inner, around + (not isinstance(step.op, ops.IfOp)))
+                self.nest_depths[step.op] = depth
+                deepest = max(deepest, depth)
+        return deepest
+
+
+def _is_site(op: Operation) -> bool:
+    return isinstance(op, ops.AccessOp) and op.binding.space.data != "private"
+
+
+class _Tracer(Engine):
+    blank = Unknown(None)
+
+    def __init__(self, plan: _Plan, target: Target, workgroups: int, sample_trips: bool) -> None:
+        kernel = plan.kernel
+        super().__init__(kernel, plan.program)
+        self._plan, self._sample_trips = plan, sample_trips
+        self._total = prod(kernel.grid_size)
+        chosen = sample(self._total, workgroups)
+        self.batch = Batch(kernel.workgroup_size, kernel.grid_size, chosen, target.lanes)
+        self._sites = {
+            op: Site(
+                op,
+                target,
+                self.batch,
+                sampled=workgroups < self._total and op in plan.per_workgroup,
+            )
+            for op in plan.accesses
+            if isinstance(op, ops.AccessOp)
+        }
+        self._length_of = cache(lambda op: op.binding.buffer.length)
+        self._sites_in = cache(
+            lambda op: [self._sites[each] for each in walk(op) if each in self._sites]
+        )
+        indices = len(plan.accesses) * workgroups * kernel.threads
+        self._one_pass = plan.size + len(plan.accesses) * 10 + indices // _INDICES_PER_STEP
+        self._work = 0
+        self._weight = 1.0
+        self._barriers = 0.0
+        self._guessing: Operation | None = None
+        """Why it is not known which threads are here."""
+        self._unknown_return: Operation | None = None
+        self._cut_short = False
+
+    def run(self) -> Trace:
+        self.run_batch(self.batch)
+        for site in self._sites.values():
+            site.sampled |= self._cut_short
+        return Trace(self._sites, self._barriers, self.batch)
+
+    # Values
+
+    def compute(self, step: Step, args: Values) -> Any:
+        for arg in args:
+            if isinstance(arg, Unknown):
+                return unknown.compute(step, args, self.batch)
+        return super().compute(step, args)
+
+    def blend(self, mask: Array, chosen: Any, other: Any) -> Any:
+        if isinstance(chosen, Unknown) or isinstance(other, Unknown):
+            return chosen if chosen is other else Unknown(cause_among((chosen, other)))
+        return super().blend(mask, chosen, other)
+
+    def param(self, step: Step, args: Values, mask: Array) -> Values:
+        assert isinstance(step.op, ops.ParamOp)
+        number, type = step.op.typical, type_of(step.op.result)
+        if number is None:
+            return [warp_uniform(step.op, type)]
+        return [
+            flushed(uniform(number, type))
+            if self.flush and type.is_float
+            else uniform(number, type)
+        ]
+
+    def length(self, step: Step, args: Values, mask: Array) -> Values:
+        length = self._length_of(step.op)
+        return [Endless(*warp_uniform(step.op, UI32)) if length is None else uniform(length, UI32)]
+
+    def subgroup(self, step: Step, args: Values, mask: Array) -> Values:
+        cause = cause_among(args) or self._guessing or self._unknown_return
+        if cause is None:
+            return super().subgroup(step, args, mask)
+        if isinstance(step.op, ops.ShuffleOp) and not is_uniform(args[1], self.batch):
+            return [Unknown(cause)]
+        return [warp_uniform(cause, type_of(step.op.results[0]))]
+
+    # Effects
+
+    def access(self, step: Step, args: Values, mask: Array) -> Values:
+        op, index = step.op, args[1]
+        assert isinstance(op, ops.AccessOp)
+        site = self._sites.get(op)
+        if site is not None:
+            indices = self._indices(site, index, mask)
+            site.visits.append(Visit(indices, self._weight * self._total / len(indices)))
+            site.cause = cause_among([index]) or site.cause or self._unknown_return
+            self._work += len(indices) * self.batch.threads // _INDICES_PER_STEP
+        if op.results and op.results[0] in self._plan.needed:
+            if site and isinstance(op, ops.LoadOp) and is_uniform(index, self.batch):
+                return [warp_uniform(op, op.value_type)]
+            return [Unknown(op)]
+        return [self.blank] * len(step.results)
+
+    def _indices(self, site: Site, index: Any, mask: Array) -> Array:
+        if not isinstance(index, Unknown):
+            return in_range_or_idle(widened(index), mask, self._length_of(site.op))
+        if index.offsets is None:
+            site.addresses = "unknown"
+            stand_in = np.arange(self.batch.threads)[None] * site.op.span
+        else:
+            site.addresses = "shifted" if site.addresses == "known" else site.addresses
+            stand_in = index.offsets.view(f"i{index.offsets.itemsize}").astype(np.int64)
+            stand_in = stand_in - (stand_in.min() >> 10 << 10)
+        return in_range_or_idle(widened(stand_in), mask, None)
+
+    def barrier(self, step: Step, args: Values, mask: Array) -> Values:
+        warps = self.batch.warps if mask.size == 1 else self.batch.by_warp(mask).any(axis=2).sum()
+        self._barriers += float(warps) * self._weight * self._total / len(mask)
+        return ()
+
+    def trap(self, step: Step, args: Values, mask: Array) -> Values:
+        """Costs are those of a launch that does not trap."""
+        return ()
+
+    def return_(self, step: Step, args: Values, mask: Array) -> Values:
+        """Threads that only may return are followed further."""
+        return () if self._guessing else super().return_(step, args, mask)
+
+    # Control flow that depends on the unknown: both branches, or one trip.
+
+    def if_(self, step: Step, args: Values, mask: Array) -> Values:
+        condition = args[0]
+        if not isinstance(condition, Unknown):
+            return super().if_(step, args, mask)
+        masks = (mask if condition.possible is None else narrow(mask, condition.possible), mask)
+        branches = [
+            self._guess(step, body, (), taken, condition.cause)
+            for body, taken in zip(step.bodies, masks, strict=True)
+            if taken is not None
+        ]
+        return self._unknown_results(step, condition.cause, [condition], branches)
+
+    def for_(self, step: Step, args: Values, mask: Array) -> Values:
+        if not any(isinstance(bound, Unknown) for bound in args[:3]):
+            return super().for_(step, args, mask)
+        cause = cause_among(args[:3])
+        values = self._guess(step, step.bodies[0], [args[0], *args[3:]], mask, cause)
+        return self._unknown_results(step, cause, args[:3], [args[3:], values])
+
+    def undecided_loop(self, step: Step, condition: Any) -> Values:
+        self._mark_unknown(step, condition.cause)
+        if step.may_return:
+            self._unknown_return = condition.cause
+        return [Unknown(condition.cause)] * len(step.results)
+
+    def _guess(
+        self, step: Step, body: Body, arguments: Values, mask: Array, cause: Operation | None
+    ) -> Values | None:
+        self._mark_unknown(step, cause)
+        outer, self._guessing = self._guessing, cause or step.op
+        values = self.execute(body, arguments, mask)
+        self._guessing = outer
+        # Even if this trip did not reach its return, another might.
+        if body.may_return:
+            self._unknown_return = cause or step.op
+        return values
+
+    def _mark_unknown(self, step: Step, cause: Operation | None) -> None:
+        for site in self._sites_in(step.op):
+            site.cause = site.cause or cause
+
+    def _unknown_results(
+        self, step: Step, cause: Operation | None, deciders: Values, sources: list[Values | None]
+    ) -> Values:
+        results = []
+        for position, result in enumerate(step.op.results):
+            inputs = [*deciders, *(source[position] for source in sources if source)]
+            agreed = all(is_uniform(each, self.batch) for each in inputs)
+            results.append(warp_uniform(cause, type_of(result)) if agreed else Unknown(cause))
+        return results
+
+    # The budget
+
+    def spend(self, body: Body) -> None:
+        self._work += body.cost
+
+    def trips(self, step: Step, total: int | None) -> Iterable[int]:
+        return (
+            self._sampled_trips(step, total) if self._sample_trips else self._all_trips(step, total)
+        )
+
+    def _all_trips(self, step: Step, total: int | None) -> Iterator[int]:
+        start, limit = self._work, _EXACT_WORK + 2 * self._one_pass
+        for trip in count() if total is None else range(total):
+            # Give up as soon as the trips so far show that the rest will not fit.
+            foreseen = 0 if total is None or step.may_return or not trip else total / trip - 1
+            if self._work + (self._work - start) * foreseen > limit:
+                raise _TooLong
+            yield trip
+
+    def _sampled_trips(self, step: Step, total: int | None) -> Iterator[int]:
+        passes = max(_SAMPLED_WORK / self._one_pass, 4)
+        wanted = int(passes ** (1 / self._plan.nest_depths[step.op]) + 1e-9)
+        if total is None:
+            yield from range(wanted)
+            self._cut_short = True
+            return
+        if total <= wanted:
+            yield from range(total)
+            return
+        for site in self._sites_in(step.op):
+            site.sampled = True
+        assert isinstance(step.op, ops.ForOp)
+        # What one trip hands to the next exists only if the trips run in order.
+        in_order = step.may_return or not self._plan.needed.isdisjoint(
+            (*step.op.carried, *step.op.results)
+        )
+        self._cut_short |= in_order
+        outer, self._weight = self._weight, min(self._weight * total / wanted, 1e200)
+        try:
+            yield from range(wanted) if in_order else sample(total, wanted)
+        finally:
+            self._weight = outer
