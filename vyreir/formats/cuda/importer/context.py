@@ -1,0 +1,178 @@
+"""What lowering a kernel has in hand, and the ways to ask an expression for its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from vyreir.diagnostics import Diagnostic
+from vyreir.dialect.types import I1, SI32, ValueType
+from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
+from vyreir.formats.cuda.importer.draft import Draft, Value
+from vyreir.formats.cuda.importer.flow import Flow
+from vyreir.formats.cuda.importer.memory import Lessons, Memory
+from vyreir.formats.cuda.importer.pointers import Aggregate, Buffer, Place, Pointer, Scalar
+from vyreir.formats.cuda.importer.soundness import Soundness
+
+Result = Place | Scalar | Aggregate | None
+"""libclang does not say whether an expression is an lvalue, so what it gives has to."""
+
+_NAMES_OF_KINDS = {
+    "GCCAsmStmt": "inline assembly",
+    "AsmStmt": "inline assembly",
+    "GotoStmt": "goto",
+    "IndirectGotoStmt": "goto",
+    "CXXNewExpr": "new",
+    "CXXDeleteExpr": "delete",
+    "StringLiteral": "a string outside printf",
+}
+
+
+@dataclass
+class Frame:
+    """One inlined call. `path` numbers the chain of calls that led to it."""
+
+    function: Node
+    path: int = 0
+    caller: Frame | None = None
+    this: Pointer | None = None
+    result: Place | None = None
+    variables: dict[Node, Place] = field(default_factory=dict)
+    closures: dict[CxxType, dict[Node, Place]] = field(default_factory=dict)
+    depth: int = 0
+
+
+class Context:
+    def __init__(
+        self,
+        soundness: Soundness,
+        kernel: Node,
+        lessons: Lessons,
+        rules: Mapping[str, Callable[[Context, Node], Result]],
+    ) -> None:
+        """`rules` says how to lower each kind of node."""
+        self.soundness, self.unit, self.types = soundness, soundness.unit, soundness.unit.types
+        self.draft = Draft()
+        self.memory = Memory(self.draft, lessons)
+        self.flow = Flow(self.memory)
+        self.frame = Frame(kernel)
+        self.globals: dict[Node, Place] = {}
+        self.launch_vectors: dict[str, list[Value]] = {}
+        self.shared_bytes: int | None = None
+        self.notes: dict[Hashable, Diagnostic] = {}
+        self.called = {kernel: None}
+        self._rules = rules
+        self._users_files = (self.unit.main_file, kernel.position.file)
+        self._paths: dict[Hashable, int] = {}
+
+    def key(self, node: Node) -> tuple[Node, int]:
+        """Names a node within one inlined call, alike every time that the call is lowered."""
+        return node, self.frame.path
+
+    def path_through(self, call: Hashable) -> int:
+        return self._paths.setdefault((call, self.frame.path), len(self._paths) + 1)
+
+    def position_of(self, node: Node) -> Position | None:
+        """None in a header, whose ops are located where the user's file led to them."""
+        return node.position if node.position.file in self._users_files else None
+
+    def note(self, key: Hashable, message: str, help: str | None = None) -> None:
+        where = self.draft.at and self.unit.locate(self.draft.at)
+        self.notes.setdefault(key, Diagnostic("note", message, where, help))
+
+    def lower(self, node: Node) -> Result:
+        """Run a statement or an expression. After a refusal, `draft.at` is where it happened."""
+        outer = self.draft.at
+        self.draft.at = self.position_of(node) or outer
+        rule = self._rules.get(node.kind)
+        if rule is None:
+            raise Refusal(f"{_NAMES_OF_KINDS.get(node.kind, node.kind)} is not supported")
+        result = rule(self, node)
+        self.draft.at = outer
+        return result
+
+    def read(self, result: Result) -> Scalar | Aggregate:
+        """An array gives a pointer to its start, as in C."""
+        if isinstance(result, Place):
+            if result.type.kind == "array":
+                return result.pointer
+            return self.memory.load(result) if result.held is None else result.held
+        if result is None:
+            raise Refusal("this expression has no value")
+        return result
+
+    def value(self, node: Node) -> Scalar | Aggregate:
+        return self.read(self.lower(node))
+
+    def number(self, node: Node) -> Value:
+        value = self.value(node)
+        if not isinstance(value, Value):
+            raise Refusal(f"a '{self.types.of(node)}' cannot be used as a number")
+        return value
+
+    def pointer(self, node: Node) -> Pointer:
+        return self.as_pointer(self.value(node))
+
+    def as_pointer(self, value: Scalar | Aggregate) -> Pointer:
+        if isinstance(value, Pointer):
+            return value
+        if isinstance(value, Value) and value.number == 0:
+            return Pointer(None)
+        raise Refusal("a pointer made from an integer is not supported")
+
+    def condition(self, node: Node) -> Value:
+        return self.as_number(self.value(node), I1)
+
+    def as_number(self, value: Scalar | Aggregate, type: ValueType) -> Value:
+        if isinstance(value, Value):
+            return self.draft.cast(value, type)
+        if isinstance(value, list) or type is not I1:
+            raise Refusal("the numeric value of a pointer or a struct is not supported")
+        if isinstance(value.target, Buffer) and value.target.space == "global":
+            self.note("null", "assuming that no pointer argument is null")
+        return self.draft.truth(value.target is not None)
+
+    def convert(self, value: Scalar | Aggregate, type: CxxType) -> Scalar | Aggregate:
+        if type.scalar:
+            return self.as_number(value, type.scalar)
+        if type.kind in ("pointer", "array"):
+            return self.as_pointer(value)
+        if type.kind != "record" or not isinstance(value, list) or len(value) != len(type.leaves):
+            raise type.unsupported()
+        return value
+
+    def lvalue(self, node: Node) -> Place:
+        """An object of the program's own, never a copy of one."""
+        result = self.lower(node)
+        if not isinstance(result, Place):
+            raise Refusal("assigning to this expression, or taking its address, is not supported")
+        return result._replace(held=None)
+
+    def materialise(self, result: Result, node: Node) -> Place:
+        """The object that `node` gave, or a temporary that holds its value."""
+        if isinstance(result, Place):
+            return result._replace(held=None)
+        place = self.temporary(node, self.types.of(node))
+        self.memory.store(place, self.read(result))
+        return place
+
+    def temporary(self, node: Node, type: CxxType) -> Place:
+        return self.memory.allocate(("temporary", self.key(node)), "", type.decayed)
+
+    def repeat(self, key: Hashable, start: int, end: int, action: Callable[[Value], None]) -> None:
+        """A counted loop that the program does not spell out."""
+        draft, memory = self.draft, self.memory
+        cell = memory.variable(("counter", key), "", [Leaf(0, SI32, "")]), 0
+        memory.set(cell, draft.const(start, SI32))
+
+        def counter() -> Value:
+            return self.as_number(self.read(memory.get(cell)), SI32)
+
+        self.flow.loop(
+            key,
+            lambda: draft.cmp("lt", counter(), draft.const(end, SI32)),
+            lambda: action(counter()),
+            lambda: memory.set(cell, draft.apply("add", counter(), draft.const(1, SI32))),
+            test_first=True,
+        )

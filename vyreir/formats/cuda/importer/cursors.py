@@ -1,0 +1,289 @@
+"""
+libclang's syntax tree as cached Python objects.
+
+The `clang` package loads the library and defines its structures, but it lacks several calls and
+raises on kinds that it has no name for. So the calls are declared here, and kinds go by libclang's
+own spelling, such as `ForStmt`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_longlong, c_uint, c_void_p
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from clang import cindex
+from clang.cindex import Cursor, SourceLocation, SourceRange, Type
+
+
+class _String(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("flags", c_uint))
+
+
+class _RangeList(ctypes.Structure):
+    _fields_ = (("count", c_uint), ("ranges", POINTER(SourceRange)))
+
+
+_CHILD_VISITOR = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, ctypes.py_object)
+_FIELD_VISITOR = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)
+
+_CALLS_BY_RESULT = {
+    _String: """getCursorSpelling getCursorDisplayName getCursorKindSpelling getTypeKindSpelling
+        getTypeSpelling getBinaryOperatorKindSpelling getCursorPrettyPrinted getFileName
+        getDiagnosticSpelling""",
+    Cursor: """getCursorReferenced getCursorDefinition getCursorSemanticParent getCanonicalCursor
+        Cursor_getVarDeclInitializer getTypeDeclaration getSpecializedCursorTemplate
+        Cursor_getArgument getOverloadedDecl""",
+    Type: """getCursorType getCanonicalType getUnqualifiedType getPointeeType getArrayElementType
+        getCursorResultType getEnumDeclIntegerType""",
+    SourceLocation: "getCursorLocation getRangeStart getRangeEnd",
+    SourceRange: "getCursorExtent",
+    c_longlong: """Type_getSizeOf Type_getAlignOf getArraySize Cursor_getOffsetOfField
+        EvalResult_getAsLongLong""",
+    c_double: "EvalResult_getAsDouble",
+    c_void_p: "Cursor_Evaluate getFileContents",
+    c_char_p: "getCString",
+    POINTER(_RangeList): "getAllSkippedRanges",
+}
+_RESULTS = {name: result for result, names in _CALLS_BY_RESULT.items() for name in names.split()}
+_UNARY = ("", "post++", "post--", "++", "--", "&", "*", "+", "-", "~", "!")
+_EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
+_EXTERN, _STATIC = 2, 3
+
+FUNCTIONS = frozenset(
+    ["FunctionDecl", "CXXMethod", "CXXConstructor", "CXXDestructor", "CXXConversion"]
+)
+
+
+@cache
+def _function(name: str) -> Callable[..., Any]:
+    # Indexing makes a new function object, so the package's own declarations stay as they are.
+    function: Any = cindex.conf.lib[f"clang_{name}"]
+    function.restype = _RESULTS.get(name, c_int)
+    return function  # type: ignore[no-any-return]
+
+
+def call(name: str, *args: object) -> Any:
+    """Call `clang_<name>`. A string comes back decoded."""
+    result = _function(name)(*args)
+    if isinstance(result, _String):
+        text = _function("getCString")(result) or b""
+        _function("disposeString")(result)
+        return text.decode("utf-8", "surrogateescape")
+    return result
+
+
+@cache
+def _kind_name(kind: int) -> str:
+    return str(call("getCursorKindSpelling", kind))
+
+
+@_CHILD_VISITOR
+def _collect_child(child: Any, _parent: Any, found: list[Any]) -> int:
+    found.append(child)
+    return 1
+
+
+@_FIELD_VISITOR
+def _collect_field(field: Any, found: list[Any]) -> int:
+    found.append(field)
+    return 1
+
+
+class Position(NamedTuple):
+    """`file` is libclang's handle, 0 for none. Columns and offsets count bytes."""
+
+    file: int
+    line: int
+    column: int
+    offset: int
+
+
+class Extent(NamedTuple):
+    file: int
+    start: int
+    end: int
+
+
+def position(location: Any, how: str = "getFileLocation") -> Position:
+    """By default, a macro's argument is where it was typed, and its body is where it is used."""
+    file, line, column, offset = c_void_p(), c_uint(), c_uint(), c_uint()
+    call(how, location, byref(file), byref(line), byref(column), byref(offset))
+    return Position(file.value or 0, line.value, column.value, offset.value)
+
+
+def extent(source_range: Any) -> Extent:
+    start = position(call("getRangeStart", source_range), "getExpansionLocation")
+    end = position(call("getRangeEnd", source_range))
+    return Extent(start.file, start.offset, max(start.offset, end.offset))
+
+
+class Tree:
+    """One parse. Each declaration has one Node, so `is` compares them."""
+
+    def __init__(self, translation_unit: Any) -> None:
+        self.translation_unit = translation_unit
+        self._declarations: dict[int, Node] = {}
+        self.root = Node(translation_unit.cursor, self)
+
+    def node(self, cursor: Any) -> Node | None:
+        kind = cursor._kind_id
+        if 70 <= kind <= 73:  # the null cursor and its kin
+            return None
+        if kind >= 40 and kind < 600:  # not a declaration
+            return Node(cursor, self)
+        key = cursor.data[0]
+        if key not in self._declarations:
+            self._declarations[key] = Node(cursor, self)
+        return self._declarations[key]
+
+    def nodes(self, cursors: list[Any]) -> list[Node]:
+        return [node for cursor in cursors if (node := self.node(cursor))]
+
+    def fields(self, record_type: Any) -> list[Node]:
+        found: list[Any] = []
+        call("Type_visitFields", record_type, _collect_field, ctypes.py_object(found))
+        return self.nodes(found)
+
+
+class Node:
+    def __init__(self, cursor: Any, tree: Tree) -> None:
+        self.cursor = cursor
+        self.tree = tree
+        self.kind = _kind_name(cursor._kind_id)
+        self.is_expression = 100 <= cursor._kind_id < 200 or self.kind == "BuiltinBitCastExpr"
+
+    def ask(self, question: str) -> bool:
+        return bool(call(question, self.cursor))
+
+    def related(self, relation: str) -> Node | None:
+        return self.tree.node(call(relation, self.cursor))
+
+    @cached_property
+    def children(self) -> list[Node]:
+        found: list[Any] = []
+        call("visitChildren", self.cursor, _collect_child, ctypes.py_object(found))
+        return self.tree.nodes(found)
+
+    @cached_property
+    def operands(self) -> list[Node]:
+        return [child for child in self.children if child.is_expression]
+
+    def child(self, kind: str) -> Node | None:
+        return next((child for child in self.children if child.kind == kind), None)
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it, in reading order."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += reversed(node.children)
+
+    @cached_property
+    def name(self) -> str:
+        return str(call("getCursorSpelling", self.cursor))
+
+    @cached_property
+    def raw_type(self) -> Any:
+        return call("getCanonicalType", call("getCursorType", self.cursor))
+
+    @cached_property
+    def referenced(self) -> Node | None:
+        return self.related("getCursorReferenced")
+
+    @cached_property
+    def definition(self) -> Node | None:
+        return self.related("getCursorDefinition")
+
+    @cached_property
+    def initializer(self) -> Node | None:
+        """Of a variable. Its children will not do: they include array bounds."""
+        return self.related("Cursor_getVarDeclInitializer")
+
+    @cached_property
+    def parameters(self) -> list[Node]:
+        count = call("Cursor_getNumArguments", self.cursor)
+        return self.tree.nodes([call("Cursor_getArgument", self.cursor, i) for i in range(count)])
+
+    @property
+    def body(self) -> Node | None:
+        return self.child("CompoundStmt")
+
+    @cached_property
+    def operator(self) -> str:
+        """Right inside macros too, where the tokens are not."""
+        if self.kind == "UnaryOperator":
+            kind = call("getCursorUnaryOperatorKind", self.cursor)
+            return _UNARY[kind] if kind < len(_UNARY) else ""
+        kind = call("getCursorBinaryOperatorKind", self.cursor)
+        return str(call("getBinaryOperatorKindSpelling", kind))
+
+    @cached_property
+    def constant(self) -> int | float | None:
+        """What clang folds this to. It ignores side effects, so ask only where there are none."""
+        result = c_void_p(call("Cursor_Evaluate", self.cursor))
+        if not result:
+            return None
+        kind, number = call("EvalResult_getKind", result), None
+        if kind == _EVALUATED_INTEGER:
+            number = call("EvalResult_getAsLongLong", result)
+        elif kind == _EVALUATED_FLOAT:
+            number = call("EvalResult_getAsDouble", result)
+        call("EvalResult_dispose", result)
+        return number
+
+    def has_attribute(self, name: str) -> bool:
+        return self.child(f"attribute({name})") is not None
+
+    @property
+    def is_extern(self) -> bool:
+        return bool(call("Cursor_getStorageClass", self.cursor) == _EXTERN)
+
+    @property
+    def is_static(self) -> bool:
+        return bool(call("Cursor_getStorageClass", self.cursor) == _STATIC)
+
+    @cached_property
+    def in_prelude(self) -> bool:
+        return bool(call("Location_isInSystemHeader", call("getCursorLocation", self.cursor)))
+
+    @cached_property
+    def position(self) -> Position:
+        return position(call("getCursorLocation", self.cursor))
+
+    @cached_property
+    def extent(self) -> Extent:
+        return extent(call("getCursorExtent", self.cursor))
+
+    @cached_property
+    def printed(self) -> str:
+        """A declaration as clang prints it, with macros expanded."""
+        return str(call("getCursorPrettyPrinted", self.cursor, None))
+
+    @cached_property
+    def qualified_name(self) -> str:
+        parent = self.related("getCursorSemanticParent")
+        outer = parent.qualified_name if parent and parent.kind in _SCOPES else ""
+        own = "" if self.kind == "LinkageSpec" else self.name
+        return "::".join(part for part in (outer, own) if part)
+
+    def bare(self) -> Node:
+        """Without parentheses and implicit conversions."""
+        node = self
+        while node.kind in ("ParenExpr", "UnexposedExpr") and len(node.operands) == 1:
+            node = node.operands[0]
+        return node
+
+
+_SCOPES = ("Namespace", "LinkageSpec")
+
+
+class Refusal(Exception):
+    """Code that cannot be imported faithfully. Whoever catches it knows where the work stood."""
+
+    def __init__(self, message: str, help: str | None = None, at: Position | None = None) -> None:
+        super().__init__(message)
+        self.message, self.help, self.at = message, help, at

@@ -1,0 +1,285 @@
+"""C++ types, as their layout in memory."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
+from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
+
+_FLOATS = {"Float16": F16, "Half": F16, "BFloat16": BF16, "Float": F32, "Double": F64}
+_UNSIGNED = ("Char_U", "UChar", "Char16", "Char32", "UShort", "UInt", "ULong", "ULongLong")
+_SIGNED = ("Char_S", "SChar", "WChar", "Short", "Int", "Long", "LongLong")
+_KINDS = {
+    "Void": "void",
+    "Pointer": "pointer",
+    "NullPtr": "pointer",
+    "LValueReference": "reference",
+    "RValueReference": "reference",
+    "ConstantArray": "array",
+    "IncompleteArray": "array",
+    "Record": "record",
+}
+MOST_LEAVES = 4096
+
+
+class Leaf(NamedTuple):
+    """One scalar in an object. A pointer or reference has no `scalar`."""
+
+    offset: int
+    scalar: ValueType | None
+    path: str
+    type: CxxType | None = None
+
+    @property
+    def bytes(self) -> int:
+        return self.scalar.bytes if self.scalar else 8
+
+
+class CxxType:
+    """
+    A canonical type without qualifiers; there is one object for each.
+
+    `kind` is scalar, pointer, reference, array, record or void, or else `other`, which is
+    refused only where a value of it is needed.
+    """
+
+    def __init__(self, raw: Any, types: Types) -> None:
+        self.raw, self._types = raw, types
+        self._clang_kind = clang_kind = call("getTypeKindSpelling", raw._kind_id)
+        self.scalar = I1 if clang_kind == "Bool" else _FLOATS.get(clang_kind)
+        if clang_kind in _UNSIGNED or clang_kind in _SIGNED:
+            self.scalar = integer_type(self.size * 8, clang_kind in _SIGNED)
+        elif clang_kind == "Enum":
+            underlying = call("getEnumDeclIntegerType", self.declaration.cursor)
+            self.scalar = types.of_raw(underlying).scalar
+        self.kind = "scalar" if self.scalar else _KINDS.get(clang_kind, "other")
+
+    def __str__(self) -> str:
+        return str(call("getTypeSpelling", self.raw))
+
+    def unsupported(self) -> Refusal:
+        if self._clang_kind == "Dependent":
+            return Refusal("clang could not work out the type of this expression")
+        return Refusal(f"the type '{self}' is not supported")
+
+    @property
+    def is_complete(self) -> bool:
+        return self.kind not in ("other", "void") and call("Type_getSizeOf", self.raw) >= 0
+
+    @cached_property
+    def size(self) -> int:
+        if self._clang_kind == "Void":
+            return 1
+        if self._clang_kind.endswith("Reference"):
+            return 8
+        size: int = call("Type_getSizeOf", self.raw)
+        if size < 0:
+            raise Refusal(f"the size of the type '{self}' is unknown")
+        return size
+
+    @cached_property
+    def alignment(self) -> int:
+        return max(int(call("Type_getAlignOf", self.raw)), 1)
+
+    @cached_property
+    def inner(self) -> CxxType:
+        """What a pointer or reference leads to, or an array's element."""
+        relation = "getArrayElementType" if self.kind == "array" else "getPointeeType"
+        return self._types.of_raw(call(relation, self.raw))
+
+    @property
+    def count(self) -> int | None:
+        count: int = call("getArraySize", self.raw)
+        return None if count < 0 else count
+
+    @property
+    def innermost(self) -> CxxType:
+        return self.inner.innermost if self.kind == "array" else self
+
+    @cached_property
+    def declaration(self) -> Node:
+        found = self._types.tree.node(call("getTypeDeclaration", self.raw))
+        assert found is not None
+        return found
+
+    @cached_property
+    def members(self) -> list[Node]:
+        """libclang shows no members of a template's instance, so there they are the template's."""
+        template = self.declaration.related("getSpecializedCursorTemplate")
+        if template is None or self.declaration.child("FieldDecl"):
+            return self.declaration.children
+        return (template.definition or template).children
+
+    @property
+    def is_union(self) -> bool:
+        return self.declaration.kind == "UnionDecl"
+
+    @cached_property
+    def bases(self) -> list[Node]:
+        return [member for member in self.members if member.kind == "C++ base class specifier"]
+
+    @cached_property
+    def decayed(self) -> CxxType:
+        """libclang gives an array parameter, and each use of it, the type as it was written."""
+        if self.kind != "array":
+            return self
+        pointer = CxxType(self.raw, self._types)
+        pointer.kind, pointer.size, pointer.alignment, pointer.inner = "pointer", 8, 8, self.inner
+        return pointer
+
+    @cached_property
+    def is_closure(self) -> bool:
+        return self.kind == "record" and str(self).startswith("(lambda at ")
+
+    @cached_property
+    def constructors(self) -> list[Node]:
+        """Those that someone wrote."""
+        found = (member for member in self.members if member.kind == "CXXConstructor")
+        return [each for each in found if not each.ask("CXXMethod_isDefaulted")]
+
+    @property
+    def parts(self) -> list[CxxType]:
+        return [*([self.base] if self.base else []), *map(self._types.of, self.fields)]
+
+    @cached_property
+    def is_trivial(self) -> bool:
+        """Whether making one does nothing."""
+        return bool(call("isPODType", self.raw))
+
+    @cached_property
+    def has_custom_copy_inside(self) -> bool:
+        type = self.innermost
+        if type.kind != "record" or type.is_trivial:
+            return False
+        records = [part.innermost for part in type.parts if part.innermost.kind == "record"]
+        return any(
+            part.has_custom_copy_inside or any(map(_is_custom_copy, part.members))
+            for part in records
+        )
+
+    def require_plain_layout(self) -> None:
+        """At most one base class, which is at offset 0, and nothing that runs unseen."""
+        if len(self.bases) > 1 or any(base.ask("isVirtualBase") for base in self.bases):
+            raise Refusal(f"'{self}' has virtual or multiple base classes, which is not supported")
+        for member in self.members:
+            if member.kind == "CXXDestructor" and member.body and member.body.children:
+                raise Refusal(f"'{self}' has a destructor, which is not supported")
+            if member.kind == "CXXMethod" and member.ask("CXXMethod_isVirtual"):
+                raise Refusal(f"'{self}' has virtual functions, which are not supported")
+
+    @cached_property
+    def fields(self) -> dict[Node, int]:
+        """With their offsets."""
+        self.require_plain_layout()
+        offsets = {}
+        for field in [] if self.is_closure else self._types.tree.fields(self.raw):
+            if field.ask("Cursor_isBitField"):
+                raise Refusal(f"'{self}' has bit fields, which are not supported")
+            bits = call("Cursor_getOffsetOfField", field.cursor)
+            if bits < 0:
+                raise Refusal(f"the layout of '{self}' is unknown")
+            offsets[field] = bits // 8
+        return offsets
+
+    @cached_property
+    def base(self) -> CxxType | None:
+        """The base class, unless it depends on a template argument."""
+        base = self._types.of(self.bases[0]) if self.bases else None
+        return base if base and base.kind == "record" else None
+
+    @cached_property
+    def leaf_count(self) -> int:
+        if self.kind == "array":
+            return (self.count or 0) * self.inner.leaf_count
+        if self.kind == "record":
+            own = sum(self._types.of(field).leaf_count for field in self.fields)
+            return own + (self.base.leaf_count if self.base else 0)
+        return 1
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        """Every scalar in a value of this type, by rising offset."""
+        if self.kind in ("other", "void"):
+            raise self.unsupported()
+        if self.leaf_count > MOST_LEAVES:
+            raise Refusal(f"a value of '{self}' is over the limit of {MOST_LEAVES:,} scalars")
+        if self.kind == "array":
+            return [
+                leaf
+                for index in range(self.count or 0)
+                for leaf in _placed(self.inner, index * self.inner.size, f"[{index}]")
+            ]
+        if self.kind != "record":
+            return [Leaf(0, self.scalar, "", self)]
+        parts = [
+            _placed(self._types.of(field), offset, f".{field.name}" * field.name.isidentifier())
+            for field, offset in self.fields.items()
+        ]
+        if self.is_union:
+            whole = (part for part in parts if sum(leaf.bytes for leaf in part) == self.size)
+            return next(whole, None) or self._words(self.size)
+        inherited = self.base.leaves if self.base else []
+        if self.bases and not self.base:
+            inherited = self._words(min(self.fields.values(), default=self.size))
+        return [*inherited, *(leaf for part in parts for leaf in part)]
+
+    def _words(self, size: int) -> list[Leaf]:
+        width = next(width for width in (4, 2, 1) if (size | self.alignment) % width == 0)
+        word = integer_type(width * 8)
+        return [Leaf(at, word, f".word{at // width}") for at in range(0, size, width)]
+
+    @cached_property
+    def narrowest(self) -> ValueType | None:
+        """The smallest scalar inside, without listing them all."""
+        if self.kind == "array":
+            return self.inner.narrowest
+        if self.kind != "record" or not self.is_complete:
+            return self.scalar
+        scalars = [part.narrowest for part in self.parts if part.narrowest]
+        return min(scalars, key=lambda scalar: scalar.bytes, default=None)
+
+
+def _is_custom_copy(member: Node) -> bool:
+    questions = ("CXXConstructor_isCopyConstructor", "CXXMethod_isCopyAssignmentOperator")
+    return any(map(member.ask, questions)) and not member.ask("CXXMethod_isDefaulted")
+
+
+def _placed(part: CxxType, offset: int, path: str) -> list[Leaf]:
+    return [
+        leaf._replace(offset=offset + leaf.offset, path=path + leaf.path) for leaf in part.leaves
+    ]
+
+
+class Types:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self._known: dict[int, CxxType] = {}
+
+    def of(self, node: Node) -> CxxType:
+        return self._known.get(node.raw_type.data[0]) or self.of_raw(node.raw_type)
+
+    def of_raw(self, raw: Any) -> CxxType:
+        raw = call("getCanonicalType", raw)
+        plain = call("getUnqualifiedType", raw) if raw._kind_id else raw
+        if plain.data[0] not in self._known:
+            self._known[plain.data[0]] = CxxType(plain, self)
+        return self._known.setdefault(raw.data[0], self._known[plain.data[0]])
+
+    def result_of(self, function: Node) -> CxxType:
+        return self.of_raw(call("getCursorResultType", function.cursor))
+
+
+def is_const(raw: Any) -> bool:
+    return bool(call("isConstQualifiedType", call("getCanonicalType", raw)))
+
+
+def is_restrict(raw: Any) -> bool:
+    return bool(call("isRestrictQualifiedType", raw))
+
+
+def can_write_through(reference: Any) -> bool:
+    """Whether it is a `T&`, as against a `const T&` or a `T&&`, which may name a temporary."""
+    is_lvalue = call("getTypeKindSpelling", reference._kind_id) == "LValueReference"
+    return is_lvalue and not is_const(call("getPointeeType", reference))

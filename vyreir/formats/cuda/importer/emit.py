@@ -1,0 +1,229 @@
+"""Turns the live part of a draft into ops."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Block, SSAValue
+
+from vyreir.dialect import ops
+from vyreir.dialect.builder import Builder
+from vyreir.dialect.navigation import location_attr, set_name
+from vyreir.dialect.types import BufferType
+from vyreir.formats.cuda.importer.cursors import Position
+from vyreir.formats.cuda.importer.draft import Region, Value
+from vyreir.formats.cuda.importer.pointers import Buffer
+from vyreir.formats.cuda.importer.unit import Unit
+
+# A loop that only waits for another thread's store has no result, and must stay.
+_EFFECTS = ("store", "atomic", "atomic_cas", "barrier", "fence", "return", "trap", "param", "loop")
+_ACCESSES = ("load", "store", "atomic", "atomic_cas")
+_IDS: dict[str, tuple[type[ops.IdOp], str]] = {
+    "local_id": (ops.LocalIdOp, "thread"),
+    "workgroup_id": (ops.WorkgroupIdOp, "block"),
+    "num_workgroups": (ops.NumWorkgroupsOp, "grid"),
+}
+
+
+def live_values(root: Region) -> dict[Value, None]:
+    """What has an effect, and all that it needs. A load that nothing reads is dead, as in nvcc."""
+    around: dict[Value, Value] = {}
+    pending: list[Value] = []
+    regions: list[tuple[Region, Value | None]] = [(root, None)]
+    while regions:
+        region, owner = regions.pop()
+        for op in region.ops:
+            if owner:
+                around[op] = owner
+            if op.op in _EFFECTS:
+                pending.append(op)
+            regions += [(inner, op) for inner in op.regions]
+    live: dict[Value, None] = {}
+    while pending:
+        value = pending.pop()
+        if value not in live:
+            live[value] = None
+            pending += _needs(value)
+            if value in around:
+                pending.append(around[value])
+    return live
+
+
+def _needs(value: Value) -> list[Value]:
+    if value.op == "for":
+        return value.args[:3]
+    if value.op == "loop":
+        return value.regions[0].yields[:1]
+    if value.op not in ("result", "carried"):
+        return value.args
+    owner, index = value.detail
+    from_end = index - len(owner.results)
+    yielded = [region.yields[from_end] for region in owner.regions]
+    initial = [] if owner.op == "if" else [owner.args[from_end], owner.results[index]]
+    return [owner, *yielded, *initial]
+
+
+class Emitter:
+    def __init__(self, unit: Unit, kernel: ops.KernelOp, root: Region) -> None:
+        self.unit, self.kernel, self.root = unit, kernel, root
+        self.live = live_values(root)
+        self.builder = Builder(kernel.block, kernel.location)
+        self.bindings: dict[Buffer, SSAValue] = {}
+        self._values: dict[Value, SSAValue] = {}
+        self._locations = {None: kernel.location} if kernel.location else {}
+        self._suffixes: dict[str, int] = {}
+        self.labels: dict[str, Buffer] = {}
+        self._labels: set[str] = set()
+
+    def run(self, buffers: Iterable[Buffer], parameters: Sequence[Buffer]) -> None:
+        """A buffer that is a parameter is kept even if it is never used."""
+        uses: dict[Buffer, set[str]] = {buffer: set() for buffer in parameters}
+        for value in self.live:
+            if value.op in _ACCESSES:
+                uses.setdefault(value.detail[0], set()).add(value.op)
+        params = [op for op in self.root.ops if op.op == "param"]
+        self._labels.update(param.detail for param in params)
+        for buffer in buffers:
+            if buffer in uses:
+                self._binding(buffer, uses[buffer])
+        for param in params:
+            self._move_to(param.at)
+            self._values[param] = self.builder.param(param.detail, param.type)
+            self._name(self._values[param], param.detail)
+        constants = [value for value in self.live if value.op == "const"]
+        for constant in sorted(constants, key=_constant_order):
+            self._move_to(constant.at)
+            self._values[constant] = self.builder.const(constant.detail, constant.type)
+            self._name(self._values[constant], _constant_name(constant))
+        self._ops(self.root)
+
+    def _move_to(self, at: Position | None) -> None:
+        if at not in self._locations and at is not None:
+            self._locations[at] = location_attr(self.unit.locate(at))
+        self.builder.location = self._locations[at]
+
+    def _name(self, value: SSAValue, name: str | None) -> None:
+        if name:
+            name = re.sub(r"[^A-Za-z0-9_]+", "_", name.rstrip("]"))
+            count = self._suffixes[name] = self._suffixes.get(name, 0) + 1
+            set_name(value, name if count == 1 else f"{name}.{count}")
+
+    def _binding(self, buffer: Buffer, uses: set[str]) -> None:
+        label, count = buffer.name, 1
+        while label in self._labels:
+            count += 1
+            label = f"{buffer.name}_{count}"
+        self._labels.add(label)
+        self.labels[label] = buffer
+        access = "read_write"
+        if buffer.space in ("global", "constant") and uses <= {"load"}:
+            access = "read_only"
+        elif buffer.space == "global" and uses == {"store"}:
+            access = "write_only"
+        attributes: dict[str, Attribute] = {"may_alias": UnitAttr()} if buffer.may_alias else {}
+        if (alignment := max(buffer.alignment, buffer.element.bytes)) < 16:
+            attributes["align"] = IntegerAttr(alignment, i64)
+        length = None if buffer.bytes is None else buffer.bytes // buffer.element.bytes
+        self._move_to(buffer.at)
+        type, slot = BufferType(buffer.element, length), len(self.bindings)
+        value = self.builder.binding(label, slot, buffer.space, access, type, attributes)
+        self.bindings[buffer] = value
+        self._name(value, label)
+
+    def _ops(self, region: Region) -> None:
+        for op in region.ops:
+            if op not in self.live or op.op == "param":
+                continue
+            if op.regions:
+                self._structure(op)
+                continue
+            self._move_to(op.at)
+            if (result := self._op(op, [self._values[arg] for arg in op.args])) is not None:
+                self._values[op] = result
+                if op.op in _IDS:
+                    self._name(result, op.name or f"{_IDS[op.op][1]}_{op.detail}")
+                elif not result.name_hint:
+                    self._name(result, op.name)
+
+    def _op(self, op: Value, args: list[SSAValue]) -> SSAValue | None:
+        builder = self.builder
+        match op.op:
+            case "copy":
+                return args[0]
+            case "local_id" | "workgroup_id" | "num_workgroups":
+                return builder.id(_IDS[op.op][0], op.detail)
+            case "cmp" | "subgroup_reduce":
+                return getattr(builder, op.op)(op.detail, *args)  # type: ignore[no-any-return]
+            case "cast" | "bitcast" | "ballot":
+                return getattr(builder, op.op)(args[0], op.type)  # type: ignore[no-any-return]
+            case "select" | "shuffle" | "lane_id" | "fence":
+                return getattr(builder, op.op)(*args)  # type: ignore[no-any-return]
+            case "extract":
+                return builder.extract(args[0], op.detail)
+            case "pack":
+                return builder.pack(args)
+            case "load":
+                return builder.load(self.bindings[op.detail[0]], args[0], op.type)
+            case "atomic":
+                return builder.atomic(op.detail[1], args[1], self.bindings[op.detail[0]], args[0])
+            case "atomic_cas":
+                return builder.atomic_cas(args[1], args[2], self.bindings[op.detail[0]], args[0])
+            case "store":
+                builder.store(args[1], self.bindings[op.detail[0]], args[0])
+            case "barrier":
+                builder.barrier(op.detail)
+            case "return":
+                builder.return_()
+            case "trap":
+                builder.trap(op.detail)
+            case _:
+                return builder.apply(op.op, *args)
+        return None
+
+    def _structure(self, op: Value) -> None:
+        # Counted from the end, a result, its initial value and its yield have the same index.
+        count = len(op.results)
+        kept = [index - count for index, result in enumerate(op.results) if result in self.live]
+        blocks = []
+        for region in op.regions:
+            parameters = region.parameters[:1] if op.op == "for" else []
+            parameters += [region.parameters[index] for index in kept if op.op != "if"]
+            block = Block(arg_types=[parameter.type.attr for parameter in parameters])
+            for parameter, argument in zip(parameters, block.args, strict=True):
+                self._values[parameter] = argument
+                self._name(argument, parameter.name)
+            with self.builder.inside(block):
+                self._ops(region)
+                self._move_to(op.at)
+                yielded = [0, *kept] if op.op == "loop" else kept
+                self.builder.yield_([self._values[region.yields[index]] for index in yielded])
+            blocks.append(block)
+        made: ops.IfOp | ops.ForOp | ops.LoopOp
+        if op.op == "if":
+            made = self.builder.if_(self._values[op.args[0]], *blocks)
+        else:
+            initial = [self._values[op.args[index]] for index in kept]
+            if op.op == "loop":
+                made = self.builder.loop(blocks[0], initial)
+            else:
+                lower, upper, step = (self._values[arg] for arg in op.args[:3])
+                made = self.builder.for_(lower, upper, step, blocks[0], initial)
+        for index, result in zip(kept, made.results, strict=True):
+            self._values[op.results[index]] = result
+            self._name(result, op.results[index].name)
+
+
+def _constant_order(constant: Value) -> tuple[str, float, str]:
+    number = constant.detail
+    return constant.type.name, number if number == number else 0, repr(number)
+
+
+def _constant_name(constant: Value) -> str | None:
+    if constant.type.kind == "bool":
+        return "true" if constant.detail else "false"
+    if constant.type.is_integer and 0 <= constant.detail < 1 << 20:
+        suffix = "" if constant.type.name == "ui32" else f"_{constant.type}"
+        return f"c{constant.detail}{suffix}"
+    return None

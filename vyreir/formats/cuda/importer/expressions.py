@@ -1,0 +1,335 @@
+"""Literals, names, casts and operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vyreir.dialect.types import I1, SI32, SI64
+from vyreir.formats.cuda.importer.context import Context, Result
+from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType
+from vyreir.formats.cuda.importer.declarations import find_variable
+from vyreir.formats.cuda.importer.draft import Value
+from vyreir.formats.cuda.importer.objects import initialise
+from vyreir.formats.cuda.importer.pointers import Aggregate, Offset, Place, Pointer, Scalar
+
+_ARITHMETIC = {
+    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem"},
+    **{"&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"},
+}
+_PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
+
+
+def _literal(context: Context, node: Node) -> Result:
+    type = context.types.of(node)
+    if type.kind == "pointer":
+        return Pointer(None)
+    if type.scalar is None:
+        raise type.unsupported()
+    if node.constant is None:
+        raise Refusal("clang cannot work out this constant")
+    return context.draft.const(node.constant, type.scalar)
+
+
+def _name(context: Context, node: Node) -> Result:
+    declaration = node.referenced
+    if declaration and declaration.kind in FUNCTIONS:
+        raise Refusal("a function pointer is not supported")
+    if declaration and declaration.kind == "UnexposedDecl":
+        raise Refusal("a structured binding is not supported")
+    if declaration is None or declaration.kind not in ("VarDecl", "ParmDecl"):
+        if context.types.of(node).scalar is None:
+            raise Refusal("a template argument that is not a number is not supported")
+        return _literal(context, node)
+    place = find_variable(context, declaration)
+    if place is None:
+        return _literal(context, node)
+    return place._replace(pointer=place.pointer.located(context.position_of(node)))
+
+
+def _offset_of(context: Context, field: Node) -> int:
+    """libclang leaves out the steps through anonymous structs and unions."""
+    record = field.related("getCursorSemanticParent")
+    assert record is not None
+    type = context.types.of(record)
+    offset = type.fields[field]
+    if record.ask("Cursor_isAnonymousRecordDecl"):
+        outer = record.related("getCursorSemanticParent")
+        if outer is None or context.types.of(outer).kind != "record":
+            raise Refusal("an anonymous union outside a struct is not supported")
+        siblings = context.types.of(outer).fields
+        offset += _offset_of(context, next(f for f in siblings if context.types.of(f) is type))
+    return offset
+
+
+def _member(context: Context, node: Node) -> Result:
+    field = node.referenced
+    if field is None or field.kind != "FieldDecl":
+        for operand in node.operands:
+            context.lower(operand)
+        return _name(context, node)
+    type = context.types.of(field)
+    place = Place(object_of(context, node).moved(_offset_of(context, field)), type)
+    if type.kind == "reference":
+        return Place(context.as_pointer(context.memory.load(place)), type.inner)
+    return place
+
+
+def object_of(context: Context, member: Node) -> Pointer:
+    """What stands before the `.` or `->`."""
+    if not member.operands:
+        return _this(context, member).located(context.position_of(member))
+    base = member.operands[0]
+    if context.types.of(base).kind == "record":
+        return context.materialise(context.lower(base), base).pointer
+    pointer = context.pointer(base)
+    return pointer.located(context.position_of(base) or pointer.at)
+
+
+def _this(context: Context, node: Node) -> Pointer:
+    if context.frame.this is None:
+        raise Refusal("'this' is not supported here")
+    return context.frame.this
+
+
+def _implicit(context: Context, node: Node) -> Result:
+    """Conversions, and the other nodes that libclang has no kind for."""
+    type = context.types.of(node)
+    if not node.operands and type.kind in ("scalar", "pointer") and not node.name:
+        if type.kind == "pointer" and not node.child("TypeRef"):
+            raise Refusal("this kind of expression is not supported")
+        return _literal(context, node)
+    if len(node.operands) != 1 or node.child("MemberRef"):
+        raise Refusal("this kind of expression is not supported")
+    return _converted(context, context.lower(node.operands[0]), node.operands[0], type)
+
+
+def _converted(context: Context, result: Result, source: Node, type: CxxType) -> Result:
+    if type.kind == "void":
+        return None
+    if type.kind == "array" or (isinstance(result, Place) and result.type is type):
+        return result
+    source_type = context.types.of(source)
+    if type.kind == "record" and source_type is not type:
+        _require_base_at_start(source_type, type)
+        return Place(context.materialise(result, source).pointer, type)
+    if type.kind == "pointer" and source_type.kind == "pointer":
+        _require_base_at_start(source_type.inner, type.inner)
+    return context.convert(context.read(result), type)
+
+
+def _require_base_at_start(first: CxxType, second: CxxType) -> None:
+    if first is not second and first.kind == second.kind == "record":
+        for type in (first, second):
+            type.require_plain_layout()
+
+
+def _explicit_cast(context: Context, node: Node) -> Result:
+    type, source = context.types.of(node), node.operands[-1]
+    if source.kind == "InitListExpr":
+        return _braces(context, source)
+    result = context.lower(source)
+    # The type of a cast to a reference shows no `&`. But any other cast first reads its operand,
+    # or copies it, and that is a node of its own.
+    while source.kind == "ParenExpr":
+        source = source.operands[0]
+    is_read = source.kind == "UnexposedExpr"
+    if isinstance(result, Place) and not is_read and type.kind != "void":
+        _require_base_at_start(result.type, type)
+        return result if result.type is type else Place(result.pointer, type)
+    return _converted(context, result, source, type)
+
+
+def _bit_cast(context: Context, node: Node) -> Result:
+    source = node.operands[-1]
+    pointer = context.materialise(context.lower(source), source).pointer
+    return context.read(Place(pointer, context.types.of(node)))
+
+
+def _braces(context: Context, node: Node) -> Result:
+    place = context.temporary(node, context.types.of(node))
+    initialise(context, place, node)
+    return place
+
+
+def _subscript(context: Context, node: Node) -> Result:
+    base, index = (context.value(operand) for operand in node.operands)
+    if isinstance(base, Value):
+        base, index = index, base
+    type = context.types.of(node)
+    pointer = _advance(context, context.as_pointer(base), index, type.size)
+    return Place(pointer.located(context.position_of(node) or pointer.at), type)
+
+
+def _advance(context: Context, pointer: Pointer, count: Scalar | Aggregate, size: int) -> Pointer:
+    if not isinstance(count, Value):
+        raise Refusal("a pointer can be moved only by a number")
+    return pointer.moved(Offset.scaled(count, size))
+
+
+def _unary(context: Context, node: Node) -> Result:
+    operator, (operand,), draft = node.operator, node.operands, context.draft
+    if operator == "&":
+        return context.lvalue(operand).pointer
+    if operator == "*":
+        pointer = context.pointer(operand)
+        is_subscript = pointer.at and operand.bare().kind != "DeclRefExpr"
+        at = pointer.at if is_subscript else context.position_of(node) or pointer.at
+        return Place(pointer.located(at), context.types.of(node))
+    if operator == "!":
+        return draft.apply("not", context.condition(operand))
+    if operator == "+":
+        return context.value(operand)
+    if operator in ("-", "~"):
+        return draft.apply("neg" if operator == "-" else "not", context.number(operand))
+    if not operator:
+        raise Refusal("this operator is not supported")
+    place = context.lvalue(operand)
+    old = context.read(place)
+    one = draft.const(1, old.type if isinstance(old, Value) else SI32)
+    new = _arithmetic(context, operator[-1], old, one, place.type)
+    context.memory.store(place, new)
+    return old if operator.startswith("post") else place._replace(held=new)
+
+
+def _binary(context: Context, node: Node) -> Result:
+    operator, (left, right) = node.operator, node.operands
+    if operator == ",":
+        context.lower(left)
+        return context.lower(right)
+    if operator in ("&&", "||"):
+        return _short_circuit(context, node)
+    if operator == "=":
+        value = context.value(right)
+        place = context.lvalue(left)
+        value = context.convert(value, place.type)
+        context.memory.store(place, value)
+        return place._replace(held=value)
+    first, second = context.value(left), context.value(right)
+    if operator in _PREDICATES:
+        return _compare(context, _PREDICATES[operator], first, second)
+    if operator not in _ARITHMETIC:
+        raise Refusal(f"the operator '{operator}' is not supported")
+    if isinstance(first, Value) and isinstance(second, Pointer):
+        first, second, left = second, first, right
+    return _arithmetic(context, operator, first, second, context.types.of(left))
+
+
+def _arithmetic(
+    context: Context,
+    operator: str,
+    left: Scalar | Aggregate,
+    right: Scalar | Aggregate,
+    left_type: CxxType,
+) -> Scalar:
+    draft = context.draft
+    if isinstance(left, Pointer) and isinstance(right, Pointer):
+        return draft.cast(_distance(context, left, right, left_type.inner.size), SI64)
+    if isinstance(left, Pointer):
+        size = left_type.inner.size
+        return _advance(context, left, right, size if operator == "+" else -size)
+    if not isinstance(left, Value) or not isinstance(right, Value):
+        raise left_type.unsupported()
+    return draft.apply(_ARITHMETIC[operator], left, draft.cast(right, left.type))
+
+
+def _distance(context: Context, left: Pointer, right: Pointer, unit: int) -> Value:
+    if left.target is not right.target:
+        raise Refusal("comparing or subtracting pointers to different objects is not supported")
+    return left.offset.plus(right.offset, -1).in_units(context.draft, unit, left.distance_type)
+
+
+def _compare(
+    context: Context, predicate: str, left: Scalar | Aggregate, right: Scalar | Aggregate
+) -> Value:
+    draft = context.draft
+    if isinstance(left, Value) and isinstance(right, Value):
+        return draft.cmp(predicate, left, right)
+    first, second = context.as_pointer(left), context.as_pointer(right)
+    if first.target is None or second.target is None:
+        return draft.cmp(predicate, context.as_number(first, I1), context.as_number(second, I1))
+    unit = first.offset.plus(second.offset, -1).granule or 1
+    distance = _distance(context, first, second, unit)
+    return draft.cmp(predicate, distance, draft.const(0, distance.type))
+
+
+def _compound_assignment(context: Context, node: Node) -> Result:
+    operator, (left, right), draft = node.operator[:-1], node.operands, context.draft
+    operand = context.number(right)
+    place = context.lvalue(left)
+    old = context.read(place)
+    if isinstance(old, Value):
+        # clang has converted the right side to the type that the sum is worked out in.
+        type, kind = operand.type, _ARITHMETIC[operator]
+        if kind in ("shl", "shr"):
+            type = old.type if old.type.bits >= 32 else SI32
+        elif kind in _SIGN_BLIND and old.type.is_integer and type.is_integer:
+            type = old.type
+        old = draft.cast(old, type)
+    new = context.convert(_arithmetic(context, operator, old, operand, place.type), place.type)
+    context.memory.store(place, new)
+    return place._replace(held=new)
+
+
+def _short_circuit(context: Context, node: Node) -> Result:
+    """The right side may hold a load that the left side guards, so this is a branch."""
+    left, right = node.operands
+    first = context.condition(left)
+    result = context.temporary(node, context.types.of(node))
+    is_and = node.operator == "&&"
+
+    def settle() -> None:
+        context.memory.store(result, context.draft.truth(not is_and))
+
+    def go_on() -> None:
+        context.memory.store(result, context.condition(right))
+
+    context.flow.branch(first, *((go_on, settle) if is_and else (settle, go_on)))
+    return context.read(result)
+
+
+def _conditional(context: Context, node: Node) -> Result:
+    test, if_true, if_false = node.operands
+    condition, type = context.condition(test), context.types.of(node)
+    if condition.number is not None:
+        return context.lower(if_true if condition.number else if_false)
+    if type.kind == "void":
+        context.flow.branch(
+            condition, lambda: context.lower(if_true), lambda: context.lower(if_false)
+        )
+        return None
+    result = context.memory.allocate(("choice", context.key(node)), "", type.decayed)
+    context.flow.branch(
+        condition,
+        lambda: initialise(context, result, if_true),
+        lambda: initialise(context, result, if_false),
+    )
+    return context.read(result)
+
+
+_LITERALS = (
+    *("IntegerLiteral", "FloatingLiteral", "CharacterLiteral", "CXXBoolLiteralExpr"),
+    *("CXXNullPtrLiteralExpr", "GNUNullExpr", "UnaryExpr", "SizeOfPackExpr"),
+)
+_CASTS = (
+    *("CStyleCastExpr", "CXXFunctionalCastExpr", "CXXStaticCastExpr"),
+    *("CXXReinterpretCastExpr", "CXXConstCastExpr"),
+)
+
+RULES: dict[str, Callable[[Context, Node], Result]] = {
+    **dict.fromkeys(_LITERALS, _literal),
+    **dict.fromkeys(_CASTS, _explicit_cast),
+    "DeclRefExpr": _name,
+    "MemberRefExpr": _member,
+    "CXXThisExpr": _this,
+    "UnexposedExpr": _implicit,
+    "BuiltinBitCastExpr": _bit_cast,
+    "ParenExpr": lambda context, node: context.lower(node.operands[0]),
+    "InitListExpr": _braces,
+    "ArraySubscriptExpr": _subscript,
+    "UnaryOperator": _unary,
+    "BinaryOperator": _binary,
+    "CompoundAssignOperator": _compound_assignment,
+    "ConditionalOperator": _conditional,
+}

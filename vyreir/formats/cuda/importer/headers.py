@@ -1,0 +1,47 @@
+"""
+Which parts the header of a `for`, `if` or `switch` has.
+
+libclang leaves absent parts out, so `for (a;;)`, `for (;a;)` and `for (;;a)` look alike, and the
+tokens mislead inside macros. clang's own printing of the function has the macros expanded, and its
+headers come in the order of the tree's statements.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.unit import blank_comments_and_strings
+
+_KINDS = ("ForStmt", "CXXForRangeStmt", "IfStmt", "SwitchStmt")
+_KEYWORD = re.compile(rb"(?<![\w$])(?:for|if|if constexpr|switch) \(")
+_PUNCTUATION = re.compile(rb"[(){};]")
+
+
+def header_parts(function: Node, statement: Node) -> list[bool]:
+    """For each part between semicolons, whether it is there."""
+    parts = _headers(function).get(statement.cursor.data[1])
+    if parts is None:
+        raise Refusal("the header of this statement cannot be made out")
+    return parts
+
+
+@lru_cache(maxsize=16)
+def _headers(function: Node) -> dict[int, list[bool]]:
+    text = blank_comments_and_strings(function.printed.encode("utf-8", "surrogateescape"))
+    headers = [_split(text, match.end()) for match in _KEYWORD.finditer(text)]
+    found = dict.fromkeys(node.cursor.data[1] for node in function.walk() if node.kind in _KINDS)
+    return dict(zip(found, headers, strict=True)) if len(found) == len(headers) else {}
+
+
+def _split(text: bytes, start: int) -> list[bool]:
+    parts, depth = [], 0
+    for mark in _PUNCTUATION.finditer(text, start):
+        if depth == 0 and mark[0] in b";)":
+            parts.append(bool(text[start : mark.start()].strip()))
+            start = mark.end()
+        depth += (mark[0] in b"({") - (mark[0] in b")}")
+        if depth < 0:
+            break
+    return parts

@@ -1,0 +1,125 @@
+"""One `__global__` function to one `vyre.kernel`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import UnitAttr
+
+from vyreir.diagnostics import Diagnostic
+from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.dialect.builder import new_kernel
+from vyreir.dialect.navigation import location_attr
+from vyreir.dialect.ops import Dims, KernelOp
+from vyreir.dialect.signatures import AXES
+from vyreir.dialect.types import UI32
+from vyreir.formats.cuda.importer import calls, expressions, statements
+from vyreir.formats.cuda.importer.context import Context
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf, is_restrict
+from vyreir.formats.cuda.importer.emit import Emitter
+from vyreir.formats.cuda.importer.memory import Lessons
+from vyreir.formats.cuda.importer.pointers import Buffer, Place, Pointer, Scalar
+from vyreir.formats.cuda.importer.soundness import Soundness
+
+_RULES = {**expressions.RULES, **calls.RULES, **statements.RULES}
+_PYTHON_FRAMES = 20_000
+
+
+class Lowered(NamedTuple):
+    kernel: KernelOp
+    notes: list[Diagnostic]
+    buffers: dict[str, Buffer]
+    """By the name of their binding."""
+    functions: list[Node]
+    """The kernel and all that it calls."""
+
+
+def lower_kernel(
+    soundness: Soundness, function: Node, name: str, block: Dims, shared_bytes: int | None
+) -> Lowered:
+    """Raises a Refusal that has its position."""
+    lessons = Lessons()
+    while True:
+        context = Context(soundness, function, lessons, _RULES)
+        context.shared_bytes = shared_bytes
+        learned = lessons.count
+        try:
+            with _deep_recursion():
+                parameters = _run(context, function, block)
+        except Refusal as refusal:
+            # After a lesson the draft is nonsense, and so may the refusal be.
+            if lessons.count == learned:
+                refusal.at = refusal.at or context.draft.at
+                raise
+        if lessons.count == learned:
+            break
+    location = location_attr(soundness.unit.locate(function.position))
+    kernel = new_kernel(name, block, None, {"in_bounds": UnitAttr()}, location)
+    emitter = Emitter(soundness.unit, kernel, context.draft.root)
+    emitter.run(context.memory.buffers.values(), parameters)
+    return Lowered(kernel, list(context.notes.values()), emitter.labels, list(context.called))
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """A long sum is a deep tree."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _PYTHON_FRAMES))
+    try:
+        yield
+    except RecursionError:
+        raise Refusal(TOO_DEEP) from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _run(context: Context, function: Node, block: Dims) -> list[Buffer]:
+    draft = context.draft
+    draft.at = function.position
+    context.soundness.require(function)
+    if function.body is None:
+        raise Refusal("it has no body")
+    for index, parameter in enumerate(function.parameters):
+        draft.at = parameter.position
+        type, name = context.types.of(parameter).decayed, parameter.name or f"arg{index}"
+        if type.kind == "reference":
+            pointer = _argument(context, parameter, name, type.leaves[0])
+            place = Place(context.as_pointer(pointer), type.inner)
+        else:
+            place = context.memory.allocate(context.key(parameter), name, type)
+            values = [_argument(context, parameter, name, leaf) for leaf in type.leaves]
+            context.memory.store(place, list(values))
+        context.frame.variables[parameter] = place
+    parameters = [each for each in context.memory.buffers.values() if each.space == "global"]
+    draft.at = function.position
+    sizes = dict(zip(AXES, block, strict=True))
+    context.launch_vectors = {
+        "threadIdx": [draft.pure("local_id", UI32, detail=axis) for axis in AXES],
+        "blockIdx": [draft.pure("workgroup_id", UI32, detail=axis) for axis in AXES],
+        "blockDim": [draft.const(sizes[axis], UI32) for axis in AXES],
+        "gridDim": [draft.pure("num_workgroups", UI32, detail=axis) for axis in AXES],
+    }
+    with context.flow.construct("function", 0):
+        context.lower(function.body)
+    if draft.root.ops and draft.root.ops[-1].op == "return":
+        draft.root.ops.pop()
+    context.memory.settle()
+    return parameters
+
+
+def _argument(context: Context, parameter: Node, name: str, leaf: Leaf) -> Scalar:
+    """A struct passed by value is its scalars and pointers, named as in `options.width`."""
+    if leaf.scalar:
+        return context.draft.effect("param", detail=name + leaf.path, type=leaf.scalar)
+    assert leaf.type is not None
+    pointee: CxxType = leaf.type.inner
+    buffer = context.memory.buffer(
+        (parameter, leaf.offset), name + leaf.path, "global", pointee, None
+    )
+    buffer.may_alias = not is_restrict(parameter.raw_type)
+    buffer.alignment = pointee.alignment
+    return Pointer(buffer)

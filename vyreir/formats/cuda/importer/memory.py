@@ -1,0 +1,238 @@
+"""
+Objects, and reading and writing them.
+
+A local object lives in SSA values for as long as every access names one of its scalars by a
+constant offset. One that is indexed at run time, or read at another width, must be a private buffer
+instead. That shows only part of the way through, as does the narrowest access to a buffer, so both
+are kept as `Lessons` and the kernel is lowered again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, ValueType, vector_type
+from vyreir.formats.cuda.importer.cursors import Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
+from vyreir.formats.cuda.importer.draft import Draft, Value
+from vyreir.formats.cuda.importer.pointers import (
+    Aggregate,
+    Buffer,
+    Offset,
+    Place,
+    Pointer,
+    Scalar,
+    Variable,
+)
+
+Cell = tuple[Variable, int]
+Changes = dict[Cell, Scalar | None]
+
+_MOST_CELLS = 256
+
+
+@dataclass
+class Lessons:
+    in_memory: set[Hashable] = field(default_factory=set)
+    elements: dict[Hashable, ValueType] = field(default_factory=dict)
+    count: int = 0
+
+
+class Memory:
+    def __init__(self, draft: Draft, lessons: Lessons) -> None:
+        self.draft, self.lessons = draft, lessons
+        self.buffers: dict[Hashable, Buffer] = {}
+        self._variables: dict[Hashable, Variable] = {}
+        self._clock = 0
+        self._journals: list[tuple[int, Changes]] = []
+
+    def buffer(
+        self, key: Hashable, name: str, space: str, type: CxxType, size: int | None
+    ) -> Buffer:
+        if key not in self.buffers:
+            declared = type.narrowest or UI8
+            element = self.lessons.elements.get(key, declared)
+            buffer = self.buffers[key] = Buffer(key, name, space, element, size, self.draft.at)
+            is_bytes = declared.is_integer and declared.bytes == 1
+            buffer.is_raw = type.narrowest is None or (is_bytes and space == "shared")
+        return self.buffers[key]
+
+    def allocate(self, key: Hashable, name: str, type: CxxType) -> Place:
+        """A local object that holds nothing yet. `key` is the same each time it is lowered."""
+        if key in self.lessons.in_memory or type.leaf_count > _MOST_CELLS:
+            buffer = self.buffer(key, name or "temporary", "private", type, type.size)
+            return Place(Pointer(buffer), type)
+        return Place(Pointer(self.variable(key, name, type.leaves)), type)
+
+    def variable(self, key: Hashable, name: str, leaves: list[Leaf]) -> Variable:
+        if key not in self._variables:
+            self._variables[key] = Variable(key, name, {leaf.offset: leaf for leaf in leaves})
+        variable = self._variables[key]
+        self._clock += 1
+        variable.born = self._clock
+        variable.cells.clear()
+        return variable
+
+    def get(self, cell: Cell) -> Scalar | None:
+        return cell[0].cells.get(cell[1])
+
+    def set(self, cell: Cell, value: Scalar | None) -> None:
+        variable, offset = cell
+        if self._journals and variable.born <= self._journals[-1][0]:
+            self._journals[-1][1].setdefault(cell, variable.cells.get(offset))
+        variable.cells[offset] = value
+
+    @contextmanager
+    def tentatively(self) -> Iterator[Changes]:
+        """Undo the writes to older variables at the end, and give what they were instead."""
+        old: Changes = {}
+        new: Changes = {}
+        self._journals.append((self._clock, old))
+        try:
+            yield new
+        finally:
+            self._journals.pop()
+            for cell, value in old.items():
+                if self.get(cell) != value:
+                    new[cell] = self.get(cell)
+                cell[0].cells[cell[1]] = value
+
+    @contextmanager
+    def for_good(self) -> Iterator[None]:
+        """Writes that no branch or loop undoes."""
+        journals, self._journals = self._journals, []
+        try:
+            yield
+        finally:
+            self._journals = journals
+
+    def load(self, place: Place) -> Scalar | Aggregate:
+        values: Aggregate = []
+        for run in self._runs(place):
+            pointer = place.pointer.moved(run[0].offset)
+            if isinstance(pointer.target, Variable):
+                values.append(self._read_cell(pointer.target, pointer.offset, run[0]))
+                continue
+            loaded = self.access("load", pointer, _access_type(run))
+            values += [
+                self._as(self.draft.extract(loaded, index), leaf) for index, leaf in enumerate(run)
+            ]
+        if place.type.kind in ("record", "array"):
+            return values
+        return values[0] or self.zero(place.type.leaves[0])
+
+    def store(self, place: Place, value: Scalar | Aggregate) -> None:
+        values = iter(value if isinstance(value, list) else [value])
+        for run in self._runs(place):
+            pointer = place.pointer.moved(run[0].offset)
+            if isinstance(pointer.target, Variable):
+                self._write_cell(pointer.target, pointer.offset, run[0], next(values))
+                continue
+            type = _access_type(run)
+            parts = [next(values) or self.zero(leaf) for leaf in run]
+            elements = [
+                self.draft.bitcast(part, type.scalar) for part in parts if isinstance(part, Value)
+            ]
+            self.access("store", pointer, type, self.draft.pack(elements))
+
+    def zero(self, leaf: Leaf) -> Scalar:
+        return self.draft.const(0, leaf.scalar) if leaf.scalar else Pointer(None)
+
+    def _runs(self, place: Place) -> Iterator[list[Leaf]]:
+        """The leaves that one access moves: as many as the type's alignment allows."""
+        width = min(place.type.alignment, MAX_VECTOR_BYTES)
+        for _, group in groupby(place.type.leaves, lambda leaf: leaf.offset // width):
+            run = list(group)
+            is_packed = all(
+                leaf.scalar is not I1 and leaf.bytes * len(run) == width for leaf in run
+            )
+            if is_packed and isinstance(place.pointer.target, Buffer):
+                yield run
+            else:
+                yield from ([leaf] for leaf in run)
+
+    def _as(self, value: Value, leaf: Leaf) -> Value:
+        assert leaf.scalar is not None
+        return self.draft.bitcast(value, leaf.scalar)
+
+    def _cell_leaf(self, variable: Variable, offset: Offset, wanted: Leaf) -> Leaf | None:
+        held = None if offset.terms else variable.leaves.get(offset.constant)
+        if held and held.bytes == wanted.bytes and (held.scalar is None) == (wanted.scalar is None):
+            return held
+        self.move_to_memory(variable)
+        return None
+
+    def move_to_memory(self, variable: Variable) -> None:
+        if variable.key not in self.lessons.in_memory:
+            self.lessons.in_memory.add(variable.key)
+            self.lessons.count += 1
+
+    def _read_cell(self, variable: Variable, offset: Offset, leaf: Leaf) -> Scalar | None:
+        if self._cell_leaf(variable, offset, leaf) is None:
+            # This draft will be thrown away: go on only to learn the other lessons.
+            return self.draft.effect("unknown", type=leaf.scalar) if leaf.scalar else None
+        value = variable.cells.get(offset.constant)
+        return self._as(value, leaf) if isinstance(value, Value) else value
+
+    def _write_cell(
+        self, variable: Variable, offset: Offset, leaf: Leaf, value: Scalar | None
+    ) -> None:
+        if held := self._cell_leaf(variable, offset, leaf):
+            if isinstance(value, Value):
+                value = self._as(value, held)
+                if variable.name and not value.name and value.op != "const":
+                    value.name = variable.name + held.path
+            elif value and variable.name:
+                value = value.located(None)
+            self.set((variable, offset.constant), value)
+
+    def access(
+        self, op: str, pointer: Pointer, type: ValueType, *operands: Value, kind: str = ""
+    ) -> Value:
+        """One load, store or atomic."""
+        draft, buffer = self.draft, pointer.target
+        if isinstance(buffer, Variable):
+            self.move_to_memory(buffer)
+            return draft.effect("unknown", type=type)
+        if buffer is None:
+            raise Refusal("this goes through a pointer that is null or was never set")
+        if op != "load" and buffer.space == "constant":
+            raise Refusal(f"'{buffer.name}' is in constant memory, which a kernel cannot write")
+        if type is I1 and buffer.element is not I1:
+            as_bytes = [draft.cast(operand, UI8) for operand in operands]
+            return draft.cast(self.access(op, pointer, UI8, *as_bytes, kind=kind), I1)
+        if buffer.narrowest_access is None or type.scalar.bytes < buffer.narrowest_access.bytes:
+            buffer.narrowest_access = type.scalar
+        if type.bytes < buffer.element.bytes or (buffer.element is I1 and type is not I1):
+            self._learn_element(buffer, UI8 if buffer.element is I1 else type.scalar)
+        outer, draft.at = draft.at, pointer.at or draft.at
+        unit = buffer.element.bytes
+        index_type = pointer.offset.index_type(unit, buffer.space != "global")
+        index = pointer.offset.in_units(draft, unit, index_type)
+        result = draft.effect(op, [index, *operands], (buffer, kind), type)
+        draft.at = outer
+        return result
+
+    def _learn_element(self, buffer: Buffer, element: ValueType) -> None:
+        buffer.element = self.lessons.elements[buffer.key] = element
+        self.lessons.count += 1
+
+    def settle(self) -> None:
+        """Give raw buffers the type that they turned out to hold, and check the sizes."""
+        for buffer in self.buffers.values():
+            used = buffer.narrowest_access
+            is_open = buffer.is_raw and buffer.key not in self.lessons.elements
+            if is_open and used and used.bytes > 1 and (buffer.bytes or 0) % used.bytes == 0:
+                self._learn_element(buffer, used)
+            if (buffer.bytes or 0) // buffer.element.bytes > UI32.maximum:
+                raise Refusal(f"'{buffer.name}' has over {UI32.maximum:,} elements", at=buffer.at)
+
+
+def _access_type(run: list[Leaf]) -> ValueType:
+    if any(leaf.scalar is None for leaf in run):
+        raise Refusal("a pointer that is kept in memory is not supported")
+    assert run[0].scalar is not None
+    return vector_type(run[0].scalar, len(run))

@@ -1,0 +1,278 @@
+"""How objects get their first value: braces, constructors, copies and arguments."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+from vyreir.formats.cuda.importer.context import Context, Frame
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
+from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place, Pointer
+
+_MOST_UNROLLED = 16
+_DEEPEST_CALL = 64
+
+
+def initialise(context: Context, place: Place, source: Node) -> None:
+    bare = source.bare()
+    if bare.kind == "CXXFunctionalCastExpr" and context.types.of(bare) is place.type:
+        bare = bare.operands[-1].bare() if place.type.kind == "record" else bare
+    if bare.kind == "InitListExpr":
+        _from_braces(context, place, bare)
+    elif is_construction(bare) and context.types.of(bare) is place.type:
+        construct(context, place, bare)
+    elif place.type.kind == "reference":
+        context.memory.store(place, referent(context, source, place.type).pointer)
+    elif place.type.kind == "array":
+        raise Refusal("an array can be initialised only with braces")
+    else:
+        context.memory.store(place, context.convert(context.value(source), place.type))
+
+
+def referent(context: Context, source: Node, reference: CxxType) -> Place:
+    """What a reference is bound to."""
+    if can_write_through(reference.raw):
+        return context.lvalue(source)
+    return context.materialise(context.lower(source), source)
+
+
+def is_construction(node: Node) -> bool:
+    callee = node.referenced if node.kind == "CallExpr" else None
+    return callee is not None and callee.kind == "CXXConstructor"
+
+
+def for_each_element(
+    context: Context, key: Node, array: Place, start: int, action: Callable[[Place], None]
+) -> None:
+    element, count = array.type.inner, array.type.count or 0
+
+    def at(offset: Offset) -> None:
+        action(Place(array.pointer.moved(offset), element))
+
+    if isinstance(array.pointer.target, Buffer) and count - start > _MOST_UNROLLED:
+        loop = (context.key(key), element, array.pointer.offset.constant)
+        context.repeat(loop, start, count, lambda index: at(Offset.scaled(index, element.size)))
+    else:
+        for index in range(start, count):
+            at(Offset(index * element.size))
+
+
+def _parts(context: Context, place: Place) -> Iterator[tuple[Place, Node | None]]:
+    """The base and the fields of a struct; of a union, its first field."""
+    type = place.type
+    if type.bases:
+        if type.base is None:
+            raise Refusal(f"the base class of '{type}' cannot be initialised this way")
+        yield Place(place.pointer, type.base), None
+    for field, offset in list(type.fields.items())[: 1 if type.is_union else None]:
+        yield Place(place.pointer.moved(offset), context.types.of(field)), field
+
+
+def _from_braces(context: Context, place: Place, braces: Node) -> None:
+    """libclang shows the list as it was written, with its inner braces left out."""
+    items = deque(braces.operands)
+    if any(
+        item.kind == "UnexposedExpr" and context.types.of(item).kind == "void" for item in items
+    ):
+        raise Refusal("a designated initialiser is not supported")
+    is_copy = len(items) == 1 and context.types.of(items[0]) is place.type
+    if place.type.kind in ("array", "record") and not is_copy:
+        _fill(context, place, items, braces)
+    elif items:
+        initialise(context, place, items.popleft())
+    else:
+        context.memory.store(place, context.memory.zero(place.type.leaves[0]))
+    if items:
+        raise Refusal("this list of initialisers is not supported")
+
+
+def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> None:
+    type = place.type
+    if type.kind == "array":
+        index = 0
+        while items and index < (type.count or 0):
+            element = Place(place.pointer.moved(index * type.inner.size), type.inner)
+            _take(context, element, items, braces)
+            index += 1
+        for_each_element(
+            context, braces, place, index, lambda rest: _take(context, rest, deque(), braces)
+        )
+        return
+    if type.constructors:
+        raise Refusal(f"name the type '{type}' before these braces", "as in T{...} or T(...)")
+    for part, field in _parts(context, place):
+        if not items and field and (default := _default_initialiser(context, field)):
+            _from_default(context, place, part, default)
+        else:
+            _take(context, part, items, braces)
+
+
+def _take(context: Context, place: Place, items: deque[Node], braces: Node) -> None:
+    is_whole = items and (
+        items[0].kind == "InitListExpr" or context.types.of(items[0]) is place.type
+    )
+    if place.type.kind in ("array", "record") and not is_whole:
+        _fill(context, place, items, braces)
+    elif items:
+        initialise(context, place, items.popleft())
+    else:
+        context.memory.store(place, context.memory.zero(place.type.leaves[0]))
+
+
+def _default_initialiser(context: Context, field: Node) -> Node | None:
+    """A field's children also hold its array bounds and template arguments."""
+    last = field.operands[-1] if field.operands else None
+    if last is None or last.position.offset < field.position.offset:
+        return None
+    is_bound = context.types.of(field).kind == "array" and last.bare().kind != "InitListExpr"
+    return None if is_bound else last
+
+
+def _from_default(context: Context, whole: Place, part: Place, default: Node) -> None:
+    outer, context.frame.this = context.frame.this, whole.pointer
+    initialise(context, part, default)
+    context.frame.this = outer
+
+
+def construct(context: Context, place: Place, node: Node) -> None:
+    constructor, arguments = node.referenced, node.parameters
+    assert constructor is not None
+    if not is_compiler_written(constructor):
+        _each_object(
+            context, node, place, lambda one: _run_constructor(context, one, constructor, node)
+        )
+    elif arguments:
+        copy(context, place, context.materialise(context.lower(arguments[0]), arguments[0]))
+    else:
+        # `T()` clears the object. `T x;` need not, but looks the same, and may.
+        _by_default(context, place, node, is_cleared=True)
+
+
+def is_compiler_written(function: Node) -> bool:
+    return (function.definition or function).ask("CXXMethod_isDefaulted")
+
+
+def copy(context: Context, target: Place, source: Place) -> None:
+    if target.type.has_custom_copy_inside:
+        raise Refusal(f"copying a '{target.type}', whose members copy themselves, is not supported")
+    context.memory.store(target, context.memory.load(Place(source.pointer, target.type)))
+
+
+def _each_object(
+    context: Context, node: Node, place: Place, action: Callable[[Place], None]
+) -> None:
+    if place.type.kind == "array":
+        for_each_element(
+            context, node, place, 0, lambda element: _each_object(context, node, element, action)
+        )
+    else:
+        action(place)
+
+
+def _by_default(context: Context, place: Place, node: Node, is_cleared: bool = False) -> None:
+    """What happens to an object that nothing initialises."""
+    type = place.type
+    if type.innermost.kind != "record" or type.innermost.is_trivial:
+        if is_cleared:
+            _take(context, place, deque(), node)
+    elif type.kind == "array":
+        _each_object(context, node, place, lambda one: _by_default(context, one, node, is_cleared))
+    elif type.constructors:
+        plain = [each for each in type.constructors if not each.parameters]
+        if plain and plain[0].related("getCursorSemanticParent") is type.declaration:
+            _run_constructor(context, place, plain[0], node, [])
+        elif not plain or plain[0].operands or (plain[0].body and plain[0].body.children):
+            raise Refusal(f"this use of the default constructor of '{type}' is not supported")
+    else:
+        _members(context, place, node, {}, is_cleared)
+
+
+def _members(
+    context: Context, place: Place, node: Node, given: dict[Node, Node], is_cleared: bool = False
+) -> None:
+    if place.type.base and place.type.declaration not in given:
+        _by_default(context, Place(place.pointer, place.type.base), node, is_cleared)
+    for field, offset in place.type.fields.items():
+        part = Place(place.pointer.moved(offset), context.types.of(field))
+        if field in given:
+            _from_member_initialiser(context, part, given.pop(field))
+        elif default := _default_initialiser(context, field):
+            _from_default(context, place, part, default)
+        else:
+            _by_default(context, part, node, is_cleared)
+    if given.keys() - {place.type.declaration}:
+        raise Refusal("initialising a member of an anonymous struct or union is not supported")
+
+
+def _from_member_initialiser(context: Context, part: Place, source: Node) -> None:
+    if source.kind == "UnexposedExpr" and not source.children and source.constant is None:
+        _take(context, part, deque(), source)  # `member()`
+    else:
+        initialise(context, part, source)
+
+
+def _run_constructor(
+    context: Context,
+    place: Place,
+    constructor: Node,
+    node: Node,
+    arguments: Sequence[Node] | None = None,
+) -> None:
+    arguments = node.parameters if arguments is None else arguments
+    with inlined(context, constructor, node, arguments, place.pointer) as body:
+        given: dict[Node, Node] = {}
+        is_delegating = False
+        for before, source in pairwise(context.frame.function.children):
+            if not source.is_expression or before.kind == "ParmDecl":
+                continue
+            if before.kind == "MemberRef" and before.referenced:
+                given[before.referenced] = source
+            elif (type := context.types.of(source)).kind == "record":
+                initialise(context, Place(place.pointer, type), source)
+                is_delegating = type is place.type
+                given[place.type.declaration] = source
+        if not is_delegating:
+            _members(context, place, node, given)
+        context.lower(body)
+
+
+@contextmanager
+def inlined(
+    context: Context, callee: Node, call: Node, arguments: Sequence[Node], this: Pointer | None
+) -> Iterator[Node]:
+    """Pass the arguments and enter the function. Gives its body, for the caller to lower."""
+    function, caller = callee.definition, context.frame
+    if function is None or function.body is None:
+        raise Refusal(f"'{callee.name}' has no definition that the importer can see")
+    if caller.depth >= _DEEPEST_CALL:
+        raise Refusal(f"'{callee.name}' is recursive, or over {_DEEPEST_CALL} calls deep")
+    if len(arguments) != len(function.parameters):
+        raise Refusal(f"'{callee.name}' takes a variable number of arguments")
+    context.soundness.require(function)
+    context.called[function] = None
+    context.draft.count_work()
+    frame = Frame(function, context.path_through((call, function)), caller, this)
+    frame.depth = caller.depth + 1
+    for parameter, declared, argument in zip(
+        function.parameters, callee.parameters, arguments, strict=True
+    ):
+        source, type = given_or_default(argument, declared), context.types.of(parameter)
+        if type.kind == "reference":
+            frame.variables[parameter] = referent(context, source, type)
+            continue
+        name = "" if function.in_prelude else parameter.name
+        place = context.memory.allocate((parameter, frame.path), name, type.decayed)
+        initialise(context, place, source)
+        frame.variables[parameter] = place
+    context.frame = frame
+    with context.flow.construct("function", frame.path):
+        yield function.body
+    context.frame = caller
+
+
+def given_or_default(argument: Node, parameter: Node) -> Node:
+    is_omitted = argument.kind == "UnexposedExpr" and not argument.position.file
+    return (parameter.initializer or argument) if is_omitted and not argument.children else argument

@@ -1,0 +1,131 @@
+"""A pointer is an object known at import, and a byte offset that is a sum of scaled values."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import gcd
+from typing import NamedTuple
+
+from vyreir.dialect.types import SI32, SI64, UI32, ValueType
+from vyreir.formats.cuda.importer.cursors import Node, Position
+from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
+from vyreir.formats.cuda.importer.draft import Draft, Value
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that becomes a binding."""
+
+    key: Hashable
+    name: str
+    space: str
+    element: ValueType
+    bytes: int | None
+    at: Position | None
+    declaration: Node | None = None
+    may_alias: bool = False
+    alignment: int = 16
+    is_raw: bool = False
+    """Declared as bytes, so that only its accesses say what it holds."""
+    narrowest_access: ValueType | None = None
+
+
+@dataclass(eq=False)
+class Variable:
+    """An object whose scalars are SSA values, each in a cell named by its offset."""
+
+    key: Hashable
+    name: str
+    leaves: dict[int, Leaf]
+    born: int = 0
+    cells: dict[int, Scalar | None] = field(default_factory=dict)
+
+
+class Offset(NamedTuple):
+    """Terms stay apart until an access, so that `a[row][col]` comes out as `row * pitch + col`."""
+
+    constant: int = 0
+    terms: tuple[tuple[Value, int], ...] = ()
+
+    @classmethod
+    def scaled(cls, value: Value, factor: int) -> Offset:
+        if value.number is None:
+            return cls(0, ((value, factor),))
+        return cls(SI64.wrap(int(value.number) * factor))
+
+    def plus(self, other: Offset, sign: int = 1) -> Offset:
+        terms = dict(self.terms)
+        for value, factor in other.terms:
+            terms[value] = terms.get(value, 0) + sign * factor
+        kept = tuple((value, factor) for value, factor in terms.items() if factor)
+        return Offset(self.constant + sign * other.constant, kept)
+
+    @property
+    def granule(self) -> int:
+        """What it is always a multiple of; 0 if it is 0."""
+        return gcd(self.constant, *(factor for _, factor in self.terms))
+
+    def in_units(self, draft: Draft, unit: int, type: ValueType) -> Value:
+        """The offset divided by `unit`, which the program must have kept it a multiple of."""
+        exact = gcd(unit, self.granule)
+        total = draft.const(0, type)
+        for value, factor in sorted(self.terms, key=lambda term: term[1] < 0):
+            scale = draft.const(abs(factor) // exact, type)
+            term = draft.apply("mul", draft.cast(value, type), scale)
+            total = draft.apply("add" if factor > 0 else "sub", total, term)
+        rest = draft.const(abs(self.constant) // exact, type)
+        total = draft.apply("add" if self.constant > 0 else "sub", total, rest)
+        return draft.apply("div", total, draft.const(unit // exact, type))
+
+    def index_type(self, unit: int, is_small: bool) -> ValueType:
+        """
+        A type in which `in_units` is exact for every index in range. No buffer has more than 2**32
+        elements, so 32 bits will do unless the program itself counts in 64.
+        """
+        types = [value.type for value, _ in self.terms]
+        if len(types) == 1 and self == Offset(0, ((self.terms[0][0], unit),)):
+            return types[0] if types[0].is_integer else UI32
+        is_divided = self.granule % unit != 0
+        if not is_small and (is_divided or any(type.bits == 64 for type in types)):
+            return SI64
+        if not types:
+            return UI32 if 0 <= self.constant // unit <= UI32.maximum else SI64
+        return SI32 if is_small and all(type.is_signed for type in types) else UI32
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """With no target, it is null."""
+
+    target: Buffer | Variable | None
+    offset: Offset = field(default=Offset())
+    at: Position | None = field(default=None, compare=False)
+    """The subscript that made it, where an access through it is reported."""
+
+    def moved(self, offset: Offset | int) -> Pointer:
+        step = Offset(offset) if isinstance(offset, int) else offset
+        return Pointer(self.target, self.offset.plus(step), self.at)
+
+    def located(self, at: Position | None) -> Pointer:
+        return Pointer(self.target, self.offset, at)
+
+    @property
+    def distance_type(self) -> ValueType:
+        """Holds the distance between any two pointers into the target."""
+        is_global = isinstance(self.target, Buffer) and self.target.space == "global"
+        return SI64 if is_global else SI32
+
+
+class Place(NamedTuple):
+    """An lvalue. It is read only when its value is asked for."""
+
+    pointer: Pointer
+    type: CxxType
+    held: Scalar | Aggregate | None = None
+    """What was just assigned to it, so that `a[i] = b[j] = 0` reads nothing back."""
+
+
+Scalar = Value | Pointer
+Aggregate = list[Scalar | None]
+"""A struct or an array as a value: one entry for each leaf of its type, None if never set."""

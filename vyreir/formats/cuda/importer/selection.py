@@ -1,0 +1,207 @@
+"""Which kernels a file has, and which instances of its templates."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from vyreir.diagnostics import Location, Source, VyreError, did_you_mean
+from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
+from vyreir.formats.cuda.importer.launches import Launch, find_launches
+from vyreir.formats.cuda.importer.soundness import Soundness
+from vyreir.formats.cuda.importer.unit import Unit
+from vyreir.formats.options import ReadOptions
+
+_PROBE = "__vyre_probe_"
+_ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
+_TEMPLATE_PARAMETERS = (
+    *("TemplateTypeParameter", "NonTypeTemplateParameter", "TemplateTemplateParameter"),
+)
+
+
+class Choice(NamedTuple):
+    """A kernel to import, or why one cannot be."""
+
+    name: str
+    at: Position
+    function: Node | Refusal
+    is_guess: bool = False
+
+
+class Selection:
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.source, self.options = source, options
+        name, bracket, rest = (options.kernel or "").partition("<")
+        self._wanted, self._arguments = name.strip(), bracket + rest.rstrip()
+        if bracket and not (_ARGUMENTS.fullmatch(self._arguments) and _is_name(self._wanted)):
+            message = f"'{options.kernel}' is not a kernel's name with template arguments"
+            raise VyreError.at(Location(source.name), message, "as in 'reduce<float, 256>'")
+        self._parse([self._wanted + self._arguments] if bracket else [])
+
+    def _parse(self, instances: Sequence[str]) -> None:
+        """Naming an instance after the user's text makes clang instantiate it."""
+        self._instances = list(instances)
+        lines = (f"auto *{_PROBE}{i} = &{name};\n" for i, name in enumerate(instances))
+        self.unit = Unit(self.source, self.options, "".join(lines))
+        self.soundness = Soundness(self.unit)
+        self.__dict__.pop("launches", None)
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return find_launches(self.unit)
+
+    def launches_of(self, function: Node) -> list[Launch]:
+        return [each for each in self.launches if each.kernel.definition is function]
+
+    def choices(self) -> list[Choice]:
+        missing = [name for each in self._declared() for name in self._to_instantiate(each)]
+        if set(missing) - set(self._instances):
+            self._parse(list(dict.fromkeys([*self._instances, *missing])))
+        found = [choice for each in self._declared() for choice in self._choices_for(each)]
+        return _named_apart(found if self._wanted else [*found, *self._unparsed()])
+
+    def _all(self) -> list[Node]:
+        kernels = [
+            node
+            for node in self.unit.declarations
+            if node.kind in ("FunctionDecl", "FunctionTemplate") and node.has_attribute("global")
+        ]
+        return [node for node in kernels if node.body or self.soundness.error_in(node.extent)]
+
+    def _declared(self) -> list[Node]:
+        kernels = self._all()
+        if not self._wanted:
+            return kernels
+        chosen = [each for each in kernels if self._wanted == each.qualified_name]
+        chosen = chosen or [each for each in kernels if self._wanted == each.name]
+        if not chosen:
+            names = list(dict.fromkeys(each.qualified_name for each in kernels))
+            listed = f"the kernels are {', '.join(names)}" if names else "the input has no kernel"
+            advice = did_you_mean(self._wanted, names) or listed
+            raise VyreError.at(
+                Location(self.source.name), f"unknown kernel '{self._wanted}'", advice
+            )
+        return chosen[:1] if self._arguments else chosen
+
+    def _launched(self, template: Node) -> list[Node]:
+        instances = (each.kernel.definition for each in self.launches)
+        return list(dict.fromkeys(i for i in instances if i and _template_of(i) is template))
+
+    def _to_instantiate(self, kernel: Node) -> list[str]:
+        if self._arguments:
+            return [kernel.qualified_name + self._arguments]
+        if kernel.kind != "FunctionTemplate" or self._launched(kernel):
+            return []
+        return [*self._spelled(kernel), *self._guessed(kernel)]
+
+    def _spelled(self, template: Node) -> list[str]:
+        """Instances that the text names, as in a launch that clang gave up on."""
+        name = re.escape(template.name.encode("utf-8", "surrogateescape"))
+        pattern = rb"\b%s\s*(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)])" % name
+        found = re.findall(pattern, self.unit.code(self.unit.main_file))
+        spellings = (" ".join(each.decode("utf-8", "replace").split()) for each in found)
+        valid = filter(_ARGUMENTS.fullmatch, dict.fromkeys(spellings))
+        return [
+            template.qualified_name + each for each in valid if each.count("(") == each.count(")")
+        ]
+
+    def _guessed(self, template: Node) -> list[str]:
+        """Its defaults, and failing that `float` for each type that has none."""
+        parameters = [each for each in template.children if each.kind in _TEMPLATE_PARAMETERS]
+        needed = [each for each in parameters if "=" not in each.printed]
+        if any(each.kind != "TemplateTypeParameter" for each in needed):
+            return []
+        return [f"{template.qualified_name}<{', '.join('float' for _ in needed)}>"]
+
+    def _instance(self, spelling: str) -> Node | Refusal:
+        name = f"{_PROBE}{self._instances.index(spelling)}"
+        probe = next((each for each in self._probes() if each.name == name), None)
+        if probe and probe.initializer and not self.soundness.error_in(probe.extent):
+            for use in probe.initializer.walk():
+                function = use.referenced if use.kind == "DeclRefExpr" else None
+                if function and function.has_attribute("global"):
+                    return function.definition or function
+        errors = [each.message for each in self.unit.errors if self.unit.is_appended(each.at)]
+        reason = f": {errors[0]}" if errors and len(self._instances) == 1 else ""
+        return Refusal(f"'{spelling}' names no single instance{reason}")
+
+    def _probes(self) -> list[Node]:
+        return self.unit.declarations[-len(self._instances) :]
+
+    def _choices_for(self, kernel: Node) -> list[Choice]:
+        name, at = kernel.qualified_name, kernel.position
+        if self._arguments:
+            function = self._instance(name + self._arguments)
+            return [Choice(_instance_name(function) or name + self._arguments, at, function)]
+        if kernel.kind != "FunctionTemplate":
+            return [Choice(_instance_name(kernel), at, kernel)]
+        instances = self._launched(kernel) or self._resolved(self._spelled(kernel))
+        guesses = [] if instances else self._resolved(self._guessed(kernel))
+        found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
+        parameters = (each.name for each in kernel.children if each.kind in _TEMPLATE_PARAMETERS)
+        refusal = Refusal(
+            "it is a template, and no launch in the file has constant arguments for it",
+            f"name an instance: --kernel '{name}<{', '.join(parameters)}>'",
+        )
+        return found or [Choice(name, at, refusal)]
+
+    def _resolved(self, spellings: list[str]) -> list[Node]:
+        functions = [self._instance(each) for each in spellings if each in self._instances]
+        return list(dict.fromkeys(each for each in functions if isinstance(each, Node)))
+
+    def _unparsed(self) -> list[Choice]:
+        """Kernels so broken that clang made no function of them."""
+        unit, found = self.unit, []
+        if not unit.errors:
+            return []
+        code = unit.code(unit.main_file)
+        known = {node.name for node in self._all()}
+        head = rb"^[^#\n]*\b__global__\b[^;{}#]{0,300}?(?!__)\b(\w+)\s*\([^;{}]{0,2000}\{"
+        for match in re.finditer(head, code, re.MULTILINE):
+            name = match[1].decode()
+            if name not in known and b"\\" not in match[0]:
+                at = unit.position_at(unit.main_file, match.start(1))
+                found.append(Choice(name, at, Refusal("clang cannot parse its declaration")))
+        return found
+
+    def launch_bound(self, function: Node) -> int | None:
+        """The most threads that `__launch_bounds__` allows. The prelude makes it an annotation."""
+        bound = re.search(r'annotate\("vyre\.threads", (.*?), 0\)\)\)', function.printed)
+        if bound is None or bound[1].isdigit():
+            return int(bound[1]) if bound else None
+        unit = Unit(self.source, self.options, f"const long {_PROBE} = ({bound[1]});")
+        number = unit.declarations[-1].constant
+        return number if isinstance(number, int) else None
+
+
+def _is_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("::"))
+
+
+def _template_of(instance: Node) -> Node | None:
+    template = instance.related("getSpecializedCursorTemplate")
+    return template and (template.definition or template)
+
+
+def _instance_name(function: Node | Refusal) -> str:
+    if isinstance(function, Refusal):
+        return ""
+    if _template_of(function) is None:
+        return function.qualified_name
+    name = re.escape(function.name)
+    head = re.search(rf"\b{name}(<.*?>)\(", function.printed)
+    shown = head[1] if head else call("getCursorDisplayName", function.cursor)
+    return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
+
+
+def _named_apart(choices: list[Choice]) -> list[Choice]:
+    """Overloads share a name, which kernels in a module cannot. A specialization comes twice."""
+    counts: dict[str, int] = {}
+    unique = {id(choice.function): choice for choice in choices}
+    named = []
+    for choice in unique.values():
+        count = counts[choice.name] = counts.get(choice.name, 0) + 1
+        named.append(choice if count == 1 else choice._replace(name=f"{choice.name}.{count}"))
+    return named

@@ -1,0 +1,224 @@
+"""Statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from vyreir.dialect.types import I1
+from vyreir.formats.cuda.importer.context import Context, Result
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import Leaf
+from vyreir.formats.cuda.importer.declarations import declare
+from vyreir.formats.cuda.importer.draft import Value
+from vyreir.formats.cuda.importer.headers import header_parts
+from vyreir.formats.cuda.importer.objects import copy, initialise
+from vyreir.formats.cuda.importer.pointers import Offset, Place
+
+
+def _sequence(context: Context, statements: Sequence[Node], start: int = 0) -> None:
+    for index in range(start, len(statements)):
+        if context.flow.live.number != 1:
+            context.draft.at = context.position_of(statements[index]) or context.draft.at
+            context.flow.while_live(partial(_sequence, context, statements, index))
+            return
+        context.lower(statements[index])
+        if statements[index].kind == "ReturnStmt":
+            return
+
+
+def _compound(context: Context, node: Node) -> None:
+    _sequence(context, node.children)
+
+
+def _wrapped(context: Context, node: Node) -> None:
+    """A label, or attributes such as `#pragma unroll`, before a statement."""
+    inner = [child for child in node.children if not child.kind.startswith("attribute")]
+    if len(inner) != 1:
+        raise Refusal("this kind of statement is not supported")
+    context.lower(inner[0])
+
+
+def _declarations(context: Context, node: Node) -> None:
+    for child in node.children:
+        if child.kind == "VarDecl":
+            declare(context, child)
+        elif child.kind == "UnexposedDecl" and child.name.startswith("["):
+            raise Refusal("a structured binding is not supported")
+
+
+def _test(context: Context, parts: Sequence[Node]) -> Value:
+    """A condition, after the variable that it may declare."""
+    for variable in parts[:-1]:
+        declare(context, variable)
+    return context.condition(parts[-1]) if parts else context.draft.truth(True)
+
+
+def _if(context: Context, node: Node) -> None:
+    variables = [child for child in node.children if child.kind == "VarDecl"]
+    parts = node.children[len(variables) :]
+    has_init = not parts[0].is_expression
+    if len(parts) > 2 and parts[1].is_expression and context.types.of(parts[1]).scalar is I1:
+        has_init = len(header_parts(context.frame.function, node)) > 1
+    if has_init:
+        context.lower(parts[0])
+    test, *arms = parts[has_init:]
+    condition = _test(context, [*variables, test])
+    actions = [partial(context.lower, arm) for arm in arms]
+    if actions:
+        context.flow.branch(condition, *actions)
+
+
+def _loop(
+    context: Context,
+    node: Node,
+    test: Sequence[Node],
+    body: Node,
+    step: Sequence[Node] = (),
+    test_first: bool = True,
+) -> None:
+    context.flow.loop(
+        context.key(node),
+        lambda: _test(context, test),
+        lambda: context.lower(body),
+        lambda: _sequence(context, step),
+        test_first,
+    )
+
+
+def _for(context: Context, node: Node) -> None:
+    *parts, body = node.children
+    written = [part for part in parts if part.kind != "VarDecl"]
+    present = [len(written) == 3] * 3
+    if 0 < len(written) < 3:
+        present = header_parts(context.frame.function, node)
+    if len(present) != 3 or sum(present) != len(written):
+        raise Refusal("the header of this loop cannot be made out")
+    if present[0]:
+        context.lower(parts.pop(0))
+    step = [parts.pop()] if present[2] else []
+    _loop(context, node, parts, body, step)
+
+
+def _while(context: Context, node: Node) -> None:
+    _loop(context, node, node.children[:-1], node.children[-1])
+
+
+def _do(context: Context, node: Node) -> None:
+    body, test = node.children
+    if test.bare().kind in ("IntegerLiteral", "CXXBoolLiteralExpr") and not test.constant:
+        # The `do { } while (0)` of a macro.
+        with context.flow.construct("loop", context.key(node)):
+            context.flow.iterate_once(context.key(node), lambda: context.lower(body))
+    else:
+        _loop(context, node, [test], body, test_first=False)
+
+
+def _range_for(context: Context, node: Node) -> None:
+    variable, sequence, body = node.children[-3:]
+    array = context.lower(sequence)
+    is_plain = len(header_parts(context.frame.function, node)) == 1 and variable.kind == "VarDecl"
+    if not is_plain or not isinstance(array, Place) or array.type.kind != "array":
+        raise Refusal("a range-based for is supported only over an array")
+    type, inner = context.types.of(variable), array.type.inner
+    if (type.inner if type.kind == "reference" else type) is not inner:
+        raise Refusal("a range-based for must give its variable the array's element type")
+
+    def visit(index: Value) -> None:
+        element = Place(array.pointer.moved(Offset.scaled(index, inner.size)), inner)
+        if type.kind != "reference":
+            original = element
+            element = context.memory.allocate(context.key(variable), variable.name, type)
+            copy(context, element, original)
+        context.frame.variables[variable] = element
+        context.lower(body)
+
+    context.repeat(context.key(node), 0, array.type.count or 0, visit)
+
+
+def _cases(body: Node) -> list[tuple[list[Node], list[Node]]]:
+    """Each run of labels with the statements after it. The first run has no labels."""
+    groups: list[tuple[list[Node], list[Node]]] = [([], [])]
+    for statement in body.children if body.kind == "CompoundStmt" else [body]:
+        if statement.kind in ("CaseStmt", "DefaultStmt"):
+            groups.append(([], []))
+        while statement.kind in ("CaseStmt", "DefaultStmt"):
+            if len(statement.children) > 2:
+                raise Refusal("a range of cases is not supported")
+            groups[-1][0].append(statement)
+            statement = statement.children[-1]
+        groups[-1][1].append(statement)
+    return groups
+
+
+def _switch(context: Context, node: Node) -> None:
+    draft, memory, flow = context.draft, context.memory, context.flow
+    if len(node.children) != 2 or len(header_parts(context.frame.function, node)) != 1:
+        raise Refusal("a declaration in the header of a switch is not supported")
+    subject, groups = context.number(node.children[0]), _cases(node.children[1])
+    matches = {
+        label: draft.cmp("eq", subject, draft.cast(context.number(label.children[0]), subject.type))
+        for labels, _ in groups
+        for label in labels
+        if label.kind == "CaseStmt"
+    }
+    either = partial(draft.apply, "or")
+    is_default = draft.apply("not", reduce(either, matches.values(), draft.truth(False)))
+    # A later case may use a variable of an earlier one, which then has no initialiser.
+    for _, statements in groups[:-1]:
+        for statement in [each for each in statements if each.kind == "DeclStmt"]:
+            context.lower(statement)
+            statements.remove(statement)
+    falling = memory.variable(("falling", context.key(node)), "", [Leaf(0, I1, "")]), 0
+    memory.set(falling, draft.truth(False))
+
+    def run(statements: list[Node]) -> None:
+        _sequence(context, statements)
+        memory.set(falling, flow.live)
+
+    with flow.construct("switch", context.key(node)):
+        for labels, statements in groups[1:]:
+            tests = [matches.get(label, is_default) for label in labels]
+            entered = reduce(
+                either, tests, context.as_number(context.read(memory.get(falling)), I1)
+            )
+            memory.set(falling, draft.truth(False))
+            # No thread that left by an earlier case can match this one.
+            flow.branch(entered, partial(flow.as_live, partial(run, statements)))
+
+
+def _return(context: Context, node: Node) -> None:
+    frame = context.frame
+    for operand in node.operands:
+        if frame.result:
+            initialise(context, frame.result, operand)
+        else:
+            context.lower(operand)
+    if frame.caller is None:
+        context.draft.effect("return")
+    else:
+        context.flow.leave("function")
+
+
+def _misplaced_case(context: Context, node: Node) -> None:
+    raise Refusal("a case label inside another statement is not supported")
+
+
+RULES: dict[str, Callable[[Context, Node], Result]] = {
+    "CompoundStmt": _compound,
+    "UnexposedStmt": _wrapped,
+    "LabelStmt": _wrapped,
+    "DeclStmt": _declarations,
+    "IfStmt": _if,
+    "ForStmt": _for,
+    "WhileStmt": _while,
+    "DoStmt": _do,
+    "CXXForRangeStmt": _range_for,
+    "SwitchStmt": _switch,
+    "CaseStmt": _misplaced_case,
+    "DefaultStmt": _misplaced_case,
+    "ReturnStmt": _return,
+    "BreakStmt": lambda context, node: context.flow.leave("loop", "switch"),
+    "ContinueStmt": lambda context, node: context.flow.leave("iteration"),
+    "NullStmt": lambda context, node: None,
+}

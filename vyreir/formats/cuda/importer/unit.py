@@ -1,0 +1,179 @@
+"""One file as libclang parsed it: its declarations, its text, and what went wrong."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clang import cindex
+
+from vyreir.diagnostics import Location, Source, VyreError
+from vyreir.formats.cuda.importer.cursors import (
+    Extent,
+    Node,
+    Position,
+    Tree,
+    call,
+    extent,
+    position,
+)
+from vyreir.formats.cuda.importer.cxx_types import Types
+from vyreir.formats.options import ReadOptions
+
+_PRELUDE = Path(__file__).with_name("prelude.h")
+_NOWHERE = _PRELUDE.with_name("no-toolkit")
+_FLAGS = """-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc
+    -nostdinc++ -std=c++17 --target=x86_64-unknown-linux-gnu -ferror-limit=0 -w -fno-builtin
+    -fno-spell-checking -Wno-c++11-narrowing -Wno-register""".split()  # noqa: SIM905
+# Without KeepGoing a missing header is fatal, and no template is instantiated.
+_KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
+_ERROR = 3
+
+# The prelude stands in for these. They are given as empty files, so that a toolkit on the user's
+# include path does not define everything a second time.
+_CUDA_HEADERS = """cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h vector_types.h
+    vector_functions.h device_launch_parameters.h device_functions.h math_constants.h
+    cooperative_groups.h cooperative_groups/reduce.h""".split()  # noqa: SIM905
+_STANDARD_HEADER = re.compile(
+    r"[a-z_]+|sys/\w+\.h|(assert|ctype|errno|float|getopt|inttypes|limits|malloc|math|memory|omp"
+    r"|stdarg|stdbool|stddef|stdint|stdio|stdlib|string|time|unistd)\.h"
+)
+_NOT_CODE = re.compile(
+    rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
+    re.DOTALL,
+)
+_IDENTIFIER = re.compile(rb"(?<![\w$])[A-Za-z_$\x80-\xff][\w$\x80-\xff]*")
+
+
+class ClangError(NamedTuple):
+    at: Position
+    message: str
+
+
+def blank_comments_and_strings(text: bytes) -> bytes:
+    """Spaces in their place, so that offsets stay as they were."""
+    return _NOT_CODE.sub(lambda match: b" " * len(match[0]), text)
+
+
+def identifiers(code: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
+    for match in _IDENTIFIER.finditer(code, start, end):
+        yield match[0].decode("utf-8", "surrogateescape"), match.start()
+
+
+@cache
+def _index() -> Any:
+    return cindex.Index.create()
+
+
+class Unit:
+    def __init__(self, source: Source, options: ReadOptions, appended: str = "") -> None:
+        """`appended` is code of ours that follows the user's, to make clang work something out."""
+        self.source, self.options = source, options
+        self.text = source.text.encode("utf-8", "surrogateescape")
+        path = os.fsencode(os.path.abspath(source.name))
+        flags = [*_FLAGS, f"--cuda-path={_NOWHERE}", f"-I{_NOWHERE}", "-include", str(_PRELUDE)]
+        flags += [f"-I{folder}" for folder in options.include_dirs if folder]
+        flags += [f"-D{definition}" for definition in options.defines if definition]
+        files = [(path, self.text + b"\n\n" + appended.encode("utf-8", "surrogateescape"))]
+        files += [(os.fsencode(_NOWHERE / name), b"\n") for name in _CUDA_HEADERS]
+        try:
+            parsed = _index().parse(
+                path, [os.fsencode(flag) for flag in flags], files, _KEEP_GOING | _RECORD_MACROS
+            )
+        except cindex.TranslationUnitLoadError:
+            raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
+        self.tree = Tree(parsed)
+        self.types = Types(self.tree)
+        self.main_file = ctypes.cast(parsed.get_file(path).obj, ctypes.c_void_p).value or 0
+        self._code: dict[int, bytes] = {}
+        self.errors: list[ClangError] = []
+        self.missing_headers: dict[str, Position] = {}
+        self._sort_diagnostics(parsed)
+
+    def _sort_diagnostics(self, parsed: Any) -> None:
+        for diagnostic in parsed.diagnostics:
+            if diagnostic.severity < _ERROR:
+                continue
+            at = position(diagnostic.location)
+            message = call("getDiagnosticSpelling", diagnostic.ptr)
+            if missing := re.match(r"'(.*)' file not found(?! with)", message):
+                if not _STANDARD_HEADER.fullmatch(missing[1]):
+                    self.missing_headers.setdefault(missing[1], at)
+            else:
+                self.errors.append(ClangError(at, message))
+
+    @cached_property
+    def declarations(self) -> list[Node]:
+        """What the user's files declare outside functions and classes."""
+        found, pending = [], self.tree.root.children[::-1]
+        while pending:
+            node = pending.pop()
+            if node.kind.startswith(("macro", "inclusion")) or node.in_prelude:
+                continue
+            if node.kind in ("Namespace", "LinkageSpec"):
+                pending += reversed(node.children)
+            else:
+                found.append(node)
+        return found
+
+    @cached_property
+    def macros(self) -> dict[str, list[Extent]]:
+        """Each definition in the user's files."""
+        found: dict[str, list[Extent]] = {}
+        for node in self.tree.root.children:
+            if node.kind == "macro definition" and not node.in_prelude and node.extent.file:
+                found.setdefault(node.name, []).append(node.extent)
+        return found
+
+    @cached_property
+    def skipped(self) -> list[Extent]:
+        """What `#if` left out."""
+        listed = call("getAllSkippedRanges", self.tree.translation_unit)
+        found = [extent(listed[0].ranges[index]) for index in range(listed[0].count)]
+        call("disposeSourceRangeList", listed)
+        return found
+
+    def code(self, file: int) -> bytes:
+        """A file's text, with comments, strings and what `#if` left out made spaces."""
+        if file not in self._code:
+            size = ctypes.c_size_t()
+            handle = ctypes.c_void_p(file)
+            start = call("getFileContents", self.tree.translation_unit, handle, ctypes.byref(size))
+            code = bytearray(blank_comments_and_strings(ctypes.string_at(start, size.value)))
+            for gap in self.skipped:
+                if gap.file == file:
+                    code[gap.start : gap.end] = b" " * (gap.end - gap.start)
+            self._code[file] = bytes(code)
+        return self._code[file]
+
+    def position_at(self, file: int, offset: int) -> Position:
+        handle = cindex.File(ctypes.cast(file, cindex.c_object_p))
+        parsed = self.tree.translation_unit
+        return position(cindex.SourceLocation.from_offset(parsed, handle, offset))
+
+    def is_appended(self, at: Position) -> bool:
+        return at.file == self.main_file and at.offset > len(self.text)
+
+    def locate(self, at: Position) -> Location:
+        if not at.file or self.is_appended(at):
+            return Location(self.source.name)
+        if at.file != self.main_file:
+            path = os.path.normpath(call("getFileName", ctypes.c_void_p(at.file)))
+            beside = os.path.dirname(os.path.abspath(self.source.name)) + os.sep
+            if path.startswith(beside):
+                path = os.path.join(os.path.dirname(self.source.name), path[len(beside) :])
+            return Location(path, at.line, at.column)
+        column = at.column
+        if not self._is_ascii:
+            before = self.text[at.offset - column + 1 : at.offset]
+            column = len(before.decode("utf-8", "surrogateescape")) + 1
+        return Location(self.source.name, at.line + self.source.first_line - 1, column)
+
+    @cached_property
+    def _is_ascii(self) -> bool:
+        return self.text.isascii()

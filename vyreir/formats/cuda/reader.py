@@ -1,0 +1,41 @@
+"""CUDA C++ as an input format. `importer/` does the work, and needs libclang."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyreir.diagnostics import Location, Reporter, Source, VyreError
+from vyreir.formats.options import ReadOptions
+
+
+def require_libclang(source: Source) -> None:
+    if find_spec("clang") is None:
+        raise VyreError.at(
+            Location(source.name),
+            "reading CUDA C++ needs libclang, which is not installed",
+            "install the extra: pip install 'vyreir[cuda-source]'",
+        )
+
+
+def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
+    require_libclang(source)
+    from vyreir.formats.cuda.importer.file import import_file
+
+    imported = import_file(source, options)
+    for note in imported.notes:
+        report(note)
+    if imported.kernels:
+        for refusal in imported.refusals:
+            report(refusal)
+        return ModuleOp([each.kernel for each in imported.kernels])
+    if imported.refusals:
+        raise VyreError(*imported.refusals)
+    advice = None
+    if imported.unit.errors:
+        first = imported.unit.errors[0]
+        advice = f"clang's first error is at {imported.unit.locate(first.at)}: {first.message}"
+    raise VyreError.at(
+        Location(source.name, 1, 1), "the file defines no __global__ function", advice
+    )
