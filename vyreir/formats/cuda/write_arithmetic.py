@@ -347,7 +347,8 @@ class CudaArithmetic(Arithmetic):
         else:
             body = [
                 f"const {unsigned} left = ({unsigned})end - ({unsigned})i;",
-                f"return left > ({unsigned})step ? ({own})(({unsigned})i + ({unsigned})step) : end;",
+                f"const {unsigned} stride = ({unsigned})step;",
+                f"return left > stride ? ({own})(({unsigned})i + stride) : end;",
             ]
         helper = self.function("next", type, f"{own} i, {own} step, {own} end", *body)
         return call(helper, counter, step, upper)

@@ -60,8 +60,8 @@ class CudaKernelWriter(KernelWriter):
         head = f"{'const ' if fixed else ''}{self.arithmetic.type_name(type)} {variable}"
         return head if value is None else f"{head} = {value}"
 
-    def launch_value(self, variable: str) -> Expr:
-        return name(variable)
+    def launch_length(self, binding: ops.BindingOp) -> Expr:
+        return name(self.names.claim(f"{binding.label.data}_length"))
 
     def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr:
         def number(value: int) -> Expr:
@@ -110,9 +110,7 @@ class CudaKernelWriter(KernelWriter):
         return unary("*", self._address(op))
 
     def _start_and_rest(self, op: ops.AccessOp) -> tuple[Expr, Expr]:
-        start = unary("&", self._first_scalar(op))
-        first = self.arithmetic.cast(self.operand(op.index, op), UI32)
-        return start, binary(self.length(op.binding), "-", first)
+        return unary("&", self._first_scalar(op)), self.scalars_left(op)
 
     def load(self, op: ops.LoadOp) -> Expr:
         if not self.is_guarded(op):
@@ -137,7 +135,7 @@ class CudaKernelWriter(KernelWriter):
             else:
                 self.line(f"{self._place(op)} = {value};")
 
-    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp, index: Expr) -> Expr:
+    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> Expr:
         if op.binding.space.data == "private":
             raise Lacking("CUDA has no atomics on private memory", "use a load and a store")
         kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"

@@ -52,7 +52,8 @@ _DECLARED = r"""
     is(alnum|alpha|ascii|blank|canonical|cntrl|ctype|digit|eqsig|graph|greater|greaterequal|less)
     is(lessequal|lessgreater|lower|normal|print|punct|signaling|space|unordered|upper|xdigit|zero)
     (f|d|f\d+x?)(add|sub|mul|div|fma|sqrt)(l|f\d+x?)? h2?(ceil|cos|exp|exp10|exp2|floor|log|log10)
-    h2?(log2|rcp|rint|r?sqrt|sin|tanh|tanh_approx|trunc) (double|float|u?int|u?ll)2(double|u?int|u?ll)
+    h2?(log2|rcp|rint|r?sqrt|sin|tanh|tanh_approx|trunc)
+    (double|float|u?int|u?ll)2(double|u?int|u?ll)
     u?(ll)?(min|max) l{0,2}(abs|div) ato(f|i|ll?) ffsl{0,2} [dejlmns]rand48 q?[efg]cvt
     v?(as|d|f|s|sn)?w?(printf|scanf) f?(get|put)w?(c|s|char)? mk[dos]*temps?(64)?
     f(close|closeall|dopen|eof|error|flush|ileno|memopen|opencookie|read|wide|write)

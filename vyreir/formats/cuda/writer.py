@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import ancestors, kernels, location_of
+from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.types import UI32, type_of
 from vyreir.formats.cuda.write_arithmetic import CudaArithmetic
 from vyreir.formats.cuda.write_kernel import CudaKernelWriter
@@ -118,7 +117,8 @@ class _Function:
         ]
         # Every `extern __shared__` array of one name is one array, so it is named as constants are.
         self._name([*constants, *(dynamic if len(dynamic) == 1 else ())], [*arguments, *used])
-        self._ordered = self._ordered_between_threads()
+        # Other threads change these meanwhile, and `__restrict__` would promise that nothing does.
+        self._ordered = body.schedule.written_across_barriers()
         parameters = [self._parameter(each) for each in arguments]
 
         for binding in used:
@@ -167,29 +167,6 @@ class _Function:
         restrict = " __restrict__" if op.may_alias is None and op not in self._ordered else ""
         return f"{const}{self._element(op)}*{restrict} {self._called(op)}"
 
-    def _ordered_between_threads(self) -> set[ops.BindingOp]:
-        """
-        The written buffers that are accessed on both sides of a barrier or fence.
-
-        Other threads change them meanwhile, and `__restrict__` would promise that nothing does.
-        """
-        written = self._body.schedule.ops
-        orderings = [op for op in written if isinstance(op, (ops.BarrierOp, ops.FenceOp))]
-        loops: set[Operation] = {
-            outer
-            for op in orderings
-            for outer in ancestors(op)
-            if isinstance(outer, (ops.ForOp, ops.LoopOp))
-        }
-        phase, first_phase, ordered = 0, dict[ops.BindingOp, int](), set[ops.BindingOp]()
-        for op in written:
-            phase += isinstance(op, (ops.BarrierOp, ops.FenceOp))
-            if not isinstance(op, ops.AccessOp) or op.binding.access.data == "read_only":
-                continue
-            if first_phase.setdefault(op.binding, phase) != phase or loops & {*ancestors(op)}:
-                ordered.add(op.binding)
-        return ordered
-
     def _array(self, binding: ops.BindingOp) -> str:
         space = binding.space.data
         array = f"{self._element(binding)} {self._called(binding)}[{binding.buffer.length or 1}]"
@@ -211,9 +188,8 @@ class _Function:
             start = name("vyre_shared")
             for binding in dynamic:
                 pointer = f"{self._element(binding)}*"
-                body.line(
-                    f"{pointer} const {self._called(binding)} = reinterpret_cast<{pointer}>({start});"
-                )
+                cast = f"reinterpret_cast<{pointer}>({start})"
+                body.line(f"{pointer} const {self._called(binding)} = {cast};")
                 if binding is not dynamic[-1]:
                     here = Expr(f"reinterpret_cast<unsigned char*>({self._called(binding)})")
                     start = binary(here, "+", self._padded_size(binding))

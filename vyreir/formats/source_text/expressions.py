@@ -45,10 +45,10 @@ _LOOSEST_OPERAND = {
 }
 
 SYMBOLS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "shl": "<<", "shr": ">>"},
-    **{"and": "&", "or": "|", "xor": "^"},
-    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
-}
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%",
+    "shl": "<<", "shr": ">>", "and": "&", "or": "|", "xor": "^",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
+}  # fmt: skip
 LOGIC_SYMBOLS = {"and": "&&", "or": "||", "xor": "!="}
 
 
@@ -105,10 +105,7 @@ def binary(lhs: Expr, symbol: str, rhs: Expr) -> Expr:
     """
     rank = _RANKS[symbol]
     loosest = _LOOSEST_OPERAND[rank]
-    if rank <= Rank.SUM:
-        chains = lhs.rank == rank
-    else:
-        chains = rank >= Rank.BITS and lhs.operator == symbol
+    chains = lhs.rank == rank <= Rank.SUM or (rank >= Rank.BITS and lhs.operator == symbol)
     left = lhs.text if chains else lhs.within(loosest)
     return Expr(f"{left} {symbol} {rhs.within(loosest)}", rank, symbol)
 

@@ -35,6 +35,7 @@ class KernelWriter(ABC):
     """A language supplies declarations, memory and subgroups. Values and control flow are here."""
 
     ENDLESS_LOOP: str
+    traps_end_threads = True
 
     def __init__(
         self, kernel: ops.KernelOp, target: Target, arithmetic: Arithmetic, names: Names
@@ -43,8 +44,8 @@ class KernelWriter(ABC):
         self.flushes = kernel.flush_subnormals is not None
         self.lines: list[str] = []
         self.values: dict[SSAValue, Expr] = {}
-        self.lengths: dict[ops.BindingOp, str] = {}
-        """The names of those lengths that the launch has to supply."""
+        self.lengths: dict[ops.BindingOp, Expr] = {}
+        """Those lengths that the launch has to supply."""
         self._depth = 1
         self._ranges = Ranges(kernel)
         self._guarded: dict[ops.AccessOp, bool] = {}
@@ -62,8 +63,8 @@ class KernelWriter(ABC):
     def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr: ...
 
     @abstractmethod
-    def launch_value(self, variable: str) -> Expr:
-        """How to read a length that the launch supplies."""
+    def launch_length(self, binding: ops.BindingOp) -> Expr:
+        """Name a length that the launch has to supply."""
 
     @abstractmethod
     def load(self, op: ops.LoadOp) -> Expr: ...
@@ -72,7 +73,7 @@ class KernelWriter(ABC):
     def store(self, op: ops.StoreOp) -> None: ...
 
     @abstractmethod
-    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp, index: Expr) -> Expr:
+    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> Expr:
         """With no guard."""
 
     @abstractmethod
@@ -175,23 +176,21 @@ class KernelWriter(ABC):
                 condition, if_true, if_false = (self.values[value] for value in op.operands)
                 return arithmetic.select(condition, if_true, if_false, type)
             case ops.BitcastOp():
-                return self.flush(self.reinterpret(op.input, type), type)
+                bits = arithmetic.bitcast(self.values[op.input], type_of(op.input), type)
+                return self.flush(bits, type)
             case ops.ExtractOp():
                 position = op.position.value.data
                 return arithmetic.element(self.simple(op.vector), type_of(op.vector), position)
         assert isinstance(op, ops.PackOp)
         return arithmetic.pack([self.values[value] for value in op.elements], type)
 
-    def reinterpret(self, value: SSAValue, type: ValueType) -> Expr:
-        return self.arithmetic.bitcast(self.values[value], type_of(value), type)
-
     def _define(self, value: SSAValue, expr: Expr, unnamed: str | None = None) -> None:
-        if expr.is_literal and isinstance(value.owner, ops.ConstOp):
+        if isinstance(value.owner, ops.ConstOp) or self.values.get(value) is expr:
             stays = True
         elif self.schedule.is_inlined(value):
             stays = len(expr.text) <= _LONGEST_INLINED
         else:
-            stays = isinstance(value.owner, ops.ConstOp) or (expr.is_simple and not value.name_hint)
+            stays = expr.is_simple and not value.name_hint
         wanted = value.name_hint or unnamed
         self.values[value] = expr if stays else self.variable(wanted, type_of(value), expr)
 
@@ -211,8 +210,8 @@ class KernelWriter(ABC):
         if binding.buffer.length is not None:
             return self.arithmetic.literal(binding.buffer.length, UI32)
         if binding not in self.lengths:
-            self.lengths[binding] = self.names.claim(f"{binding.label.data}_length")
-        return self.launch_value(self.lengths[binding])
+            self.lengths[binding] = self.launch_length(binding)
+        return self.lengths[binding]
 
     def index(self, op: ops.AccessOp) -> Expr:
         """Simple if a guard will repeat it."""
@@ -234,10 +233,15 @@ class KernelWriter(ABC):
             return below
         return binary(binary(index.expr, ">=", arithmetic.zero(index.type)), "&&", below)
 
+    def scalars_left(self, op: ops.AccessOp) -> Expr:
+        """From the access to the end of its buffer, where its guard holds."""
+        first = self.arithmetic.cast(self.operand(op.index, op), UI32)
+        return binary(self.length(op.binding), "-", first)
+
     def _atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> None:
-        index, type, wanted = self.index(op), op.value_type, op.result.name_hint or "old"
+        type, wanted = op.value_type, op.result.name_hint or "old"
         is_used = self.schedule.is_used(op.result)
-        update = self.atomic(op, index)
+        update = self.atomic(op)
         if not self.is_guarded(op):
             if is_used:
                 self.values[op.result] = self.variable(wanted, type, self.flush(update, type))
@@ -246,10 +250,8 @@ class KernelWriter(ABC):
             return
         guard = self.guard(op)
         if self.may_straddle(op):
-            size = Operand.of(self.length(op.binding), UI32)
-            first = self.arithmetic.cast(self.operand(op.index, op), UI32)
             span = self.arithmetic.literal(op.span, UI32)
-            guard = binary(guard, "&&", binary(binary(size.expr, "-", first), ">=", span))
+            guard = binary(guard, "&&", binary(self.scalars_left(op), ">=", span))
         if is_used:
             old = self.values[op.result] = self.variable(
                 wanted, type, self.arithmetic.zero(type), fixed=False
@@ -339,6 +341,8 @@ class KernelWriter(ABC):
                 self._assign(op.carried, body)
                 with self.braces(f"if ({unary('!', self.goes_on(op, again))})"):
                     self.line("break;")
+            elif not self.traps_end_threads:
+                self.line("break;")
 
     def _declare_carried(self, op: ops.ForOp | ops.LoopOp) -> None:
         for first, carried, result in zip(op.initial, op.carried, op.results, strict=True):

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import yielded
+from vyreir.dialect.navigation import ancestors, yielded
 from vyreir.dialect.types import I1, type_of
 
 _EFFECTS = (
@@ -55,6 +55,25 @@ class Schedule:
 
     def falls_through(self, block: Block) -> bool:
         return block not in self._dead_ends
+
+    def written_across_barriers(self) -> set[ops.BindingOp]:
+        """The writable bindings that are accessed on both sides of a barrier or a fence."""
+        orderings = (ops.BarrierOp, ops.FenceOp)
+        loops: set[Operation] = {
+            outer
+            for op in self.ops
+            if isinstance(op, orderings)
+            for outer in ancestors(op)
+            if isinstance(outer, (ops.ForOp, ops.LoopOp))
+        }
+        phase, first_phase, found = 0, dict[ops.BindingOp, int](), set[ops.BindingOp]()
+        for op in self.ops:
+            phase += isinstance(op, orderings)
+            if not isinstance(op, ops.AccessOp) or op.binding.access.data == "read_only":
+                continue
+            if first_phase.setdefault(op.binding, phase) != phase or loops & {*ancestors(op)}:
+                found.add(op.binding)
+        return found
 
     def _find_reached(self, block: Block) -> None:
         reached = self._reached[block] = []
@@ -120,7 +139,7 @@ class Schedule:
             self._pending.append(value)
 
     def _find_inlined(self, block: Block) -> None:
-        # The statements that follow each op, counted back to where its text is evaluated.
+        # A place is the count of effects from a statement to the block's end; None is conditional.
         effects_after = 0
         evaluated_at: dict[Operation, int | None] = {}
         for op in reversed(self._reached[block]):

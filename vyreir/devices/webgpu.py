@@ -1,0 +1,156 @@
+"""Runs a kernel through wgpu, on whatever Vulkan, Metal or Direct3D device there is."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from vyreir.devices import DeviceRun
+from vyreir.devices.common import median_seconds, owners, supplied, written
+from vyreir.devices.webgpu_device import Device, Dispatch, Resource, open_device
+from vyreir.diagnostics import VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import location_of, walk
+from vyreir.dialect.semantics import storage_dtype, uniform
+from vyreir.dialect.types import type_of
+from vyreir.execution.launch import Launch
+from vyreir.execution.outcomes import Trapped
+from vyreir.formats.wgsl.buffers import Buffer
+from vyreir.formats.wgsl.kernel import LOOP_CUT_SHORT
+from vyreir.formats.wgsl.writer import (
+    SUBGROUP_DIRECTIVES,
+    WORKGROUP_STORAGE,
+    Allowances,
+    Entry,
+    Shader,
+    write_shader,
+)
+from vyreir.hardware.targets import Target
+
+
+def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> DeviceRun:
+    device = open_device()
+    allowances = Allowances(watch_loops=device.cuts_loops_short)
+    shader = write_shader([kernel], target, allowances)
+    shared_bytes = _shared_bytes(shader.entries[0], launch)
+    # Storage buffers give the same results, but not the same time.
+    if shared_bytes > device.limit(WORKGROUP_STORAGE) and not timed:
+        shader = write_shader([kernel], target, allowances._replace(spill_shared=True))
+    (entry,) = shader.entries
+    _check_features(kernel, shader, target, device, timed)
+    _check_limits(kernel, entry, launch, device)
+    _check_aliases(kernel, launch)
+
+    resources = [_resource(buffer, launch) for buffer in entry.buffers]
+    if entry.fields:
+        resources.append(Resource("uniform", _padded(_fields(entry, launch))))
+    if entry.has_status:
+        resources.append(Resource("storage", _padded(b"")))
+    constants = {name: supplied(each, launch).size for each, name in entry.overrides.items()}
+    # wgpu turns subgroups on by a device feature, and does not know their directives.
+    source = shader.text.replace(SUBGROUP_DIRECTIVES, "", 1)
+    with device.reporting():
+        dispatch = Dispatch(device, source, entry.name, constants, resources, launch.grid)
+        dispatch.launch()
+        if entry.has_status:
+            status = int.from_bytes(dispatch.read(len(resources) - 1)[:4], "little")
+            _check_status(kernel, entry, status, device)
+        outputs = {each.label.data: supplied(each, launch).copy() for each in written(kernel)}
+        for number, buffer in enumerate(entry.buffers):
+            if (output := outputs.get(buffer.binding.label.data)) is not None:
+                dtype = np.dtype(np.uint32) if output.dtype == np.bool_ else output.dtype
+                output[:] = np.frombuffer(dispatch.read(number), dtype, output.size)
+        seconds = median_seconds(dispatch.timed_launch) if timed else None
+    return DeviceRun(outputs, seconds, device.name)
+
+
+def _padded(data: bytes) -> bytes:
+    return data.ljust(max(-(-len(data) // 16), 1) * 16, b"\0")
+
+
+def _length(binding: ops.BindingOp, launch: Launch) -> int:
+    length = binding.buffer.length
+    return supplied(binding, launch).size if length is None else length
+
+
+def _bytes(buffer: Buffer, launch: Launch) -> int:
+    length = _length(buffer.binding, launch)
+    if not buffer.binding.is_external:
+        length = -(-length // 4) * 4 * prod(launch.grid)
+    return length * buffer.stored.bytes
+
+
+def _shared_bytes(entry: Entry, launch: Launch) -> int:
+    sized = (_length(each, launch) * max(each.buffer.element.bytes, 4) for each in entry.overrides)
+    return entry.limits[WORKGROUP_STORAGE] + sum(-(-size // 16) * 16 for size in sized)
+
+
+def _resource(buffer: Buffer, launch: Launch) -> Resource:
+    if not buffer.binding.is_external:
+        return Resource("storage", _padded(bytes(_bytes(buffer, launch))))
+    array = supplied(buffer.binding, launch)
+    data = _padded((array.astype(np.uint32) if array.dtype == np.bool_ else array).tobytes())
+    is_read_only = buffer.space == "storage" and buffer.binding.access.data == "read_only"
+    return Resource("read-only-storage" if is_read_only else buffer.space, data)
+
+
+def _fields(entry: Entry, launch: Launch) -> bytes:
+    values = (
+        uniform(launch.args[op.label.data], type_of(op.result)).astype(storage_dtype(type))
+        if isinstance(op, ops.ParamOp)
+        else np.uint32(_length(op, launch))
+        for op, type in entry.fields
+    )
+    return b"".join(value.tobytes() for value in values)
+
+
+def _check_features(
+    kernel: ops.KernelOp, shader: Shader, target: Target, device: Device, timed: bool
+) -> None:
+    if "f16" in shader.extensions and "shader-f16" not in device.features:
+        raise VyreError.at(location_of(kernel), f"{device.name} has no f16 type")
+    if timed and "timestamp-query" not in device.features:
+        raise VyreError.at(None, f"{device.name} has no timestamps, so it cannot time a kernel")
+    if "subgroups" in shader.extensions and device.subgroup_width != target.lanes:
+        op = next(op for op in walk(kernel) if isinstance(op, ops.SubgroupOp))
+        width = device.subgroup_width
+        found = f"its subgroups have {width}" if width else "it has no subgroups of a fixed width"
+        message = (
+            f"{device.name} cannot run '{op.name}' over the {target.lanes} lanes of {target.name}"
+        )
+        raise VyreError.at(location_of(op), f"{message}: {found}")
+
+
+def _check_limits(kernel: ops.KernelOp, entry: Entry, launch: Launch, device: Device) -> None:
+    sizes = [_bytes(buffer, launch) for buffer in entry.buffers]
+    needs = entry.limits | {
+        WORKGROUP_STORAGE: _shared_bytes(entry, launch),
+        "maxComputeWorkgroupsPerDimension": max(launch.grid),
+        "maxStorageBufferBindingSize": max(sizes, default=0),
+    }
+    for limit, needed in needs.items():
+        if needed > device.limit(limit):
+            raise VyreError.at(
+                location_of(kernel),
+                f"'{kernel.sym_name.data}' needs a {limit} of {needed}, "
+                f"but that of {device.name} is {device.limit(limit)}",
+            )
+
+
+def _check_aliases(kernel: ops.KernelOp, launch: Launch) -> None:
+    writable = set(written(kernel))
+    for binding, owner in owners(kernel, launch).items():
+        if owner is not binding and writable & {binding, owner}:
+            names = f"'{owner.label.data}' and '{binding.label.data}'"
+            message = f"WebGPU cannot bind one written buffer twice, as {names}"
+            raise VyreError.at(location_of(binding), message)
+
+
+def _check_status(kernel: ops.KernelOp, entry: Entry, status: int, device: Device) -> None:
+    if status == LOOP_CUT_SHORT:
+        message = f"{device.name} stops loops once a thread has made 65,535 trips in all, as here"
+        raise VyreError.at(location_of(kernel), message, "use a smaller launch, or a GPU")
+    if status:
+        trap = entry.traps[status - 1]
+        raise Trapped.at(location_of(trap), f"a thread trapped: {trap.message.data}")

@@ -1,0 +1,1 @@
+"""Kernels as WGSL, for WebGPU. There is no reader."""

@@ -1,0 +1,176 @@
+"""How each binding is declared in WGSL, where a buffer has one type, and how it is reached."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vyreir.dialect import ops
+from vyreir.dialect.types import F32, I1, SI32, UI32, ValueType, vector_type
+from vyreir.formats.source_text.arithmetic import Lacking
+from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name, unary
+from vyreir.formats.wgsl.arithmetic import ZERO, WgslArithmetic, is_vec
+from vyreir.hardware.targets import KIB
+
+UNIFORM_BYTES = 64 * KIB
+
+
+class Buffer:
+    """
+    An array whose entries each hold `group` of the binding's scalars.
+
+    The bytes are the binding's own, except that an `i1` takes a whole word.
+    """
+
+    def __init__(
+        self,
+        binding: ops.BindingOp,
+        variable: str,
+        accesses: Sequence[ops.AccessOp],
+        has_partial_access: bool,
+        arithmetic: WgslArithmetic,
+        spill: bool,
+    ) -> None:
+        self.binding, self.variable, self._arithmetic = binding, variable, arithmetic
+        self.element, self.length = binding.buffer
+        arithmetic.type_name(self.element)
+        self.is_atomic = any(op.direction == "atomic" for op in accesses)
+        self.stored = self.element
+        if self.element is I1 or (self.is_atomic and self.element is F32):
+            self.stored = UI32
+        self.space = self._space(spill)
+        self.start: Expr | None = None
+        """Where this workgroup's part begins, if its shared memory lies in a storage buffer."""
+
+        spans = {op.span for op in accesses}
+        self.group = 4 if self.space == "uniform" else 1
+        # A store to one component of a vector may rewrite the others, so all must be whole.
+        stores = {op.span for op in accesses if isinstance(op, ops.StoreOp)}
+        widest = max(spans, default=1)
+        is_whole = stores <= {widest} and not (has_partial_access or self.is_atomic)
+        has_no_tail = self.length is not None and self.length % widest == 0
+        if self.group == 1 and is_whole and widest <= 4 and self.stored.bits <= 32:
+            is_safe = has_no_tail or (spans == {widest} and self.length is None)
+            self.group = widest if is_safe and binding.space.data != "private" else 1
+
+    def _space(self, spill: bool) -> str:
+        space = self.binding.space.data
+        if space == "constant":
+            fits = self.stored.bits == 32 and 0 < (self.length or 0) * 4 <= UNIFORM_BYTES
+            return "uniform" if fits else "storage"
+        if space == "shared":
+            return "storage" if spill else "workgroup"
+        return "function" if space == "private" else "storage"
+
+    @property
+    def bytes(self) -> int:
+        """Padded to 16, as WebGPU counts it. Zero if it is sized at launch."""
+        return -(-(self.length or 0) * self.stored.bytes // 16) * 16
+
+    def array_type(self, launch_length: Expr | None = None) -> str:
+        entry = self._arithmetic.type_name(vector_type(self.stored, self.group))
+        if self.is_atomic:
+            entry = f"atomic<{entry}>"
+        if self.space == "storage":
+            return f"array<{entry}>"
+        if self.length is None:
+            count = f"{launch_length} / {self.group}u + 1u" if self.group > 1 else launch_length
+            return f"array<{entry}, max({count}, 1u)>"
+        return f"array<{entry}, {max(-(-self.length // self.group), 1)}>"
+
+    def _number(self, value: int) -> Expr:
+        return self._arithmetic.literal(value, UI32)
+
+    def entry(self, index: Expr) -> Expr:
+        """The one that holds the scalar at `index`."""
+        if self.start is not None:
+            index = binary(self.start, "+", index)
+        if self.group > 1:
+            index = binary(index, "/", self._number(self.group))
+        return Expr(f"{self.variable}[{index}]")
+
+    def is_entry(self, op: ops.AccessOp) -> bool:
+        """Whether the access covers exactly one entry, which needs no conversion."""
+        return op.span == self.group and self.stored is self.element and not self.is_atomic
+
+    def read(self, index: Expr) -> Expr:
+        """One scalar. `index` may be repeated."""
+        value = self.entry(index)
+        if self.group > 1:
+            assert is_vec(vector_type(self.stored, self.group))
+            value = Expr(f"{value}[{binary(index, '%', self._number(self.group))}]")
+        if self.is_atomic:
+            value = call("atomicLoad", unary("&", value))
+        if self.element is I1:
+            return binary(value, "!=", self._number(0))
+        return self._arithmetic.bitcast(value, self.stored, self.element)
+
+    def write(self, index: Expr, scalars: Sequence[Expr]) -> str:
+        """A statement that writes one entry."""
+        arithmetic = self._arithmetic
+        words = [
+            call("u32", each)
+            if self.element is I1
+            else arithmetic.bitcast(each, self.element, self.stored)
+            for each in scalars
+        ]
+        if self.is_atomic:
+            return f"{call('atomicStore', unary('&', self.entry(index)), *words)};"
+        type = vector_type(self.stored, self.group)
+        return (
+            f"{self.entry(index)} = {arithmetic.pack(words, type) if self.group > 1 else words[0]};"
+        )
+
+    def atomic(
+        self, kind: str, type: ValueType, index: Expr, args: list[Expr], flush: bool
+    ) -> Expr:
+        """`kind` is an atomic's, or `cas`."""
+        arithmetic = self._arithmetic
+        if self.space == "function":
+            raise Lacking("WGSL has no atomics on private memory", "use a load and a store")
+        if type.bits != 32 or self.stored not in (UI32, SI32):
+            raise Lacking(
+                f"WGSL has atomics on 32-bit elements only, found {self.element} as {type}"
+            )
+        is_native = kind != "cas" and (
+            type is self.stored or (kind == "exchange" and not (flush and type.is_float))
+        )
+        if is_native:
+            value = arithmetic.bitcast(args[0], type, self.stored)
+            old = call(f"atomic{kind.title()}", unary("&", self.entry(index)), value)
+            return arithmetic.bitcast(old, self.stored, type)
+        if self.start is not None:
+            index = binary(self.start, "+", index)
+        helper, needs_zero = self._by_retrying(kind, type, flush)
+        return call(helper, index, *args, *([ZERO] if needs_zero else []))
+
+    def _by_retrying(self, kind: str, type: ValueType, flush: bool) -> tuple[str, bool]:
+        """A pointer to a buffer cannot be passed, so each buffer has its own helper."""
+        arithmetic, own = self._arithmetic, self._arithmetic.type_name(type)
+        old, new = name("vyre_old"), name("vyre_value")
+        found = arithmetic.bitcast(name("vyre_seen"), self.stored, type)
+        if kind not in ("cas", "exchange"):
+            new = arithmetic.apply(kind, [Operand.of(old, type), Operand.of(new, type)])
+        if flush and type.is_float:
+            found, new = arithmetic.flush(found, type), arithmetic.flush(new, type)
+        place, needs_zero = f"&{self.variable}[vyre_index]", ZERO.text in new.text
+        swap = f"atomicCompareExchangeWeak({place}, vyre_seen, {arithmetic.bitcast(new, type, self.stored)})"
+        parameters = [
+            "vyre_index: u32",
+            *([f"vyre_expected: {own}"] if kind == "cas" else []),
+            f"vyre_value: {own}",
+            *([f"{ZERO}: u32"] if needs_zero else []),
+        ]
+        helper = arithmetic.function(
+            f"atomic_{kind}_{own}_{self.variable}",
+            type,
+            ", ".join(parameters),
+            f"var vyre_old: {own};",
+            "loop {",
+            f"  let vyre_seen = atomicLoad({place});",
+            f"  vyre_old = {found};",
+            *(["  if (vyre_old != vyre_expected) { break; }"] if kind == "cas" else []),
+            f"  if ({swap}.exchanged) {{ break; }}",
+            "}",
+            "return vyre_old;",
+        )
+        return helper, needs_zero
