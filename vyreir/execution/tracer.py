@@ -130,7 +130,7 @@ class _Tracer(Engine):
         self._total = prod(kernel.grid_size)
         chosen = sample(self._total, workgroups)
         self.batch = Batch(kernel.workgroup_size, kernel.grid_size, chosen, target.lanes)
-        self._sites = {
+        self._sites: dict[Any, Site] = {
             op: Site(
                 op,
                 target,

@@ -66,7 +66,7 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
             return Unknown(cause, all_uniform, possible=known[0] & known[-1])
     if all(is_uniform(arg, batch) for arg in args):
         return warp_uniform(cause, type)
-    parts = [arg.offsets if isinstance(arg, Unknown) else arg for arg in args]
+    parts: list[Any] = [arg.offsets if isinstance(arg, Unknown) else arg for arg in args]
     if not type.is_integer or type.width > 1 or any(part is None for part in parts):
         return Unknown(cause)
     known_factors = [arg for arg in args if not isinstance(arg, Unknown)]

@@ -33,7 +33,7 @@ class Weights(NamedTuple):
     requests: float = 2.0
     wavefronts: float = 1.0
     constant_addresses: float = 1.0
-    barriers: float = 8.0
+    barriers: float = 4.0
 
 
 class Target(NamedTuple):

@@ -51,6 +51,11 @@ class KernelPass(ModulePass):
         self.run_on_module(op, PassContext(get_target(DEFAULT_TARGET)))
 
 
+def check_budget(budget: int | None) -> None:
+    if budget is not None and budget < 0:
+        raise ValueError("a budget cannot be negative")
+
+
 def apply_once(pattern: RewritePattern, kernel: KernelOp) -> bool:
     """Offer each op of the kernel to the pattern, in reading order. True if anything changed."""
     return PatternRewriteWalker(pattern, apply_recursively=False).rewrite_region(kernel.body)

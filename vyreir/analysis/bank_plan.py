@@ -1,0 +1,277 @@
+"""Which layout each shared binding should have, within one budget for them all."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.merged_runs import merged_runs
+from vyreir.analysis.rows import padded_sum, plain_index, written_pitches
+from vyreir.analysis.shared_space import aligned, shared_bytes
+from vyreir.diagnostics import plural
+from vyreir.dialect import ops
+from vyreir.execution.trace import CERTAINTIES, Site
+from vyreir.layout.layouts import Layout, Padding
+from vyreir.layout.search import Buffer, Choice, Score, Search, Strategy
+from vyreir.layout.traffic import Access, Traffic
+
+# Proving a layout sound means trying every index. No GPU has this much shared memory.
+_LONGEST = 1 << 22
+_MOST_PITCHES = 6
+_MOST_ALTERNATIVES = 12
+_MOST_COMBINATIONS = 64
+_ARITHMETIC_SAMPLE = 32
+
+
+class LayoutPlan(NamedTuple):
+    binding: ops.BindingOp
+    layout: Layout | None
+    reason: str | None
+    """Why there is no layout."""
+    before: int = 0
+    """Wavefronts, like `after` and `ideal`, of the accesses whose indices are known."""
+    after: int = 0
+    ideal: int = 0
+    caveats: tuple[str, ...] = ()
+    run_span: int = 1
+    """The longest run of elements that the GPU's compiler loads as one, and the layout keeps."""
+
+    @property
+    def extra_bytes(self) -> int:
+        element, length = self.binding.buffer
+        return (self.layout.size(length) - length) * element.bytes if self.layout and length else 0
+
+    @property
+    def summary(self) -> str:
+        change = (
+            f"{self.layout}, {self.before} to {self.after} wavefronts, +{self.extra_bytes} bytes"
+        )
+        parts = (change if self.layout else f"left alone: {self.reason}", *self.caveats)
+        return f"{self.binding.label.data}: {'; '.join(parts)}"
+
+    @property
+    def advice(self) -> str | None:
+        if self.layout is None:
+            return None
+        name, length = self.binding.label.data, self.binding.buffer.length or 0
+        size = self.layout.size(length)
+        growth = f", and give it {size} elements" if size != length else ""
+        return f"replace every {name}[i] by {name}[{self.layout.expression()}]{growth}"
+
+
+def plan_layouts(
+    facts: KernelFacts, strategy: Strategy = "auto", budget: int | None = None
+) -> list[LayoutPlan]:
+    """A plan for each shared binding. `budget` is for all the kernel's shared memory together."""
+    return _Planner(
+        facts, strategy, facts.target.static_shared_bytes if budget is None else budget
+    ).plans()
+
+
+class _Planner:
+    def __init__(self, facts: KernelFacts, strategy: Strategy, budget: int) -> None:
+        self._facts, self._strategy, self._budget = facts, strategy, budget
+        self._used = shared_bytes(facts.kernel)
+        # A layout that takes no more memory is allowed even where the kernel is over budget.
+        self._spare = max(budget - self._used, 0)
+        self._threads = facts.kernel.threads
+
+    @cached_property
+    def _sites(self) -> dict[ops.BindingOp, list[Site]]:
+        sites: dict[ops.BindingOp, list[Site]] = {}
+        for op, site in self._facts.trace.sites.items():
+            sites.setdefault(op.binding, []).append(site)
+        return sites
+
+    @cached_property
+    def _runs(self) -> dict[ops.AccessOp, int]:
+        return merged_runs(self._facts)
+
+    def plans(self) -> list[LayoutPlan]:
+        bindings = [each for each in self._facts.kernel.bindings if each.space.data == "shared"]
+        found = {binding: self._declined(binding) or self._search(binding) for binding in bindings}
+        searches = {binding: each for binding, each in found.items() if isinstance(each, Search)}
+        choices = dict(zip(searches, self._share_budget(list(searches.values())), strict=True))
+        return [
+            self._plan(binding, each, choices[binding]) if isinstance(each, Search) else each
+            for binding, each in found.items()
+        ]
+
+    def _declined(self, binding: ops.BindingOp) -> LayoutPlan | None:
+        length = binding.buffer.length
+        if any(
+            not isinstance(use.operation, (ops.AccessOp, ops.LengthOp))
+            for use in binding.result.uses
+        ):
+            return LayoutPlan(binding, None, "it has a use that is neither an access nor a length")
+        if not binding.accesses:
+            return LayoutPlan(binding, None, "nothing accesses it")
+        sites = self._sites[binding]
+        known = [site.counts for site in sites if site.addresses != "unknown"]
+        before, ideal = sum(c.wavefronts for c in known), sum(c.ideal_wavefronts for c in known)
+        if binding.layout is not None:
+            reason = "it has a layout already"
+        elif all(counts.ways <= 1 for counts in known):
+            all_known = len(known) == len(sites)
+            reason = (
+                "no bank conflict"
+                if all_known
+                else "no conflict is known, as its indices depend on data"
+            )
+        elif length is None:
+            reason = "its length is set at launch, so a new layout could not be checked"
+        elif length > _LONGEST:
+            reason = f"it has more than {_LONGEST} elements, too many to check a layout on"
+        else:
+            return None
+        return LayoutPlan(binding, None, reason, before, before, ideal)
+
+    def _search(self, binding: ops.BindingOp) -> Search:
+        sites, (element, length) = self._sites[binding], binding.buffer
+        accesses = [
+            Access(
+                site.op.direction,
+                site.op.value_type.bytes,
+                *site.requests,
+                self._runs.get(site.op, 1),
+            )
+            for site in sites
+            if site.addresses != "unknown" and len(site.requests.weights)
+        ]
+        indices = (plain_index(site.op, self._facts.ranges) for site in sites)
+        written = Counter(
+            pitch for index in indices for pitch in written_pitches(index) if pitch > 1
+        )
+        buffer = Buffer(
+            Traffic(self._facts.target, element.bytes, accesses),
+            length or 0,
+            {site.op.span for site in sites},
+            [pitch for pitch, _ in written.most_common(_MOST_PITCHES)],
+            self._arithmetic([site.op for site in sites]),
+        )
+        return Search(buffer, self._strategy, self._lost_occupancy)
+
+    def _arithmetic(self, accesses: Sequence[ops.AccessOp]) -> Callable[[Layout], int]:
+        sample = accesses[:: -(-len(accesses) // _ARITHMETIC_SAMPLE)]
+
+        @cache
+        def unproved(pitch: int) -> int:
+            return sum(
+                padded_sum(op, Padding(pitch, 1), self._facts.ranges) is None for op in sample
+            )
+
+        return lambda layout: (
+            layout.op_count()
+            * (unproved(layout.pitch) if isinstance(layout, Padding) else len(sample))
+        )
+
+    def _lost_occupancy(self, extra_bytes: int) -> int:
+        resident = self._facts.target.resident_workgroups
+        return resident(self._threads, self._used) - resident(
+            self._threads, self._used + extra_bytes
+        )
+
+    # One budget for all
+
+    def _share_budget(self, searches: Sequence[Search]) -> Sequence[Choice | None]:
+        favourites = [search.best(self._room(search)) for search in searches]
+        growths = [
+            _growth(search, choice) for search, choice in zip(searches, favourites, strict=True)
+        ]
+        alone = max(map(self._lost_occupancy, growths), default=0)
+        if sum(growths) <= self._spare and self._lost_occupancy(sum(growths)) == alone:
+            return favourites
+        # A knapsack with one item from each binding, keeping the best combination of each size.
+        combinations: dict[int, tuple[Score, _Picks | None]] = {0: (Score(0, 0, 0, 0, 0), None)}
+        for search, favourite in zip(searches, favourites, strict=True):
+            grown: dict[int, tuple[Score, _Picks | None]] = {}
+            for choice in self._alternatives(search, favourite):
+                own = choice.score if choice else Score(search.before, 0, 0, 0, 0)
+                for taken, (score, picks) in combinations.items():
+                    if (total := taken + _growth(search, choice)) <= self._spare:
+                        joint = Score(*(a + b for a, b in zip(score, own, strict=True)))  # type: ignore[arg-type]
+                        joint = joint._replace(lost_occupancy=self._lost_occupancy(total))
+                        if total not in grown or joint < grown[total][0]:
+                            grown[total] = joint, _Picks(choice, picks)
+            best = sorted(grown, key=lambda total: grown[total][0])[:_MOST_COMBINATIONS]
+            combinations = {total: grown[total] for total in (*best, 0)}
+        _, picks = min(combinations.values(), key=lambda each: each[0])
+        chosen = []
+        while picks:
+            chosen.append(picks.last)
+            picks = picks.earlier
+        return chosen[::-1]
+
+    def _room(self, search: Search) -> int:
+        """The spare bytes, and those that alignment leaves unused after this buffer."""
+        size = search.buffer.length * search.traffic.element_bytes
+        return (aligned(size) + self._spare) // 16 * 16 - size
+
+    def _alternatives(self, search: Search, choice: Choice | None) -> Iterable[Choice | None]:
+        """The best layout, then the best that is smaller, and so on down to none."""
+        for remaining in reversed(range(_MOST_ALTERNATIVES)):
+            if choice is None:
+                break
+            yield choice
+            extra = choice.score.extra_bytes
+            choice = search.best(extra - 1 if remaining > 1 else 0) if extra else None
+        yield None
+
+    # Saying what was found
+
+    def _plan(self, binding: ops.BindingOp, search: Search, choice: Choice | None) -> LayoutPlan:
+        before, ideal = round(search.before), round(search.traffic.ideal)
+        after = round(choice.score.wavefronts) if choice else before
+        sites = self._sites[binding]
+        caveats = [self._what_remains(search, after)] if after > ideal else []
+        if unknown := sum(site.addresses == "unknown" for site in sites):
+            caveats.append(f"not counting {plural(unknown, 'access')} whose index depends on data")
+        counted = (site.certainty for site in sites if site.addresses != "unknown")
+        if (certainty := max(counted, key=CERTAINTIES.index)) != "exact":
+            caveats.append(f"figures are {certainty.replace('_', '-')}")
+        reason = None if choice else f"{before} wavefronts against an ideal of {ideal}"
+        layout, length = choice.layout if choice else None, search.buffer.length
+        runs = [self._runs[s.op] * s.op.span for s in sites if self._runs.get(s.op, 1) > 1]
+        run_span = max(runs, default=1)
+        while (
+            run_span > 1
+            and layout
+            and (length % run_span or not layout.is_sound(length, {run_span}))
+        ):
+            run_span //= 2
+        return LayoutPlan(binding, layout, reason, before, after, ideal, tuple(caveats), run_span)
+
+    def _what_remains(self, search: Search, after: int) -> str:
+        floor = round(search.floor)
+        if after <= floor:
+            if search.traffic.floor(1) < search.floor:
+                return "no layout that keeps its vectors whole can do better"
+            if any(access.direction == "atomic" for access in search.traffic.accesses):
+                return "no layout can do better, since atomics on one element take turns"
+            return "no layout can do better with so few banks"
+        roomy = search.best(
+            max(self._room(search), search.buffer.length * search.traffic.element_bytes)
+        )
+        if roomy and round(roomy.score.wavefronts) < after:
+            needs = f"{round(roomy.score.wavefronts)} wavefronts for {roomy.score.extra_bytes} more bytes"
+            return f"{roomy.layout} would give {needs}, which the budget of {self._budget} has no room for"
+        which = {"auto": "layout", "pad": "padding", "swizzle": "swizzle"}[self._strategy]
+        unless = (
+            " without undoing loads that the GPU's compiler merges" if search.spoils_merging else ""
+        )
+        return f"no {which} tried does better{unless}, and no layout at all can go below {floor}"
+
+
+class _Picks(NamedTuple):
+    """A list that is shared with those that extend it."""
+
+    last: Choice | None
+    earlier: _Picks | None
+
+
+def _growth(search: Search, choice: Choice | None) -> int:
+    size = search.buffer.length * search.traffic.element_bytes
+    return aligned(size + choice.score.extra_bytes) - aligned(size) if choice else 0

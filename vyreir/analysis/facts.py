@@ -1,0 +1,37 @@
+"""Everything that is known about one kernel, each part worked out when it is first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from vyreir.analysis.forms import Forms
+from vyreir.analysis.ranges import Ranges
+from vyreir.dialect.ops import KernelOp
+from vyreir.execution.dependence import Dependence
+from vyreir.execution.trace import Trace
+from vyreir.execution.tracer import trace
+from vyreir.hardware.targets import Target
+
+
+class KernelFacts:
+    """They describe the kernel as it was, so make new ones after a rewrite."""
+
+    def __init__(self, kernel: KernelOp, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+
+    @cached_property
+    def trace(self) -> Trace:
+        """Of the typical launch, so for costs only. The other facts hold for every launch."""
+        return trace(self.kernel, self.target)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.kernel)
+
+    @cached_property
+    def forms(self) -> Forms:
+        return Forms(self.kernel, self.ranges)
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        return Dependence(self.kernel)

@@ -1,0 +1,182 @@
+"""Integers as polynomials, so that two indices can be compared whatever ops made them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from vyreir.analysis.intervals import Interval, everything, exactly
+from vyreir.analysis.ranges import Ranges, is_integer
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import walk
+from vyreir.dialect.types import UI32, ValueType, integer_type, type_of
+
+Monomial = tuple[int, ...]
+"""The numbers of the atoms in a product, sorted. The empty product is 1."""
+
+Form = tuple[tuple[Monomial, int], ...]
+"""Monomials with their factors, sorted. It equals its value modulo the size of the value's type."""
+
+# Past these a value is an atom itself, which keeps the work for each op constant.
+_MOST_TERMS = 24
+_HIGHEST_DEGREE = 4
+_MOST_ALIGNED = 1 << 16
+
+
+class Id(NamedTuple):
+    """An id as an atom. It has no value of its own, because it can be made anywhere."""
+
+    op_class: type[ops.IdOp]
+    axis: str
+
+
+Atom = SSAValue | Id
+"""A value that is not taken apart. It dominates every value whose form names it."""
+
+
+def make_form(terms: Iterable[tuple[Monomial, int]], type: ValueType) -> Form:
+    sums: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        sums[monomial] = sums.get(monomial, 0) + factor
+    wrap = integer_type(type.bits, signed=True).wrap
+    return tuple(sorted((each, wrap(total)) for each, total in sums.items() if wrap(total)))
+
+
+def base_and_offset(form: Form) -> tuple[Form, int]:
+    return (form[1:], form[0][1]) if form and not form[0][0] else (form, 0)
+
+
+def _lowest_bit(number: int) -> int:
+    return min(number & -number or _MOST_ALIGNED, _MOST_ALIGNED)
+
+
+class Forms:
+    def __init__(self, kernel: ops.KernelOp, ranges: Ranges) -> None:
+        self._size, self._ranges = kernel.workgroup_size, ranges
+        self.atoms: list[Atom] = []
+        self._numbers: dict[Atom, int] = {}
+        self._multiples: dict[int, int] = {}
+        self._forms: dict[SSAValue, Form] = {}
+        for op in walk(kernel):
+            if isinstance(op, ops.ForOp):
+                self._opaque(op.counter, min(map(self._multiple, (op.lower, op.step))))
+            elif isinstance(op, ops.PureOp) and is_integer(op.result):
+                self._define(op)
+
+    def of(self, value: SSAValue) -> Form:
+        if value not in self._forms:
+            twin = self._ranges.twins.get(value)
+            self._forms[value] = self._opaque(value) if twin is None else self.of(twin)
+        return self._forms[value]
+
+    def multiple_of(self, form: Form) -> int:
+        """A power of two that divides the value in every launch."""
+        terms = (factor * prod(self._multiples[atom] for atom in each) for each, factor in form)
+        return min(map(_lowest_bit, terms), default=_MOST_ALIGNED)
+
+    def range_of(self, number: int, at: Operation) -> Interval:
+        atom = self.atoms[number]
+        if not isinstance(atom, Id):
+            return self._ranges.of(atom, at)
+        if atom.op_class is ops.LocalIdOp:
+            return Interval(0, self._size["xyz".index(atom.axis)] - 1)
+        return everything(UI32)
+
+    def _multiple(self, value: SSAValue) -> int:
+        return self.multiple_of(self.of(value))
+
+    def _atom(self, atom: Atom, multiple: int = 1) -> Monomial:
+        if atom not in self._numbers:
+            self._numbers[atom] = len(self.atoms)
+            self._multiples[len(self.atoms)] = multiple
+            self.atoms.append(atom)
+        return (self._numbers[atom],)
+
+    def _opaque(self, value: SSAValue, multiple: int = 1) -> Form:
+        form = self._forms[value] = ((self._atom(value, multiple), 1),)
+        return form
+
+    def _define(self, op: ops.PureOp) -> None:
+        if op.result in self._ranges.twins:
+            return
+        terms = self._terms(op)
+        form = None if terms is None else make_form(terms, type_of(op.result))
+        if (
+            form is not None
+            and len(form) <= _MOST_TERMS
+            and all(len(m) <= _HIGHEST_DEGREE for m, _ in form)
+        ):
+            self._forms[op.result] = form
+        else:
+            self._opaque(
+                op.result, self._opaque_multiple(op) if form is None else self.multiple_of(form)
+            )
+
+    def _terms(self, op: ops.PureOp) -> Iterable[tuple[Monomial, int]] | None:
+        if isinstance(op, ops.ConstOp):
+            return [((), int(op.number))]
+        if isinstance(op, ops.IdOp):
+            return self._id_terms(op)
+        if isinstance(op, (ops.CastOp, ops.BitcastOp)):
+            return self.of(op.input) if is_integer(op.input) and self._survives(op) else None
+        if not isinstance(op, ops.ElementwiseOp):
+            return None
+        a, b = self.of(op.operands[0]), self.of(op.operands[-1])
+        if op.kind == "add" or (op.kind in ("or", "xor") and self._share_no_bit(op)):
+            return (*a, *b)
+        if op.kind in ("sub", "neg"):
+            return (*(a if op.kind == "sub" else ()), *((each, -factor) for each, factor in b))
+        if op.kind == "mul" and len(a) * len(b) <= 2 * _MOST_TERMS:
+            return [(tuple(sorted(m + n)), f * g) for m, f in a for n, g in b]
+        base, count = base_and_offset(b)
+        if op.kind == "shl" and not base:
+            return [(each, factor << count % type_of(op.result).bits) for each, factor in a]
+        return None
+
+    def _id_terms(self, op: ops.IdOp) -> list[tuple[Monomial, int]]:
+        size, axis = self._size[op.dimension], op.axis.data
+        local = [(self._atom(Id(ops.LocalIdOp, axis)), 1)] if size > 1 else []
+        if isinstance(op, ops.LocalIdOp):
+            return local
+        if isinstance(op, ops.GlobalIdOp):
+            return [(self._atom(Id(ops.WorkgroupIdOp, axis)), size), *local]
+        return [(self._atom(Id(type(op), axis)), 1)]
+
+    def _survives(self, cast: ops.CastOp | ops.BitcastOp) -> bool:
+        """A form holds in a wider type only if it never wrapped in the narrower one."""
+        source = type_of(cast.input)
+        if source.bits >= type_of(cast.result).bits:
+            return True
+        total = exactly(0)
+        for monomial, factor in self.of(cast.input):
+            term = exactly(factor)
+            for atom in monomial:
+                term = term.times(self.range_of(atom, cast))
+            total = total.plus(term)
+        return total.within(source.minimum, source.maximum)
+
+    def _share_no_bit(self, op: ops.ElementwiseOp) -> bool:
+        a, b = op.operands
+        return any(
+            self._ranges.of(low, op).within(0, self._multiple(high) - 1)
+            for low, high in ((a, b), (b, a))
+        )
+
+    def _opaque_multiple(self, op: ops.PureOp) -> int:
+        integers = [self._multiple(operand) for operand in op.operands if is_integer(operand)]
+        kind = op.kind if isinstance(op, ops.ElementwiseOp) else None
+        if kind == "and":
+            return max(integers)
+        if kind == "shl":
+            return integers[0]
+        keeps_low_bits = isinstance(op, (ops.SelectOp, ops.CastOp)) or kind in (
+            "min",
+            "max",
+            "or",
+            "xor",
+            "rem",
+        )
+        return min(integers, default=1) if keeps_low_bits else 1

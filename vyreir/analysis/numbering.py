@@ -1,0 +1,55 @@
+"""Which values are the same computation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.dialect import ops
+
+
+def earlier_twins(kernel: ops.KernelOp) -> dict[SSAValue, SSAValue]:
+    """For each value that repeats one that dominates it, the first such value."""
+    twins: dict[SSAValue, SSAValue] = {}
+    visible: dict[Hashable, SSAValue] = {}
+    unchanging = set(unchanging_bindings(kernel))
+
+    def visit(block: Block) -> None:
+        added = []
+        for op in block.ops:
+            for region in op.regions:
+                visit(region.block)
+            if isinstance(op, ops.PureOp) or (
+                isinstance(op, ops.LoadOp) and op.binding in unchanging
+            ):
+                key, result = _key(op, twins), op.results[0]
+                if key in visible:
+                    twins[result] = visible[key]
+                else:
+                    visible[key] = result
+                    added.append(key)
+        for key in added:
+            del visible[key]
+
+    visit(kernel.block)
+    return twins
+
+
+def _key(op: Operation, twins: dict[SSAValue, SSAValue]) -> Hashable:
+    operands = tuple([twins.get(operand, operand) for operand in op.operands])
+    # The operands of an elementwise op decide its type, and hashing a type is slow.
+    type = None if isinstance(op, ops.ElementwiseOp) else op.results[0].type
+    return op.name, operands, type, frozenset(op.attributes.items())
+
+
+def unchanging_bindings(kernel: ops.KernelOp) -> list[ops.BindingOp]:
+    """Those that are read-only, and that no store can reach under another name."""
+    bindings = kernel.bindings
+    aliased_store = any(b.may_alias is not None and b.access.data != "read_only" for b in bindings)
+    return [
+        binding
+        for binding in bindings
+        if binding.access.data == "read_only"
+        and not (aliased_store and binding.may_alias is not None)
+    ]

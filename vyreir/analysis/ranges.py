@@ -1,0 +1,189 @@
+"""
+The values that each integer can take, in every launch.
+
+Nothing here looks at `grid` or at a parameter's default, so rewrites may rely on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from functools import partial
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyreir.analysis import intervals
+from vyreir.analysis.intervals import Interval, everything, exactly, wrapped
+from vyreir.analysis.numbering import earlier_twins
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import yielded
+from vyreir.dialect.types import describe, integer_type, type_of
+
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_MOST_LANES = 128
+
+# These two keep the work for each op constant.
+_MOST_FACTS = 48
+_REFINING_DEPTH = 6
+
+
+class _Facts:
+    """What the conditions around some ops tell about values."""
+
+    def __init__(self, bounds: dict[SSAValue, Interval]) -> None:
+        self.bounds = dict(list(bounds.items())[-_MOST_FACTS:])
+        self.refined: dict[SSAValue, Interval] = {}
+
+
+class Ranges:
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self._kernel = kernel
+        self.is_promised = kernel.in_bounds is not None
+        """The kernel says that its accesses are in range."""
+        self.twins = earlier_twins(kernel)
+        self._at_definition: dict[SSAValue, Interval] = {}
+        self._facts: dict[Operation | None, _Facts] = {}
+        self._block(kernel.block, _Facts({}))
+
+    def of(self, value: SSAValue, at: Operation | None = None) -> Interval:
+        """For a scalar integer; narrower if the conditions around `at` say so."""
+        return wrapped(self.unwrapped(value, at), type_of(value))
+
+    def unwrapped(self, value: SSAValue, at: Operation | None = None) -> Interval:
+        """The value is some member of this interval, wrapped to its type."""
+        return self._under(self._facts.get(at) or _Facts({}), value)
+
+    def in_range(self, op: ops.AccessOp) -> bool:
+        """Whether the access is proved to stay inside its buffer, or the kernel promises so."""
+        if self.is_promised:
+            return True
+        length = op.binding.buffer.length
+        return length is not None and self.of(op.index, op).within(0, length - op.span)
+
+    def _under(self, facts: _Facts, value: SSAValue, depth: int = _REFINING_DEPTH) -> Interval:
+        known = self._at_definition.get(value) or everything(type_of(value))
+        if not facts.bounds:
+            return known
+        if value in facts.refined:
+            return facts.refined[value]
+        op, type = value.owner, type_of(value)
+        if depth and isinstance(op, ops.PureOp) and op.operands:
+            again = self._result(op, value, partial(self._under, facts, depth=depth - 1))
+            known = min(known, again, key=lambda interval: interval.size)
+        if bound := facts.bounds.get(self.twins.get(value, value)):
+            narrowed = wrapped(known, type).meet(bound)
+            known = min(narrowed, known, key=lambda interval: interval.size)
+        if depth == _REFINING_DEPTH:
+            facts.refined[value] = known
+        return known
+
+    def _block(self, block: Block, facts: _Facts) -> None:
+        for argument in block.args:
+            if is_integer(argument):
+                self._at_definition.setdefault(argument, everything(type_of(argument)))
+        for op in block.ops:
+            self._facts[op] = facts
+            if isinstance(op, ops.IfOp):
+                facts = self._if(op, facts)
+                continue
+            if isinstance(op, ops.ForOp):
+                self._at_definition[op.counter] = self._counter(op)
+            for region in op.regions:
+                self._block(region.block, facts)
+            for result in filter(is_integer, op.results):
+                self._at_definition[result] = self._result(op, result, partial(self._under, facts))
+
+    def _if(self, op: ops.IfOp, facts: _Facts) -> _Facts:
+        """Gives the facts after it: if one branch returns, the threads left took the other."""
+        blocks = [region.block for region in op.regions]
+        inside = [self._assuming(op, holds) for holds in (True, False)]
+        for block, assumed in zip(blocks, inside, strict=True):
+            self._block(block, assumed)
+        for position, result in enumerate(op.results):
+            if is_integer(result):
+                a, b = (self.of(yielded(block)[position], block.last_op) for block in blocks)
+                self._at_definition[result] = a.hull(b)
+        for block, otherwise in zip(blocks, reversed(inside), strict=True):
+            if any(isinstance(each, ops.ReturnOp) for each in block.ops):
+                return otherwise
+        return facts
+
+    def _assuming(self, op: ops.IfOp, holds: bool) -> _Facts:
+        bounds = dict(self._facts[op].bounds)
+        for predicate, value, other in _comparisons(op.condition, holds):
+            ours, theirs = self.of(value, op), self.of(other, op)
+            key = self.twins.get(value, value)
+            bounds[key] = bounds.pop(key, ours).meet(_satisfying(predicate, ours, theirs))
+        return _Facts(bounds)
+
+    def _counter(self, op: ops.ForOp) -> Interval:
+        lower, upper, step = (self.of(bound, op) for bound in op.operands[:3])
+        last = max(upper.high - 1, lower.low)
+        if lower.size == step.size == 1 and step.low > 0:
+            last -= (last - lower.low) % step.low
+        return Interval(lower.low, last)
+
+    def _result(
+        self, op: Operation, result: SSAValue, unwrapped: Callable[[SSAValue], Interval]
+    ) -> Interval:
+        type = type_of(result)
+        found = everything(type)
+        if isinstance(op, ops.ElementwiseOp):
+            found = intervals.apply(op.kind, [unwrapped(arg) for arg in op.operands], type)
+        elif isinstance(op, ops.ConstOp):
+            found = exactly(int(op.number))
+        elif isinstance(op, ops.LocalIdOp):
+            found = Interval(0, self._kernel.workgroup_size[op.dimension] - 1)
+        elif isinstance(op, ops.LaneIdOp):
+            found = Interval(0, min(self._kernel.threads, _MOST_LANES) - 1)
+        elif isinstance(op, ops.SubgroupSizeOp):
+            found = Interval(1, _MOST_LANES)
+        elif isinstance(op, ops.LengthOp) and op.binding.buffer.length is not None:
+            found = exactly(op.binding.buffer.length)
+        elif isinstance(op, ops.SelectOp):
+            found = wrapped(unwrapped(op.if_true), type).hull(wrapped(unwrapped(op.if_false), type))
+        elif isinstance(op, (ops.CastOp, ops.BitcastOp)):
+            source = type_of(op.input)
+            if source.kind == "bool":
+                found = Interval(0, 1)
+            elif is_integer(op.input):
+                found = unwrapped(op.input)
+                found = wrapped(found, source) if source.bits < type.bits else found
+        if found.size > 1 << type.bits:
+            return everything(type)
+        # Keep the ends near zero, so that 0xFFFFFFFF counts as -1 and products stay small.
+        start = integer_type(type.bits, signed=True).wrap(found.low)
+        return Interval(start, start + found.size - 1)
+
+
+def is_integer(value: SSAValue) -> bool:
+    type = describe(value.type)
+    return type is not None and type.is_integer and type.width == 1
+
+
+def _comparisons(
+    condition: SSAValue, holds: bool, depth: int = _REFINING_DEPTH
+) -> Iterator[tuple[str, SSAValue, SSAValue]]:
+    """The comparisons of integers that follow, each from the side of both its operands."""
+    op = condition.owner
+    if isinstance(op, ops.CmpOp) and is_integer(op.lhs):
+        predicate = op.predicate.data if holds else _NEGATED[op.predicate.data]
+        yield predicate, op.lhs, op.rhs
+        yield _MIRRORED[predicate], op.rhs, op.lhs
+    elif (
+        depth and isinstance(op, ops.ElementwiseOp) and op.kind in ("not", "and" if holds else "or")
+    ):
+        for operand in op.operands:
+            yield from _comparisons(operand, holds != (op.kind == "not"), depth - 1)
+
+
+def _satisfying(predicate: str, ours: Interval, theirs: Interval) -> Interval:
+    low, high = ours
+    if predicate in ("lt", "le", "eq"):
+        high = theirs.high - (predicate == "lt")
+    if predicate in ("gt", "ge", "eq"):
+        low = theirs.low + (predicate == "gt")
+    if predicate == "ne" and theirs.size == 1:
+        low, high = low + (theirs.low == low), high - (theirs.low == high)
+    return ours.meet(Interval(low, high))

@@ -1,0 +1,117 @@
+"""Proofs that an index is `row * pitch + column`, so that padding it needs no division."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from vyreir.analysis.intervals import Interval, exactly
+from vyreir.analysis.ranges import Ranges, is_integer
+from vyreir.dialect import ops
+from vyreir.dialect.types import integer_type, type_of
+from vyreir.layout.layouts import Padding
+
+Term = tuple[SSAValue, int]
+
+# An index's ops are followed this far and no further, which keeps the work for each access constant.
+_DEEPEST = 6
+
+
+class Sum(NamedTuple):
+    """Of each value times its factor, and a constant."""
+
+    terms: list[Term]
+    constant: int
+
+
+def plain_index(op: ops.AccessOp, ranges: Ranges) -> SSAValue:
+    """The access's index, without the casts around it that change nothing."""
+    index = op.index
+    while isinstance(cast := index.owner, ops.CastOp) and is_integer(cast.input):
+        type = type_of(index)
+        if type_of(cast.input).bits < 32 or not ranges.of(cast.input, op).within(
+            type.minimum, type.maximum
+        ):
+            break
+        index = cast.input
+    return index
+
+
+def written_pitches(index: SSAValue) -> Iterator[int]:
+    """The constants that the index multiplies its parts by."""
+    pending = [(index, 1, _DEEPEST)]
+    while pending:
+        value, factor, depth = pending.pop()
+        yield abs(factor)
+        pending += [(part, factor * inner, depth - 1) for part, inner in _parts(value) if depth]
+
+
+def padded_sum(op: ops.AccessOp, padding: Padding, ranges: Ranges) -> Sum | None:
+    """The padded index as a sum of the values that the old one was made of, if that can be proved."""
+    pitch, index = padding.pitch, plain_index(op, ranges)
+    rows: list[Term] = []
+    columns, constant = _split(index, 1, pitch, rows, _DEEPEST)
+
+    def total(terms: list[Term]) -> Interval:
+        bounds = exactly(0)
+        for value, factor in terms:
+            bounds = bounds.plus(ranges.unwrapped(value, op).scaled(factor))
+        return bounds
+
+    column = total(columns).plus(exactly(constant))
+    carried = column.low // pitch
+    if column.high // pitch != carried:
+        return None
+    # Neither index may wrap into range: `row * 32` can be 0 where `row * 33` is not.
+    limit = integer_type(type_of(index).bits, signed=True).maximum
+    old = total(rows).plus(column)
+    length = op.binding.buffer.length or 0
+    if max(-padding.apply(old.low), padding.apply(old.high), padding.size(length)) >= limit:
+        return None
+    widened = [(value, factor // pitch * (pitch + padding.extra)) for value, factor in rows]
+    return Sum([*widened, *columns], constant + carried * padding.extra)
+
+
+def _split(value: SSAValue, factor: int, pitch: int, rows: list[Term], depth: int) -> Sum:
+    """Adds whole rows to `rows`, and gives the rest. A value with no rows in it stays in one piece."""
+    if (number := _signed_constant(value)) is not None:
+        return Sum([], number * factor)
+    if factor % pitch == 0:
+        rows.append((value, factor))
+        return Sum([], 0)
+    found = len(rows)
+    pieces = [
+        _split(part, factor * inner, pitch, rows, depth - 1)
+        for part, inner in _parts(value)
+        if depth
+    ]
+    if len(rows) == found:
+        return Sum([(value, factor)], 0)
+    return Sum(
+        [term for piece in pieces for term in piece.terms], sum(piece.constant for piece in pieces)
+    )
+
+
+def _parts(value: SSAValue) -> list[Term]:
+    """The value as a sum of multiples of its operands, if it is one."""
+    op = value.owner
+    if not isinstance(op, ops.ElementwiseOp) or len(op.operands) != 2:
+        return []
+    a, b = op.operands
+    if op.kind in ("add", "sub"):
+        return [(a, 1), (b, 1 if op.kind == "add" else -1)]
+    left, right = _signed_constant(a), _signed_constant(b)
+    if op.kind == "shl" and right is not None:
+        return [(a, 1 << right % type_of(value).bits)]
+    if op.kind == "mul":
+        return [(a, right)] if right is not None else [(b, left)] if left is not None else []
+    return []
+
+
+def _signed_constant(value: SSAValue) -> int | None:
+    number = ops.constant_of(value)
+    return (
+        None if number is None else integer_type(type_of(value).bits, signed=True).wrap(int(number))
+    )

@@ -1,0 +1,1 @@
+"""Layouts as values, and the search among them. Knows no IR."""

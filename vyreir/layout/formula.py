@@ -1,0 +1,85 @@
+"""
+Index arithmetic as a tree.
+
+A layout states its function once, with Python's operators. Given an array it computes
+addresses; given a `Formula` it builds this tree, from which come the IR and the C text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%",
+    "and": "&", "xor": "^", "shl": "<<", "shr": ">>",
+}  # fmt: skip
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "xor": 0, "shl": 0, "shr": 0}
+# A GPU has no integer divider: dividing by a constant is a multiplication and some shifts.
+_DIVISION_OPS = 4
+
+
+def _operator(kind: str) -> Callable[[Formula, Formula | int], Formula]:
+    def combine(left: Formula, right: Formula | int) -> Formula:
+        if not isinstance(right, int):
+            return Formula(kind, left, right)
+        if right == _NEUTRAL.get(kind):
+            return left
+        if kind == "div" and right.bit_count() == 1:
+            return Formula("shr", left, right.bit_length() - 1)
+        if kind == "rem" and right.bit_count() == 1:
+            return Formula("and", left, right - 1)
+        return Formula(kind, left, right)
+
+    return combine
+
+
+class Formula:
+    """Over unsigned integers. `kind` is an elementwise op, `choose`, or `index` for the leaf."""
+
+    def __init__(self, kind: str = "index", *operands: Formula | int) -> None:
+        self.kind, self.operands = kind, operands
+
+    __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
+    __floordiv__, __mod__ = _operator("div"), _operator("rem")
+    __and__, __xor__ = _operator("and"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+
+    def op_count(self, counted: set[Formula] | None = None) -> int:
+        counted = set() if counted is None else counted
+        if self.kind == "index" or self in counted:
+            return 0
+        counted.add(self)
+        own = {"div": _DIVISION_OPS, "rem": _DIVISION_OPS, "choose": 2}.get(self.kind, 1)
+        return own + sum(
+            each.op_count(counted) for each in self.operands if isinstance(each, Formula)
+        )
+
+    def text(self, index: str) -> str:
+        """
+        >>> i = Formula()
+        >>> (i ^ i // 32 % 32).text("i")
+        'i ^ ((i >> 5) & 31)'
+        """
+        if self.kind == "index":
+            return index
+        parts = [
+            str(each)
+            if isinstance(each, int)
+            else index
+            if each.kind == "index"
+            else f"({each.text(index)})"
+            for each in self.operands
+        ]
+        if self.kind == "choose":
+            return "{} < {} ? {} : {}".format(*parts)
+        return f" {_SYMBOLS[self.kind]} ".join(parts)
+
+
+def choose(index: Any, limit: int, below: Any, otherwise: Any) -> Any:
+    """`below` where `index < limit`."""
+    if isinstance(index, Formula):
+        return Formula("choose", index, limit, below, otherwise)
+    return np.where(index < limit, below, otherwise)

@@ -1,0 +1,192 @@
+"""The layouts: one-to-one functions from a buffer's logical indices to where they are kept."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vyreir.layout.formula import Formula, choose
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+class Layout(ABC):
+    @abstractmethod
+    def apply(self, index: Any) -> Any:
+        """For an integer, an array of them, or a Formula."""
+
+    @abstractmethod
+    def size(self, length: int) -> int:
+        """The elements that a buffer of `length` needs."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """What to call it, in a form that a person can copy."""
+
+    def keeps_outside(self, length: int) -> bool:
+        """Whether every index from `length` up stays past the end, overflow aside."""
+        return self.size(length) == length
+
+    def expression(self, index: str = "i") -> str:
+        formula: Formula = self.apply(Formula())
+        return formula.text(index)
+
+    def op_count(self) -> int:
+        formula: Formula = self.apply(Formula())
+        return formula.op_count()
+
+    def is_sound(self, length: int, spans: set[int]) -> bool:
+        """
+        The proof that a rewrite rests on, by trying every index: no two elements collide, all fit,
+        and each aligned run of `span` elements stays whole and aligned.
+        """
+        span = max(spans, default=1)
+        places = self.apply(np.arange(round_up(length, span)))
+        inside, size = places[:length], self.size(length)
+        if length and (inside.min() < 0 or inside.max() >= size or np.bincount(inside).max() > 1):
+            return False
+        runs = places.reshape(-1, span)
+        whole = (runs == runs[:, :1] + np.arange(span)).all() and not (runs[:, 0] % span).any()
+        # The last vector may hang over the end, and has to go on doing so.
+        return bool(whole and (places[length:] >= size).all())
+
+
+class Padding(Layout):
+    """
+    `extra` unused elements after every `pitch`.
+
+    >>> Padding(32, 1).expression(), Padding(32, 1).size(1024)
+    ('i + (i >> 5)', 1056)
+    """
+
+    def __init__(self, pitch: int, extra: int) -> None:
+        self.pitch, self.extra = pitch, extra
+
+    def apply(self, index: Any) -> Any:
+        return index + index // self.pitch * self.extra
+
+    def size(self, length: int) -> int:
+        return int(self.apply(length))
+
+    def keeps_outside(self, length: int) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"pitch {self.pitch} to {self.pitch + self.extra}"
+
+
+class Xor(Layout):
+    """
+    Any linear map over GF(2): the index, XORed with `(index >> shift) & mask` for each diagonal
+    of the matrix. A negative shift goes left. With one diagonal it may be CuTe's `Swizzle<B,M,S>`.
+
+    >>> print(Xor.swizzle(5, 0, 5), "is", Xor.swizzle(5, 0, 5).expression())
+    Swizzle<5,0,5> is i ^ ((i >> 5) & 31)
+    """
+
+    def __init__(self, masks: dict[int, int]) -> None:
+        self.masks = {shift: mask for shift, mask in sorted(masks.items()) if mask}
+
+    @classmethod
+    def swizzle(cls, bits: int, base: int, shift: int) -> Xor:
+        return cls({shift: (1 << bits) - 1 << base})
+
+    @classmethod
+    def from_columns(cls, images: list[int]) -> Xor:
+        """`images[k]` is where index `1 << k` goes."""
+        masks: dict[int, int] = {}
+        for source, image in enumerate(images):
+            changes = image ^ 1 << source
+            for bit in range(changes.bit_length()):
+                masks[source - bit] = masks.get(source - bit, 0) | changes & 1 << bit
+        return cls(masks)
+
+    def apply(self, index: Any) -> Any:
+        place = index
+        for shift, mask in self.masks.items():
+            place = place ^ (index >> shift if shift >= 0 else index << -shift) & mask
+        return place
+
+    def size(self, length: int) -> int:
+        """Elements move only within blocks as large as the highest bit that changes."""
+        return round_up(length, 1 << max(self.masks.values(), default=0).bit_length())
+
+    def __str__(self) -> str:
+        if len(self.masks) == 1:
+            [(shift, mask)] = self.masks.items()
+            bits, base = mask.bit_count(), (mask & -mask).bit_length() - 1
+            if mask.bit_length() == base + bits and shift >= bits:
+                return f"Swizzle<{bits},{base},{shift}>"
+        return f"index {self.expression()}"
+
+
+class Rotation(Layout):
+    """
+    Each run of `rows` rows is turned `step` further round than the last. It takes no memory, and
+    unlike XOR it suits any pitch.
+
+    >>> Rotation(3, 1, 1).apply(np.arange(9)).tolist()
+    [0, 1, 2, 4, 5, 3, 8, 6, 7]
+    """
+
+    def __init__(self, pitch: int, step: int, rows: int) -> None:
+        self.pitch, self.step, self.rows = pitch, step, rows
+
+    def apply(self, index: Any) -> Any:
+        row = index // self.pitch
+        return row * self.pitch + (index + row // self.rows * self.step) % self.pitch
+
+    def size(self, length: int) -> int:
+        return round_up(length, self.pitch)
+
+    def __str__(self) -> str:
+        return f"rotated rows, index {self.expression()}"
+
+
+class Part(NamedTuple):
+    start: int
+    length: int
+    layout: Layout | None
+
+
+class Parts(Layout):
+    """A buffer that is carved up, each part laid out by itself and placed after the one before."""
+
+    def __init__(self, parts: list[Part], alignment: int) -> None:
+        self.parts = parts
+        self.places = [0]
+        for start, length, layout in parts:
+            end = self.places[-1] + (layout.size(length) if layout else length)
+            # Moving a part by whole vectors keeps the accesses to it aligned.
+            following = start + length
+            self.places.append(following + round_up(end - following, alignment))
+        self._size = end
+
+    def apply_part(self, position: int, index: Any) -> Any:
+        """For an index that is known to lie in that part."""
+        start, _, layout = self.parts[position]
+        place = self.places[position]
+        return layout.apply(index - start) + place if layout else index + (place - start)
+
+    def apply(self, index: Any) -> Any:
+        place = self.apply_part(len(self.parts) - 1, index)
+        for position in reversed(range(len(self.parts) - 1)):
+            place = choose(
+                index, self.parts[position + 1].start, self.apply_part(position, index), place
+            )
+        return place
+
+    def size(self, length: int) -> int:
+        return self._size
+
+    def keeps_outside(self, length: int) -> bool:
+        last = self.parts[-1]
+        return last.layout is None or last.layout.keeps_outside(last.length)
+
+    def __str__(self) -> str:
+        changed = [part for part in self.parts if part.layout]
+        return "; ".join(f"[{p.start}, {p.start + p.length}): {p.layout}" for p in changed)

@@ -1,0 +1,213 @@
+"""The requests to one shared buffer, and what they would cost under a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyreir.hardware.requests import (
+    IDLE,
+    Ints,
+    bank_columns,
+    bank_cost,
+    distinct_rows,
+    group_ways,
+    lane_groups,
+)
+from vyreir.hardware.targets import Target
+from vyreir.layout.layouts import Layout
+
+Floats = NDArray[np.float64]
+
+_SAMPLED_GROUPS = 20
+
+
+class Access(NamedTuple):
+    direction: str
+    bytes_per_lane: int
+    indices: Ints
+    """A row for each request."""
+    weights: Floats
+    run: int = 1
+    """How many neighbouring scalar loads, this one included, the GPU's compiler would merge."""
+
+
+class Groups(NamedTuple):
+    """
+    Groups of lanes that are served together, and that obey the same rule. A layout cannot change
+    the grouping: that depends on which lanes share an address, and a layout is one-to-one.
+    """
+
+    bytes_per_lane: int
+    banks: int
+    broadcast: bool
+    indices: Ints
+    weights: Floats
+
+
+def placed(indices: Ints, layout: Layout | None) -> Ints:
+    return indices if layout is None else np.where(indices == IDLE, IDLE, layout.apply(indices))
+
+
+class Traffic:
+    def __init__(self, target: Target, element_bytes: int, accesses: Sequence[Access]) -> None:
+        self.target, self.element_bytes, self.accesses = target, element_bytes, accesses
+        self.groups = list(self._grouped())
+        self.lane_count = sum(each.indices.size for each in self.groups)
+        self.ideal = sum(float(each.weights.sum()) for each in self.groups)
+
+    def _grouped(self) -> Iterable[Groups]:
+        found: dict[tuple[int, int, bool, int], list[tuple[Ints, Floats]]] = {}
+        for direction, width, indices, weights, _ in self.accesses:
+            rule = self.target.bank_rule(direction, width)
+            for rows, lanes in lane_groups(rule, indices):
+                groups = np.sort(indices[rows][:, lanes].reshape(-1, lanes.shape[1]), axis=1)
+                active = groups[:, -1] != IDLE
+                key = (width, rule.banks, direction != "atomic", lanes.shape[1])
+                found.setdefault(key, []).append(
+                    (groups[active], np.repeat(weights[rows], len(lanes))[active])
+                )
+        for (width, banks, broadcast, _), pieces in found.items():
+            indices, weights = map(np.concatenate, zip(*pieces, strict=True))
+            yield Groups(width, banks, broadcast, *distinct_rows(indices, weights))
+
+    def _ways(self, groups: Groups, places: Ints) -> Ints:
+        addresses = np.maximum(places * self.element_bytes, IDLE)
+        return group_ways(addresses, groups.bytes_per_lane, groups.banks, groups.broadcast)
+
+    def wavefronts(self, layout: Layout | None) -> float:
+        return sum(
+            float((self._ways(g, placed(g.indices, layout)) * g.weights).sum()) for g in self.groups
+        )
+
+    def at_least(self, layouts: Sequence[Layout]) -> Floats:
+        """For each layout, a quick lower bound on its wavefronts, from a few of the groups."""
+        bounds = np.full(len(layouts), self.ideal)
+        for groups in self._sample if layouts else ():
+            places = np.stack([layout.apply(groups.indices) for layout in layouts])
+            places = np.where(groups.indices == IDLE, IDLE, places)
+            ways = self._ways(groups, places.reshape(-1, places.shape[2])).reshape(len(layouts), -1)
+            bounds += ((ways - 1) * groups.weights).sum(axis=1)
+        return bounds
+
+    @cached_property
+    def _sample(self) -> list[Groups]:
+        """Some groups that conflict now, and some that a layout could spoil."""
+        samples = []
+        for groups in self.groups:
+            conflicts = self._ways(groups, groups.indices) > 1
+            rows = np.concatenate(
+                [_spread(np.flatnonzero(kind)) for kind in (conflicts, ~conflicts)]
+            )
+            samples.append(
+                groups._replace(indices=groups.indices[rows], weights=groups.weights[rows])
+            )
+        return samples
+
+    def floor(self, span: int) -> float:
+        """
+        No layout that keeps aligned runs of `span` elements whole can do better than this. An
+        element keeps its place within its run, which leaves it only some of the banks; and atomics
+        on one element take turns wherever it is.
+        """
+        total = 0.0
+        for groups in self.groups:
+            unit, columns = bank_columns(groups.bytes_per_lane, groups.banks)
+            lane_span = groups.bytes_per_lane // self.element_bytes
+            per_run = max(span * self.element_bytes // unit, 1)
+            # Elements narrower than a word could share one, unless a run holds them in place.
+            per_unit = unit // groups.bytes_per_lane if span * self.element_bytes < unit else 1
+            step = lane_span if per_unit > 1 else unit // self.element_bytes
+            units = np.maximum(groups.indices // step, IDLE)
+            crowd = group_ways(units * 4, 4, per_run, groups.broadcast)
+            least = -(
+                -crowd // (max(columns // per_run, 1) * (per_unit if groups.broadcast else 1))
+            )
+            if not groups.broadcast:
+                least = np.maximum(least, _most_on_one_element(groups.indices))
+            total += float((least * groups.weights).sum())
+        return total
+
+    def merged(self, layout: Layout | None) -> tuple[float, float]:
+        """The wavefronts and the requests, once the runs that the layout keeps are merged."""
+        wavefronts = requests = 0.0
+        for access in self._by_run:
+            run = access.run
+            while run > 1 and not self._keeps(access, run, layout):
+                run //= 2
+            stride = run * access.bytes_per_lane // self.element_bytes
+            firsts = (
+                np.maximum(access.indices // stride * stride, IDLE) if run > 1 else access.indices
+            )
+            addresses = np.maximum(placed(firsts, layout) * self.element_bytes, IDLE)
+            cost = bank_cost(self.target, access.direction, run * access.bytes_per_lane, addresses)
+            wavefronts += float((cost.wavefronts * access.weights).sum()) / run
+            requests += float(access.weights.sum()) / run
+        return wavefronts, requests
+
+    def _keeps(self, access: Access, run: int, layout: Layout | None) -> bool:
+        if layout is None:
+            return True
+        stride = run * access.bytes_per_lane // self.element_bytes
+        indices = access.indices[access.indices != IDLE]
+        first = layout.apply(indices // stride * stride)
+        return bool(
+            (first % stride == 0).all()
+            and (layout.apply(indices) == first + indices % stride).all()
+        )
+
+    @cached_property
+    def _by_run(self) -> list[Access]:
+        """Accesses of one kind are costed together, or many small ones would be slow."""
+        alike: dict[tuple[str, int, int], list[Access]] = {}
+        for access in self.accesses:
+            alike.setdefault((access.direction, access.bytes_per_lane, access.run), []).append(
+                access
+            )
+        return [
+            Access(
+                direction,
+                width,
+                *distinct_rows(
+                    np.concatenate([a.indices for a in same]),
+                    np.concatenate([a.weights for a in same]),
+                ),
+                run,
+            )
+            for (direction, width, run), same in alike.items()
+        ]
+
+    def conflicts(self) -> Iterable[tuple[Ints, Floats]]:
+        """The groups that conflict now, with the wavefronts that each wastes."""
+        for groups in self.groups:
+            waste = (self._ways(groups, groups.indices) - 1) * groups.weights
+            yield groups.indices[waste > 0], waste[waste > 0]
+
+    def within(self, start: int, length: int) -> Traffic:
+        """The lanes that touch one part of the buffer, as if it were a buffer by itself."""
+        parts = []
+        for access in self.accesses:
+            inside = (access.indices >= start) & (access.indices < start + length)
+            if (rows := inside.any(axis=1)).any():
+                indices = np.where(inside, access.indices - start, IDLE)[rows]
+                parts.append(access._replace(indices=indices, weights=access.weights[rows]))
+        return Traffic(self.target, self.element_bytes, parts)
+
+
+def _spread(rows: Ints) -> Ints:
+    if len(rows) <= _SAMPLED_GROUPS:
+        return rows
+    return rows[np.linspace(0, len(rows) - 1, _SAMPLED_GROUPS).astype(np.intp)]
+
+
+def _most_on_one_element(ordered: Ints) -> Ints:
+    most = np.ones(len(ordered), np.int64)
+    for distance in range(1, ordered.shape[1]):
+        most += (
+            (ordered[:, distance:] == ordered[:, :-distance]) & (ordered[:, :-distance] != IDLE)
+        ).any(axis=1)
+    return most

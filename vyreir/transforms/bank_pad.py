@@ -1,0 +1,150 @@
+"""
+Gives each shared buffer the layout with the fewest bank conflicts.
+
+Safety and profit are separate. A layout is a one-to-one function of the logical index, proved by
+trying every index, and it is applied to every access of the binding, so no result can change.
+Which layout, if any, is decided by counting wavefronts (`analysis.bank_plan`).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from vyreir.analysis.bank_plan import LayoutPlan, plan_layouts
+from vyreir.analysis.emitter import Constants, Emitter
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.intervals import Interval
+from vyreir.analysis.ranges import Ranges
+from vyreir.analysis.rows import padded_sum, plain_index
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import set_name
+from vyreir.dialect.types import UI32, BufferType, integer_type, type_of
+from vyreir.layout.formula import Formula, choose
+from vyreir.layout.layouts import Layout, Padding, Parts
+from vyreir.transforms.base import KernelPass, PassContext, apply_once, check_budget
+from vyreir.transforms.tidying import erase_unused
+
+_MOST_BANKS = 1024
+# Below this no layout's arithmetic overflows 32 bits: none multiplies an index by 256.
+_SAFE_INDEX = 1 << 23
+
+
+@dataclass(frozen=True)
+class BankPad(KernelPass):
+    """Pad or swizzle shared buffers to remove bank conflicts."""
+
+    name = "bank-pad"
+
+    strategy: Literal["auto", "pad", "swizzle"] = "auto"
+    banks: int | None = None
+    budget: int | None = None
+
+    def __post_init__(self) -> None:
+        check_budget(self.budget)
+        if self.banks is not None and self.banks > _MOST_BANKS:
+            raise ValueError(f"banks must be at most {_MOST_BANKS}")
+
+    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
+        if self.banks is not None and self.banks <= 1:
+            context.remark(kernel, "left alone: with one bank, every layout costs the same")
+            return
+        target = context.target if self.banks is None else context.target.with_banks(self.banks)
+        facts = KernelFacts(kernel, target)
+        plans = plan_layouts(facts, self.strategy, self.budget)
+        for plan in plans:
+            context.remark(plan.binding, plan.summary, plan.advice)
+        if chosen := {plan.binding: plan for plan in plans if plan.layout}:
+            remap = RemapUses(chosen, facts.ranges, Constants(kernel))
+            apply_once(remap, kernel)
+            apply_once(ResizeBindings(chosen), kernel)
+            for (_, old, _), new in remap.remapped.items():
+                if old.first_use is None and new.name_hint is None:
+                    set_name(new, old.name_hint)
+            erase_unused(remap.released)
+
+
+@dataclass
+class RemapUses(RewritePattern):
+    """Sends each access through its binding's layout, and keeps each length what it was."""
+
+    plans: dict[ops.BindingOp, LayoutPlan]
+    ranges: Ranges
+    constants: Constants
+    remapped: dict[tuple[Block | None, SSAValue, Layout], SSAValue] = field(default_factory=dict)
+    released: list[SSAValue] = field(default_factory=list)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.AccessOp | ops.LengthOp, rewriter: PatternRewriter) -> None:
+        plan = self.plans.get(op.binding)
+        if plan is None or plan.layout is None:
+            return
+        emit = Emitter(self.constants, rewriter.insert, op)
+        if isinstance(op, ops.LengthOp):
+            length = emit.const(op.binding.buffer.length or 0)
+            rewriter.replace(op, [], [length])
+            self.released.append(length)
+            return
+        key = (op.parent, op.index, plan.layout)
+        if key not in self.remapped:
+            self.remapped[key] = self._new_index(op, plan.layout, plan.run_span, emit)
+        self.released.append(op.index)
+        op.operands[1] = self.remapped[key]
+        rewriter.notify_op_modified(op)
+
+    def _new_index(
+        self, op: ops.AccessOp, layout: Layout, run_span: int, emit: Emitter
+    ) -> SSAValue:
+        index, length = plain_index(op, self.ranges), op.binding.buffer.length or 0
+        if isinstance(layout, Padding) and (padded := padded_sum(op, layout, self.ranges)):
+            return emit.sum(padded.terms, padded.constant, type_of(index))
+        bounds = self.ranges.of(index, op)
+        if self.ranges.is_promised:
+            bounds = bounds.meet(Interval(0, length - 1))
+        # As an unsigned number a negative index is past the end too.
+        index = emit.cast(index, integer_type(max(type_of(index).bits, UI32.bits)))
+        formula = _formula(layout, bounds, run_span)
+        if bounds.within(0, length - 1) or (
+            layout.keeps_outside(length) and bounds.within(0, _SAFE_INDEX)
+        ):
+            return emit.formula(formula, index)
+        # An index that was out of range has to stay so.
+        if layout.keeps_outside(length):
+            return emit.formula(
+                formula, emit.apply("min", index, emit.const(length, type_of(index)))
+            )
+        return emit.formula(choose(Formula(), length, formula, layout.size(length)), index)
+
+
+def _formula(layout: Layout, bounds: Interval, run_span: int) -> Formula:
+    index = Formula()
+    place: Formula = layout.apply(index)
+    if isinstance(layout, Parts):
+        for position, part in enumerate(layout.parts):
+            if bounds.within(part.start, part.start + part.length - 1):
+                place = layout.apply_part(position, index)
+    elif run_span > 1:
+        # ptxas still merges a run's loads only if it sees them as one address plus constants.
+        place = layout.apply(index & -run_span) + index % run_span
+    return place
+
+
+@dataclass
+class ResizeBindings(RewritePattern):
+    """Makes room for the layout, and records it so that a later run leaves the binding alone."""
+
+    plans: dict[ops.BindingOp, LayoutPlan]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.BindingOp, rewriter: PatternRewriter) -> None:
+        plan = self.plans.get(op)
+        if plan and plan.layout:
+            element, length = op.buffer
+            op.layout = StringAttr(str(plan.layout))
+            rewriter.replace_value_with_new_type(
+                op.result, BufferType(element, plan.layout.size(length or 0)).attr
+            )
