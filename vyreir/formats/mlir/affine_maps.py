@@ -1,0 +1,112 @@
+"""Affine maps and sets, semi-affine ones included, and the layouts of memrefs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from vyreir.formats.mlir import text
+from vyreir.formats.mlir.scalars import Index, Scalars, as_index
+
+T = TypeVar("T")
+
+_SHAPE = re.compile(
+    r"affine_(?:map|set)\s*<\s*\(([^()]*)\)\s*(?:\[([^][]*)\])?\s*(?:->|:)\s*(\(.*\))\s*>",
+    re.DOTALL,
+)
+_STRIDED = re.compile(r"strided\s*<\s*(\[[^][]*\])\s*(?:,\s*offset\s*:\s*([^\s>]+)\s*)?>")
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "floordiv": 2, "ceildiv": 2, "mod": 2, "negate": 3}
+
+
+class AffineMap(NamedTuple):
+    inputs: list[str]
+    """The dimensions, then the symbols."""
+    results: list[str]
+
+    def positions(self) -> list[int | None]:
+        """For a map that only permutes and broadcasts: the input that each result is."""
+        if not all(result in self.inputs or result == "0" for result in self.results):
+            raise ValueError("its map is not a permutation")
+        return [None if result == "0" else self.inputs.index(result) for result in self.results]
+
+    def on(self, scalars: Scalars, operands: Sequence[object]) -> list[Index]:
+        return [self.evaluate(scalars, result, operands) for result in self.results]
+
+    def evaluate(self, scalars: Scalars, expression: str, operands: Sequence[object]) -> Index:
+        def combine(operator: str, lhs: Index, rhs: Index) -> Index:
+            if operator in ("floordiv", "ceildiv"):
+                return as_index(scalars.rounded_division(lhs, rhs, up=operator == "ceildiv"))
+            if operator == "mod":
+                return scalars.modulo(lhs, rhs)
+            return scalars.on_indices({"+": "add", "-": "sub", "*": "mul"}[operator], lhs, rhs)
+
+        if len(operands) != len(self.inputs):
+            raise ValueError(f"its map takes {len(self.inputs)} operands, found {len(operands)}")
+        named = dict(zip(self.inputs, map(as_index, operands), strict=True))
+        return _fold(expression, lambda n: named.get(n) or scalars.index(text.integer(n)), combine)
+
+
+@lru_cache(maxsize=1024)
+def affine_map(spelled: str) -> AffineMap:
+    """The results of a set are its constraints."""
+    if not (parts := _SHAPE.fullmatch(spelled)):
+        raise ValueError(f"expected an affine map, found '{spelled[:40]}'")
+    return AffineMap(re.findall(r"[\w$.]+", f"{parts[1]} {parts[2] or ''}"), text.items(parts[3]))
+
+
+def _fold(expression: str, leaf: Callable[[str], T], combine: Callable[[str, T, T], T]) -> T:
+    """Evaluates with two stacks, so that a long sum needs no recursion."""
+    values: list[T] = []
+    waiting: list[str] = []
+
+    def reduce(down_to: int) -> None:
+        while waiting and _PRECEDENCE.get(waiting[-1], 0) >= down_to:
+            operator, rhs = waiting.pop(), values.pop()
+            lhs = leaf("0") if operator == "negate" else values.pop()
+            values.append(combine("-" if operator == "negate" else operator, lhs, rhs))
+
+    wants_value = True
+    for token in re.findall(r"[\w$.]+|\S", expression):
+        if wants_value and token in "(-":
+            waiting.append("negate" if token == "-" else token)
+        elif wants_value:
+            values.append(leaf(token))
+            wants_value = False
+        elif token == ")":
+            reduce(1)
+            waiting.pop()
+        elif token in _PRECEDENCE and token != "negate":
+            reduce(_PRECEDENCE[token])
+            waiting.append(token)
+            wants_value = True
+        else:
+            raise ValueError(f"unexpected '{token}' in an affine expression")
+    reduce(1)
+    (result,) = values
+    return result
+
+
+def strided_layout(type: text.MemRef) -> tuple[int | None, list[int | None] | None]:
+    """The offset and the strides, each None if dynamic. No list at all means row-major."""
+    if not type.layout:
+        return 0, None
+    if strided := _STRIDED.fullmatch(type.layout):
+        spelled = [strided[2] or "0", *text.items(strided[1])]
+        offset, *strides = (None if each == "?" else text.integer(each) for each in spelled)
+        return offset, strides
+    inputs, results = affine_map(type.layout)
+    if results == inputs:
+        return 0, None
+    if len(results) != 1 or len(inputs) != len(type.shape) or re.search("div|mod", results[0]):
+        raise ValueError(f"the layout {type.layout[:80]} is not strided")
+
+    def at(unit: str | None) -> int:
+        return _fold(
+            results[0],
+            lambda name: int(name == unit) if name in inputs else text.integer(name),
+            lambda operator, a, b: {"+": a + b, "-": a - b, "*": a * b}[operator],
+        )
+
+    return at(None), [at(name) - at(None) for name in inputs]

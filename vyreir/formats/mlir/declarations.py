@@ -1,0 +1,186 @@
+"""The bindings and parameters that a function's arguments and allocations become."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from math import prod
+
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Block, SSAValue
+
+from vyreir.dialect import ops
+from vyreir.dialect.builder import Builder, word
+from vyreir.dialect.literals import Number
+from vyreir.dialect.types import SCALARS, UI32, BufferType, ValueType, integer_type
+from vyreir.formats.mlir import affine_maps, text
+from vyreir.formats.mlir.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.text import MemRef, Type
+from vyreir.formats.mlir.views import View
+
+
+class Declarations:
+    """Attributes named `vyre.…` are those of our own export, and override every guess."""
+
+    def __init__(self, body: Builder, scalars: Scalars) -> None:
+        self.block = Block()
+        self.by_name: dict[str, View] = {}
+        self.implied: list[SSAValue] = []
+        """Declarations that the function does not spell out, which go if nothing uses them."""
+        self._body = body
+        self._scalars = scalars
+        self._names: dict[str, int] = {}
+        self._unslotted: list[ops.BindingOp] = []
+        self._open_access: list[ops.BindingOp] = []
+
+    def _builder(self) -> Builder:
+        return Builder(self.block, self._body.location)
+
+    def _unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._names:
+            self._names[wanted] += 1
+            name = f"{wanted}_{self._names[wanted]}"
+        self._names[name] = 0
+        return name
+
+    def parameter(
+        self, name: str, type: Type, attributes: Mapping[str, str], typical: str | None
+    ) -> Scalar:
+        scalar = _stored_type(type.scalar, True, attributes)
+        written = attributes.get("vyre.default", typical)
+        default = None if written is None else text.number(written, scalar)
+        value = self._builder().param(self._unique(_name(name, attributes)), scalar, default)
+        return self._scalars.index_of(value) if type.is_index else value
+
+    def _implied(self, name: str, default: Number | None) -> Index:
+        self.implied.append(self._builder().param(self._unique(name), UI32, default))
+        return self._scalars.index_of(self.implied[-1])
+
+    def memory(
+        self,
+        name: str,
+        type: MemRef,
+        space: str,
+        attributes: Mapping[str, str] = {},
+        typical_shape: Sequence[int | None] = (),
+    ) -> View:
+        scalars, name = self._scalars, self._unique(_name(name, attributes))
+        stored = _stored_type(type.element.scalar, type.is_signless, attributes)
+        span = prod(type.element.shape or ())
+        if span.bit_count() != 1:
+            raise ValueError("a memref of vectors needs a power of two for their size")
+        offset, strides = affine_maps.strided_layout(type)
+        length = _length(type.shape, offset, strides)
+        buffer = BufferType(stored, None if length is None else length * span)
+        space = text.string(attributes.get("vyre.space", space))
+        value = self._binding(name, space, buffer, attributes)
+        view = View(value, type.element, scalars.index(0), (), (), ())
+        if type.shape == (None,) and strides is None:
+            whole = scalars.index_of(self._body.length(view.buffer))
+            sizes = [scalars.on_indices("div", whole, scalars.index(span))]
+        else:
+            typical = dict(enumerate(typical_shape))
+            sizes = [
+                self._implied(f"{name}_dim{n}", typical.get(n))
+                if size is None
+                else scalars.index(size)
+                for n, size in enumerate(type.shape)
+            ]
+        steps = (
+            None
+            if strides is None
+            else [
+                self._implied(f"{name}_stride{n}", None)
+                if stride is None
+                else scalars.index(stride)
+                for n, stride in enumerate(strides)
+            ]
+        )
+        first = self._implied(f"{name}_offset", 0) if offset is None else scalars.index(offset)
+        start = scalars.on_indices("mul", first, scalars.index(span))
+        self.by_name[name] = view.restrided(scalars, start, sizes, steps)
+        return self.by_name[name]
+
+    def _binding(
+        self, name: str, space: str, buffer: BufferType, given: Mapping[str, str]
+    ) -> SSAValue:
+        marks: dict[str, Attribute] = {}
+        if "vyre.attributes" in given or "vyre.slot" in given:
+            marks = _plain_attributes(given.get("vyre.attributes", "{}"))
+        elif space == "global":
+            # MLIR promises neither that memrefs are distinct, nor more than elements' alignment.
+            promised = text.integer(given.get("llvm.align", given.get("alignment", "1")))
+            if (alignment := max(promised, buffer.element.bytes)) < 16:
+                marks["align"] = IntegerAttr(alignment, i64)
+            if "llvm.noalias" not in given:
+                marks["may_alias"] = UnitAttr()
+        access = "read_only" if space == "constant" else "read_write"
+        access = text.string(given.get("vyre.access", access))
+        slot = min(max(text.integer(given.get("vyre.slot", "0")), -1), 1 << 32)
+        value = self._builder().binding(name, slot, space, access, buffer, marks)
+        assert isinstance(value.owner, ops.BindingOp)
+        if "vyre.slot" not in given:
+            self._unslotted.append(value.owner)
+        if "vyre.access" not in given and space == "global":
+            self._open_access.append(value.owner)
+        return value
+
+    def finish(self) -> None:
+        """Once the body is known: number the slots, and narrow each right to what is used."""
+        bindings = {op for op in self.block.ops if isinstance(op, ops.BindingOp)}
+        taken = {binding.slot.value.data for binding in bindings.difference(self._unslotted)}
+        free = (slot for slot in count() if slot not in taken)
+        for binding in self._unslotted:
+            binding.slot = IntegerAttr(next(free), i64)
+        for binding in self._open_access:
+            directions = {access.direction for access in binding.accesses}
+            if directions <= {"load"} or directions == {"store"}:
+                binding.access = word("write_only" if "store" in directions else "read_only")
+        for value in self.implied:
+            if not value.uses:
+                assert isinstance(value.owner, (ops.ParamOp, ops.BindingOp))
+                self.block.erase_op(value.owner)
+
+
+def _name(guess: str, attributes: Mapping[str, str]) -> str:
+    return text.string(attributes.get("vyre.name", "")) or guess
+
+
+def _stored_type(scalar: ValueType, is_signless: bool, attributes: Mapping[str, str]) -> ValueType:
+    """Signless data counts as signed, which is how MLIR prints it."""
+    if not scalar.is_integer:
+        return scalar
+    stated = SCALARS.get(text.string(attributes.get("vyre.type", "")))
+    return integer_type(scalar.bits, stated.is_signed if stated else is_signless)
+
+
+def _length(
+    shape: Sequence[int | None], offset: int | None, strides: Sequence[int | None] | None
+) -> int | None:
+    sizes = [size for size in shape if size is not None]
+    steps = [stride for stride in strides or () if stride is not None]
+    if offset is None or len(sizes) < len(shape) or len(steps) < len(strides or ()):
+        return None
+    if strides is None or 0 in sizes:
+        length = prod(sizes)
+    else:
+        reaches = [(size - 1) * step for size, step in zip(sizes, steps, strict=True)]
+        length = offset + sum(reach for reach in reaches if reach > 0) + 1
+    if not 0 <= length <= UI32.maximum:
+        raise ValueError(f"a buffer holds at most {UI32.maximum} elements")
+    return length
+
+
+def _plain_attributes(dictionary: str) -> dict[str, Attribute]:
+    found: dict[str, Attribute] = {}
+    for name, value in text.entries(dictionary).items():
+        if name in ("name", "slot", "space", "access"):
+            raise ValueError(f"'{name}' cannot be among the vyre.attributes")
+        if name == "may_alias" or not value:
+            found[name] = UnitAttr()
+        elif name != "align" and (name == "layout" or value.startswith('"')):
+            found[name] = StringAttr(text.string(value))
+        else:
+            found[name] = IntegerAttr(SCALARS["si64"].wrap(text.integer(value)), i64)
+    return found

@@ -1,0 +1,227 @@
+"""The scf dialect, affine's loops and arithmetic, calls and assertions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import prod
+
+from xdsl.ir import Block, SSAValue
+
+from vyreir.dialect.ops import constant_of
+from vyreir.dialect.types import I1, SI64, ValueType, type_of
+from vyreir.formats.mlir import text
+from vyreir.formats.mlir.affine_maps import affine_map
+from vyreir.formats.mlir.from_memref import mixed
+from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.scalars import Index, Scalar, as_index, as_plain, narrowest
+from vyreir.formats.mlir.scope import (
+    Handler,
+    Scope,
+    Value,
+    as_scalar,
+    leaves,
+    regrouped,
+    required,
+    segments,
+    vector_of,
+)
+from vyreir.formats.mlir.views import row_major
+
+
+class _Carried:
+    """Values that go round a loop. Nothing bounds an index that does, so it has 64 bits."""
+
+    def __init__(self, scope: Scope, models: Sequence[Value]) -> None:
+        self._scalars, self._models, self._leaves = scope.scalars, models, leaves(models)
+        self.types = [SI64 if isinstance(leaf, Index) else type_of(leaf) for leaf in self._leaves]
+
+    def lower(self, values: Sequence[Value]) -> list[SSAValue]:
+        if len(flat := leaves(values)) != len(self.types):
+            raise ValueError("its region yields the wrong values")
+        return list(map(self._scalars.retyped, flat, self.types))
+
+    def lift(self, values: Sequence[SSAValue]) -> list[Value]:
+        pairs = zip(values, self._leaves, strict=True)
+        lifted = [self._scalars.index_of(v) if isinstance(leaf, Index) else v for v, leaf in pairs]
+        return regrouped(lifted, self._models)
+
+    def block(self, *leading: ValueType) -> Block:
+        return Block(arg_types=[type.attr for type in (*leading, *self.types)])
+
+
+def counted_loop(
+    scope: Scope,
+    bounds: Sequence[Scalar],
+    initial: Sequence[Value],
+    body: Callable[[list[Value]], Sequence[Value]],
+    signed: bool = True,
+) -> list[Value]:
+    """`bounds` are lower, upper and step. `body` takes the counter, then the carried values."""
+    scalars, (lower, upper, step), interval = scope.scalars, bounds, None
+    if isinstance(lower, Index):
+        type = narrowest(*map(as_index, bounds), signed=signed)
+        if signed or type.bits < 64:
+            interval = lower.least, max(as_index(upper).most - 1, lower.least)
+    else:
+        type = type_of(scalars.read_as(lower, signed))
+    lower, upper, step = (scalars.retyped(bound, type) for bound in bounds)
+    if (known := constant_of(step)) is not None and known <= 0:
+        raise ValueError("its step must be positive")
+    carried = _Carried(scope, initial)
+    first, block = carried.lower(initial), carried.block(type)
+    counter, *arguments = block.args
+    scalars.inherit_zeros(counter, lower, step)
+    with scope.inside(block):
+        place = scalars.index_of(counter, interval) if isinstance(bounds[0], Index) else counter
+        scope.builder.yield_(carried.lower(body([place, *carried.lift(arguments)])))
+    return carried.lift(scope.builder.for_(lower, upper, step, block, first).results)
+
+
+def repeat(
+    scope: Scope, initial: Sequence[Value], body: Callable[[list[Value]], Sequence[Value]]
+) -> list[Value]:
+    """A do-while loop. `body` gives whether to go again, then the carried values."""
+    carried = _Carried(scope, initial)
+    first, block = carried.lower(initial), carried.block()
+    with scope.inside(block):
+        again, *values = body(carried.lift(block.args))
+        scope.builder.yield_([as_plain(again), *carried.lower(values)])
+    return carried.lift(scope.builder.loop(block, first).results)
+
+
+def _for(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    bounds, body = [as_scalar(arg) for arg in args[:3]], partial(scope.region, op.regions[0])
+    return counted_loop(scope, bounds, args[3:], body, "unsignedCmp" not in op.attributes)
+
+
+def _branch(scope: Scope, op: Op, condition: SSAValue) -> list[Value]:
+    then, otherwise = (partial(scope.region, region) for region in op.regions)
+    return scope.choose(condition, then, otherwise)
+
+
+def _zero(scope: Scope, spelled: str) -> Value:
+    type = text.value_type(spelled)
+    zero = scope.scalars.index(0) if type.is_index else scope.scalars.const(0, type.scalar)
+    return zero if type.shape is None else vector_of([zero] * prod(type.shape), type.shape)
+
+
+def _while(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    before, after = op.regions
+    tail, count = after[0], len(args)
+    forwarded = [value.name for value in tail.ops[0].operands] == [arg.name for arg in tail.args]
+    if len(tail.ops) == 1 and tail.ops[0].name == "scf.yield" and forwarded:
+        return repeat(scope, args, partial(scope.region, before))
+
+    def trip(state: list[Value]) -> list[Value]:
+        again, *results = scope.region(before, state[:count])
+        next_args = scope.choose(
+            as_plain(again), lambda: scope.region(after, results), lambda: state[:count]
+        )
+        return [again, *next_args, *results]
+
+    return repeat(scope, [*args, *(_zero(scope, each.type) for each in op.results)], trip)[count:]
+
+
+def _switch(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    """One `if` for each case, side by side, so that many cases do not nest."""
+    scalars, (default, *regions) = scope.scalars, op.regions
+    results, unmatched = [_zero(scope, each.type) for each in op.results], scalars.const(1, I1)
+    for case, region in zip(text.integers(required(op, "cases")), regions, strict=True):
+        matches = scalars.compare("eq", as_index(args[0]), scalars.index(case), None)
+        results = scope.guarded(matches, partial(scope.region, region), results)
+        unmatched = scalars.both(unmatched, scalars.apply("not", matches))
+    return scope.guarded(unmatched, partial(scope.region, default), results)
+
+
+def _extreme(scope: Scope, kind: str, spelled: str, operands: Sequence[Value]) -> Index:
+    first, *rest = affine_map(spelled).on(scope.scalars, operands)
+    return reduce(partial(scope.scalars.on_indices, kind), rest, first)
+
+
+def _affine_for(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    lower, upper, initial = segments(op, args)
+    bounds = [
+        _extreme(scope, "max", required(op, "lowerBoundMap"), lower),
+        _extreme(scope, "min", required(op, "upperBoundMap"), upper),
+        scope.scalars.index(text.integer(required(op, "step"))),
+    ]
+    return counted_loop(scope, bounds, initial, partial(scope.region, op.regions[0]))
+
+
+def _affine_if(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    scalars, condition = scope.scalars, scope.scalars.const(1, I1)
+    constraints = affine_map(required(op, "condition"))
+    for constraint in constraints.results:
+        lhs, relation, rhs = re.split("([<>=]=)", constraint)
+        left, right = (constraints.evaluate(scalars, side, args) for side in (lhs, rhs))
+        predicate = {"<=": "le", ">=": "ge", "==": "eq"}[relation]
+        condition = scalars.both(condition, scalars.compare(predicate, left, right, True))
+    return _branch(scope, op, condition)
+
+
+def _strides(scope: Scope, op: Op, dynamic: list[Value], count: int) -> tuple[list[Index], ...]:
+    """The basis, which may leave out the outermost size, and each position's stride."""
+    basis = mixed(scope, required(op, "static_basis"), dynamic)
+    basis = [scope.scalars.index(1), *basis][-count:]
+    return basis, row_major(scope.scalars, basis)
+
+
+def _delinearize(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    scalars, linear = scope.scalars, as_index(args[0])
+    basis, strides = _strides(scope, op, args[1:], len(op.results))
+    first, *rest = (as_index(scalars.rounded_division(linear, each, up=False)) for each in strides)
+    return [first, *map(scalars.modulo, rest, basis[1:])]
+
+
+def _linearize(scope: Scope, op: Op, args: list[Value]) -> Value:
+    scalars, (indices, dynamic) = scope.scalars, segments(op, args)
+    _, strides = _strides(scope, op, dynamic, len(indices))
+    terms = (
+        scalars.on_indices("mul", as_index(i), s) for i, s in zip(indices, strides, strict=True)
+    )
+    return reduce(partial(scalars.on_indices, "add"), terms, scalars.index(0))
+
+
+def _call(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    name = text.string(required(op, "callee"))
+    callee = scope.around.symbols.get(name)
+    if callee is None or not any(callee.regions):
+        raise ValueError(f"the body of '{name}' is not in the file")
+    if name in scope.calling:
+        raise ValueError(f"'{name}' is recursive")
+    scope.calling.add(name)
+    results = scope.call(callee.regions[0], args)
+    scope.calling.remove(name)
+    return results
+
+
+def _assert(scope: Scope, op: Op, args: list[Value]) -> None:
+    def trap() -> list[Value]:
+        scope.builder.trap(text.string(required(op, "msg")))
+        return []
+
+    holds, scalars = as_plain(args[0]), scope.scalars
+    known = constant_of(holds)
+    scope.guarded(
+        scalars.apply("not", holds) if known is None else scalars.const(not known, I1), trap
+    )
+
+
+HANDLERS: dict[str, Handler] = {
+    "scf.for": _for,
+    "scf.if": lambda scope, op, args: _branch(scope, op, as_plain(args[0])),
+    "scf.while": _while,
+    "scf.index_switch": _switch,
+    "scf.execute_region": lambda scope, op, args: scope.region(op.regions[0]),
+    "affine.for": _affine_for,
+    "affine.if": _affine_if,
+    "affine.apply": lambda scope, op, args: _extreme(scope, "min", required(op, "map"), args),
+    "affine.min": lambda scope, op, args: _extreme(scope, "min", required(op, "map"), args),
+    "affine.max": lambda scope, op, args: _extreme(scope, "max", required(op, "map"), args),
+    "affine.delinearize_index": _delinearize,
+    "affine.linearize_index": _linearize,
+    "func.call": _call,
+    "cf.assert": _assert,
+}

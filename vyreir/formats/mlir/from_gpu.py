@@ -1,0 +1,196 @@
+"""The gpu dialect's ids, barriers and collective ops, and the few nvvm ops that we export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+
+from xdsl.ir import SSAValue
+
+from vyreir.diagnostics.limits import MAX_THREADS
+from vyreir.dialect import ops
+from vyreir.dialect.signatures import AXES
+from vyreir.dialect.types import I1, UI32, type_of
+from vyreir.formats.mlir import text
+from vyreir.formats.mlir.from_arith import combine, lift
+from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.scalars import Index, Scalar, Scalars, as_plain
+from vyreir.formats.mlir.scope import Handler, Scope, Value, as_scalar, required, result_type
+
+_MOST_LANES = 64
+_WHOLE_WARP = 31
+
+
+def _axis(op: Op) -> str:
+    if (axis := text.keyword(required(op, "dimension"))) not in AXES:
+        raise ValueError(f"unknown dimension '{axis}'")
+    return axis
+
+
+def _id(op_class: type[ops.IdOp], most: int, scope: Scope, op: Op, args: list[Value]) -> Index:
+    """Known launch sizes do not narrow an id, since `--grid` and `--block` may change them."""
+    return scope.scalars.index_of(scope.builder.id(op_class, _axis(op)), (0, most))
+
+
+_thread_id = partial(_id, ops.LocalIdOp, MAX_THREADS - 1)
+_block_id = partial(_id, ops.WorkgroupIdOp, UI32.maximum - 1)
+
+
+def _block_dim(scope: Scope, op: Op, args: list[Value]) -> Index:
+    return scope.scalars.index(scope.around.workgroup[AXES.index(_axis(op))])
+
+
+def _global_id(scope: Scope, op: Op, args: list[Value]) -> Index:
+    first = scope.scalars.on_indices("mul", _block_id(scope, op, args), _block_dim(scope, op, args))
+    return scope.scalars.on_indices("add", first, _thread_id(scope, op, args))
+
+
+def _linear_id(scope: Scope) -> Index:
+    scalars, total, pitch = scope.scalars, scope.scalars.index(0), 1
+    for axis, size in zip(AXES, scope.around.workgroup, strict=True):
+        if size > 1:
+            along = scalars.index_of(scope.builder.id(ops.LocalIdOp, axis), (0, size - 1))
+            total = scalars.on_indices(
+                "add", total, scalars.on_indices("mul", along, scalars.index(pitch))
+            )
+        pitch *= size
+    return total
+
+
+def _subgroup_query(scope: Scope, op: Op, args: list[Value]) -> Value:
+    scalars = scope.scalars
+    if op.name == "gpu.lane_id":
+        return scalars.index_of(scope.builder.lane_id(), (0, _MOST_LANES - 1))
+    size = scalars.index_of(scope.builder.subgroup_size(), (1, _MOST_LANES))
+    if op.name == "gpu.subgroup_id":
+        return scalars.on_indices("div", _linear_id(scope), size)
+    if op.name == "gpu.num_subgroups":
+        return scalars.rounded_division(scalars.index(prod(scope.around.workgroup)), size, up=True)
+    return size
+
+
+def _from_lane(scalars: Scalars, value: Scalar, lane: SSAValue) -> Scalar:
+    if isinstance(value, Index):
+        raise ValueError("an index cannot pass between lanes")
+    return scalars.builder.shuffle(value, lane)
+
+
+def _shuffle(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    """A lane with no valid source keeps its own value, as it does on NVIDIA's hardware."""
+    scalars, mode = scope.scalars, text.keyword(required(op, "mode"))
+    source, width = (scalars.retyped(as_plain(arg), UI32) for arg in args[1:])
+    if mode != "idx":
+        if (kind := {"xor": "xor", "up": "sub", "down": "add"}.get(mode)) is None:
+            raise ValueError(f"unknown mode '{mode}'")
+        source = scalars.apply(kind, scope.builder.lane_id(), source)
+    valid = scope.builder.cmp("lt", source, width)
+
+    def rule(scalars: Scalars, op: Op, row: list[Scalar]) -> Scalar:
+        return scalars.select(valid, _from_lane(scalars, row[0], source), row[0])
+
+    return [*lift(rule)(scope, op, args[:1]), valid]
+
+
+def _broadcast(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    scalars = scope.scalars
+    lane = (
+        as_plain(args[1])
+        if args[1:]
+        else scope.builder.subgroup_reduce("min", scope.builder.lane_id())
+    )
+    source = scalars.read_as(lane, False)
+    return lift(lambda scalars, op, row: _from_lane(scalars, row[0], source))(scope, op, args[:1])
+
+
+def _subgroup_reduce(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
+    builder, name, value = scalars.builder, text.keyword(required(op, "op")), as_plain(args[0])
+    if "cluster_size" in op.attributes:
+        size = text.integer(op.attributes["cluster_size"])
+        stride = text.integer(op.attributes.get("cluster_stride", "1"))
+        if size.bit_count() != 1 or stride.bit_count() != 1 or not 0 < size * stride <= _MOST_LANES:
+            raise ValueError("its cluster does not fit a subgroup")
+        for bit in range(size.bit_length() - 1):
+            partner = scalars.apply("xor", builder.lane_id(), scalars.const(stride << bit))
+            value = as_plain(combine(scalars, name, value, builder.shuffle(value, partner)))
+        return value
+    if name in ("minsi", "minui", "maxsi", "maxui"):
+        reduced = builder.subgroup_reduce(name[:3], scalars.read_as(value, name.endswith("si")))
+        return scalars.truncate(reduced, I1) if type_of(value) is I1 else reduced
+    if name in ("minimumf", "maximumf"):
+        any_nan = builder.subgroup_reduce("or", scalars.apply("is_nan", value))
+        nan = scalars.const(float("nan"), type_of(value))
+        return scalars.select(any_nan, nan, builder.subgroup_reduce(name[:3], value))
+    return builder.subgroup_reduce(name.removesuffix("numf"), value)
+
+
+def _all_reduce(scope: Scope, op: Op, args: list[Value]) -> Value:
+    """A tree through shared memory, which serves any combiner."""
+    scalars, threads, type = scope.scalars, prod(scope.around.workgroup), result_type(op)
+    combiner: Callable[[Scalar, Scalar], Scalar]
+    if "op" in op.attributes:
+        combiner = partial(combine, scalars, text.keyword(op.attributes["op"]))
+    else:
+        combiner = lambda lhs, rhs: as_scalar(scope.region(op.regions[0], [lhs, rhs])[0])  # noqa: E731
+    memref = text.MemRef(type, True, (threads,), "", "shared")
+    scratch, thread = scope.declarations.memory("all_reduce", memref, "shared"), _linear_id(scope)
+
+    def fold(distance: int) -> list[Value]:
+        partner = scalars.on_indices("add", thread, scalars.index(distance))
+        pair = [scratch.load(scalars, place, 1)[0] for place in (thread, partner)]
+        scratch.store(scalars, thread, [combiner(*pair)])
+        return []
+
+    scratch.store(scalars, thread, [as_plain(args[0])])
+    while threads > 1:
+        scope.builder.barrier()
+        distance = (threads + 1) // 2
+        has_partner = scalars.compare("lt", thread, scalars.index(threads - distance), True)
+        scope.guarded(has_partner, partial(fold, distance))
+        threads = distance
+    scope.builder.barrier()
+    (result,) = scratch.load(scalars, scalars.index(0), 1)
+    scope.builder.barrier()
+    return result
+
+
+def _intrinsic(scope: Scope, op: Op, args: list[Value]) -> Value:
+    if (name := text.string(required(op, "intrin"))) != "llvm.nvvm.activemask":
+        raise ValueError(f"the intrinsic '{name}' is not supported")
+    return scope.builder.ballot(scope.scalars.const(1, I1))
+
+
+def _warp_shuffle(scope: Scope, op: Op, args: list[Value]) -> Value:
+    scalars, (_, value, lane, clamp) = scope.scalars, map(as_plain, args)
+    if text.keyword(required(op, "kind")) != "idx" or ops.constant_of(clamp) != _WHOLE_WARP:
+        raise ValueError("only idx over a whole warp is supported")
+    source = scalars.apply("and", scalars.retyped(lane, UI32), scalars.const(_WHOLE_WARP))
+    return scope.builder.shuffle(value, source)
+
+
+def _warp_vote(scope: Scope, op: Op, args: list[Value]) -> Value:
+    mask, condition = map(as_plain, args)
+    if text.keyword(required(op, "kind")) != "ballot":
+        raise ValueError("only ballot is supported")
+    return scope.scalars.binary("and", scope.builder.ballot(condition), mask)
+
+
+HANDLERS: dict[str, Handler] = {
+    "gpu.thread_id": _thread_id,
+    "gpu.block_id": _block_id,
+    "gpu.grid_dim": partial(_id, ops.NumWorkgroupsOp, UI32.maximum),
+    "gpu.block_dim": _block_dim,
+    "gpu.global_id": _global_id,
+    **dict.fromkeys(("gpu.lane_id", "gpu.subgroup_id"), _subgroup_query),
+    **dict.fromkeys(("gpu.subgroup_size", "gpu.num_subgroups"), _subgroup_query),
+    "gpu.barrier": lambda scope, op, args: scope.builder.barrier(),
+    "gpu.shuffle": _shuffle,
+    "gpu.subgroup_broadcast": _broadcast,
+    "gpu.subgroup_reduce": lift(_subgroup_reduce),
+    "gpu.all_reduce": _all_reduce,
+    "llvm.fence": lambda scope, op, args: scope.builder.fence(),
+    "llvm.call_intrinsic": _intrinsic,
+    "nvvm.shfl.sync": _warp_shuffle,
+    "nvvm.vote.sync": _warp_vote,
+    "nvvm.bar.warp.sync": lambda scope, op, args: scope.builder.barrier("subgroup"),
+}

@@ -1,0 +1,203 @@
+"""The memref dialect's allocations and views. Accesses are in `from_access`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+
+from vyreir.formats.mlir import text
+from vyreir.formats.mlir.affine_maps import affine_map, strided_layout
+from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.scalars import Index, as_index
+from vyreir.formats.mlir.scope import Handler, Scope, Value, required, segments
+from vyreir.formats.mlir.views import Dimension, View, as_view, row_major
+
+
+def mixed(scope: Scope, static: str, dynamic: Sequence[Value]) -> list[Index]:
+    """A list of numbers in which some stand for operands."""
+    numbers, rest = text.integers(static), list(reversed(dynamic))
+    return [as_index(rest.pop()) if n == text.DYNAMIC else scope.scalars.index(n) for n in numbers]
+
+
+def _result(op: Op) -> text.MemRef:
+    return text.memref_type(op.results[0].type)
+
+
+def _sizes(scope: Scope, type: text.MemRef, dynamic: Sequence[Value]) -> list[Index]:
+    rest = list(reversed(dynamic))
+    return [as_index(rest.pop()) if n is None else scope.scalars.index(n) for n in type.shape]
+
+
+def _allocate(scope: Scope, op: Op, args: list[Value]) -> View:
+    """Any memory but the workgroup's is the thread's own."""
+    type = _result(op)
+    shape = tuple(size.known for size in _sizes(scope, type, args))
+    offset, strides = strided_layout(type)
+    if None in (*shape, offset, *(strides or ())):
+        raise ValueError("its size must be a constant")
+    space = "shared" if type.space == "shared" else "private"
+    name = scope.result_names(op)[0] or space
+    return scope.declarations.memory(name, type._replace(shape=shape), space)
+
+
+def _get_global(scope: Scope, op: Op, args: list[Value]) -> View:
+    name, type = text.string(required(op, "name")), _result(op)
+    if None in type.shape or (found := scope.around.symbols.get(name)) is None:
+        raise ValueError(f"'{name}' is not a memref.global with a fixed shape")
+    if f"@{name}" not in scope.named_memory:
+        if type.space == "shared" and 0 in type.shape:
+            raise ValueError("use gpu.dynamic_shared_memory for memory that is sized at launch")
+        if found.attributes.get("initial_value", "") not in ("", "unit"):
+            message = f"'{name}' becomes an input of the kernel, without its initial value"
+            scope.warn(found, message)
+        alignment = {"llvm.align": found.attributes.get("alignment", "1")}
+        with scope.at(found.where, f"'{name}'"):
+            view = scope.declarations.memory(name, type, type.space, alignment)
+        scope.named_memory[f"@{name}"] = view
+    return scope.named_memory[f"@{name}"]
+
+
+def _dynamic_shared(scope: Scope, op: Op, args: list[Value]) -> View:
+    """All uses share one binding. Each reads the length anew, since none need dominate another."""
+    scalars, size = scope.scalars, scope.around.shared_bytes
+    if "dynamic" not in scope.named_memory:
+        type, name = _result(op)._replace(shape=(size,)), scope.result_names(op)[0] or "dynamic"
+        scope.named_memory["dynamic"] = scope.declarations.memory(name, type, "shared")
+        scope.declarations.implied.append(scope.named_memory["dynamic"].buffer)
+    view = scope.named_memory["dynamic"]
+    length = scalars.index_of(scope.builder.length(view.buffer))
+    return view.restrided(scalars, scalars.index(0), [length], None)
+
+
+def _view(scope: Scope, op: Op, args: list[Value]) -> View:
+    source, type, scalars = as_view(args[0]), _result(op), scope.scalars
+    if declared := scope.declarations.by_name.get(text.string(op.attributes.get("vyre.name", ""))):
+        return declared
+    if source.binding.buffer.element.bytes != 1 or type.element.scalar.kind == "bool":
+        raise ValueError("it needs a buffer of i8, and gives none of i1")
+    start = scalars.on_indices("add", source.start(scalars), as_index(args[1]))
+    retyped = replace(source, element=type.element, base=start)
+    return retyped.restrided(scalars, start, _sizes(scope, type, args[2:]), None)
+
+
+def _offsets_sizes_strides(scope: Scope, op: Op, args: list[Value]) -> list[list[Index]]:
+    names = ("static_offsets", "static_sizes", "static_strides")
+    groups = zip(names, segments(op, args)[1:], strict=True)
+    return [mixed(scope, required(op, name), dynamic) for name, dynamic in groups]
+
+
+def _subview(scope: Scope, op: Op, args: list[Value]) -> View:
+    scalars, source, wanted = scope.scalars, as_view(args[0]), _result(op)
+    offsets, sizes, strides = _offsets_sizes_strides(scope, op, args)
+    dimensions = [
+        Dimension(size, old.axis, scalars.on_indices("mul", old.step, stride))
+        for old, size, stride in zip(source.dimensions, sizes, strides, strict=True)
+    ]
+    # Dimensions of size 1 may be dropped: keep those that match the result's, from the inside.
+    static_sizes, kept = text.integers(op.attributes["static_sizes"]), list[Dimension]()
+    for position in reversed(range(len(dimensions))):
+        missing = len(wanted.shape) - len(kept)
+        if static_sizes[position] != 1 or (missing and wanted.shape[missing - 1] == 1):
+            kept.append(dimensions[position])
+    return replace(source.moved(scalars, offsets), dimensions=tuple(reversed(kept)))
+
+
+def _reinterpret(scope: Scope, op: Op, args: list[Value]) -> View:
+    scalars, source = scope.scalars, as_view(args[0])
+    (offset,), sizes, strides = _offsets_sizes_strides(scope, op, args)
+    distance = scalars.on_indices("mul", offset, scalars.index(source.element_span))
+    start = scalars.on_indices("add", source.base, distance)
+    return source.restrided(scalars, start, sizes, strides)
+
+
+def _groups(op: Op) -> list[list[int]]:
+    return [text.integers(group) for group in text.items(required(op, "reassociation"))]
+
+
+def _collapse(scope: Scope, op: Op, args: list[Value]) -> View:
+    """A group is contiguous, so its innermost dimension simply runs on."""
+    source, dimensions = as_view(args[0]), []
+    for group in _groups(op):
+        members = [source.dimensions[position] for position in group]
+        innermost = [members[0], *(each for each in members if each.size.known != 1)][-1]
+        size = reduce(partial(scope.scalars.on_indices, "mul"), (each.size for each in members))
+        dimensions.append(replace(innermost, size=size))
+    return replace(source, dimensions=tuple(dimensions))
+
+
+def _expand(scope: Scope, op: Op, args: list[Value]) -> View:
+    scalars, source, dimensions = scope.scalars, as_view(args[0]), []
+    sizes = mixed(scope, required(op, "static_output_shape"), args[1:])
+    if not source.dimensions:
+        return replace(source, dimensions=tuple(Dimension(n, 0, scalars.index(0)) for n in sizes))
+    for old, group in zip(source.dimensions, _groups(op), strict=True):
+        own = [sizes[position] for position in group]
+        for size, stride in zip(own, row_major(scalars, own), strict=True):
+            dimensions.append(
+                Dimension(size, old.axis, scalars.on_indices("mul", old.step, stride))
+            )
+    return replace(source, dimensions=tuple(dimensions))
+
+
+def _transpose(scope: Scope, op: Op, args: list[Value]) -> View:
+    source, order = as_view(args[0]), affine_map(required(op, "permutation")).positions()
+    return replace(source, dimensions=tuple(source.dimensions[n] for n in order if n is not None))
+
+
+def _cast(scope: Scope, op: Op, args: list[Value]) -> View:
+    source = as_view(args[0])
+    dimensions = [
+        old if size is None else replace(old, size=scope.scalars.index(size))
+        for old, size in zip(source.dimensions, _result(op).shape, strict=True)
+    ]
+    return replace(source, dimensions=tuple(dimensions))
+
+
+def _assume_alignment(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    view, promised = as_view(args[0]), text.integer(required(op, "alignment"))
+    binding, always_runs = view.binding, scope.depth == 1
+    if always_runs and view.start(scope.scalars).known == 0 and promised > binding.alignment:
+        binding.attributes["align"] = IntegerAttr(min(promised, 16), i64)
+    return args[: len(op.results)]
+
+
+def _metadata(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    scalars, view = scope.scalars, as_view(args[0])
+    offset = scalars.on_indices("sub", view.start(scalars), view.base)
+    counted = [offset, *(view.stride(scalars, each) for each in view.dimensions)]
+    offset, *strides = (
+        scalars.on_indices("div", n, scalars.index(view.element_span)) for n in counted
+    )
+    base = view.restrided(scalars, view.base, [], None)
+    return [base, offset, *(each.size for each in view.dimensions), *strides]
+
+
+def _dim(scope: Scope, op: Op, args: list[Value]) -> Index:
+    view, position = as_view(args[0]), as_index(args[1]).known
+    if position is None or not 0 <= position < len(view.dimensions):
+        raise ValueError("its dimension must be a constant that is in range")
+    return view.dimensions[position].size
+
+
+HANDLERS: dict[str, Handler] = {
+    "memref.alloc": _allocate,
+    "memref.alloca": _allocate,
+    "memref.dealloc": lambda scope, op, args: None,
+    "memref.get_global": _get_global,
+    "gpu.dynamic_shared_memory": _dynamic_shared,
+    "memref.view": _view,
+    "memref.subview": _subview,
+    "memref.reinterpret_cast": _reinterpret,
+    "memref.collapse_shape": _collapse,
+    "memref.expand_shape": _expand,
+    "memref.transpose": _transpose,
+    "memref.cast": _cast,
+    "memref.memory_space_cast": _cast,
+    "memref.assume_alignment": _assume_alignment,
+    "memref.extract_strided_metadata": _metadata,
+    "memref.dim": _dim,
+    "memref.rank": lambda scope, op, args: scope.scalars.index(len(as_view(args[0]).dimensions)),
+}

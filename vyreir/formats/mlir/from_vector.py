@@ -1,0 +1,182 @@
+"""The vector dialect's ops on values. Most only rearrange scalars, and so make no op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from vyreir.dialect.types import I1, type_of, vector_type
+from vyreir.formats.mlir import text
+from vyreir.formats.mlir.from_arith import combine
+from vyreir.formats.mlir.from_memref import mixed
+from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.scalars import Index, Scalar, as_index, as_plain
+from vyreir.formats.mlir.scope import (
+    Handler,
+    Scope,
+    Value,
+    Vector,
+    as_scalar,
+    as_vector,
+    leaves,
+    required,
+    result_type,
+    vector_of,
+)
+
+
+def _shaped(op: Op, scalars: Sequence[Scalar]) -> Value:
+    shape = result_type(op).shape
+    return scalars[0] if shape is None else vector_of(scalars, shape)
+
+
+def _array(value: Value) -> Vector:
+    return value if isinstance(value, np.ndarray) else vector_of([as_scalar(value)], ())
+
+
+def _rearranged(rule: Callable[..., Vector]) -> Handler:
+    def handler(scope: Scope, op: Op, args: list[Value]) -> Value:
+        return _shaped(op, list(rule(op, [_array(arg) for arg in args]).flat))
+
+    return handler
+
+
+def _candidates(vector: Vector, position: Sequence[Index]) -> list[tuple[int, ...]]:
+    """Every place that a position may name. One out of range is poison, so any will do."""
+    choices = [
+        range(size) if index.known is None else [min(max(index.known, 0), size - 1)]
+        for index, size in zip(position, vector.shape[: len(position)], strict=True)
+    ]
+    return list(product(*choices))
+
+
+def _is_at(scope: Scope, position: Sequence[Index], place: Sequence[int]) -> SSAValue:
+    scalars = scope.scalars
+    tests = (
+        scalars.compare("eq", index, scalars.index(at), None)
+        for index, at in zip(position, place, strict=True)
+        if index.known is None
+    )
+    return reduce(scalars.both, tests, scalars.const(1, I1))
+
+
+def _extract(scope: Scope, op: Op, args: list[Value]) -> Value:
+    vector, position = as_vector(args[0]), mixed(scope, required(op, "static_position"), args[1:])
+    first, *others = _candidates(vector, position)
+    chosen = leaves([vector[first]])
+    for place in others:
+        select = partial(scope.scalars.select, _is_at(scope, position, place))
+        chosen = list(map(select, leaves([vector[place]]), chosen))
+    return _shaped(op, chosen)
+
+
+def _insert(scope: Scope, op: Op, args: list[Value]) -> Value:
+    part, result = _array(args[0]), as_vector(args[1]).copy()
+    position = mixed(scope, required(op, "static_position"), args[2:])
+    for place in _candidates(result, position):
+        select = partial(scope.scalars.select, _is_at(scope, position, place))
+        chosen = list(map(select, part.flat, leaves([result[place]])))
+        result[place] = vector_of(chosen, part.shape)[()]
+    return result
+
+
+def _slices(op: Op, sizes: Sequence[int]) -> tuple[slice, ...]:
+    offsets = text.integers(required(op, "offsets"))
+    return tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))
+
+
+def _insert_slice(op: Op, arrays: list[Vector]) -> Vector:
+    part, result = arrays[0], arrays[1].copy()
+    sizes = (1,) * (result.ndim - part.ndim) + part.shape
+    result[_slices(op, sizes)] = part.reshape(sizes)
+    return result
+
+
+def _shuffle(op: Op, arrays: list[Vector]) -> Vector:
+    joined = np.concatenate([np.atleast_1d(array) for array in arrays])
+    return joined[[max(n, 0) for n in text.integers(required(op, "mask"))]]
+
+
+def _deinterleave(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
+    return [as_vector(args[0])[..., first::2] for first in (0, 1)]
+
+
+def _bitcast(scope: Scope, op: Op, args: list[Value]) -> Value:
+    scalars, builder, target = scope.scalars, scope.builder, result_type(op).scalar
+    elements = scalars.agreeing(*map(as_plain, as_vector(args[0]).flat))
+    source, made = type_of(elements[0]), list[Scalar]()
+    if I1 in (source, target):
+        raise ValueError("i1 has no bit pattern")
+    taken, given = max(target.bytes // source.bytes, 1), max(source.bytes // target.bytes, 1)
+    for start in range(0, len(elements), taken):
+        piece = builder.bitcast(
+            scalars.packed(elements[start : start + taken]), vector_type(target, given)
+        )
+        made += [builder.extract(piece, n) for n in range(given)] if given > 1 else [piece]
+    return _shaped(op, made)
+
+
+def _combiner(scope: Scope, op: Op) -> Callable[[Scalar, Scalar], Scalar]:
+    return partial(combine, scope.scalars, text.keyword(required(op, "kind")))
+
+
+def _reduction(scope: Scope, op: Op, args: list[Value]) -> Value:
+    return reduce(_combiner(scope, op), leaves([*args[1:], as_vector(args[0])]))
+
+
+def _multi_reduction(scope: Scope, op: Op, args: list[Value]) -> Value:
+    vector, start = as_vector(args[0]), leaves([args[1]])
+    dropped = text.integers(required(op, "reduction_dims"))
+    rows = np.moveaxis(vector, dropped, range(-len(dropped), 0)).reshape(len(start), -1)
+    combiner = _combiner(scope, op)
+    return _shaped(
+        op, [reduce(combiner, row, first) for row, first in zip(rows, start, strict=True)]
+    )
+
+
+def _mask(scope: Scope, op: Op, args: list[Value]) -> Value:
+    scalars, shape = scope.scalars, result_type(op).shape or ()
+    limits = [as_index(arg) for arg in args] or mixed(scope, required(op, "mask_dim_sizes"), [])
+    below = [
+        [scalars.compare("lt", scalars.index(n), limit, True) for n in range(size)]
+        for limit, size in zip(limits, shape or (1,), strict=True)
+    ]
+    return _shaped(op, [reduce(scalars.both, tests) for tests in product(*below)])
+
+
+def _step(scope: Scope, op: Op, args: list[Value]) -> Value:
+    return _shaped(op, [scope.scalars.index(n) for n in range(prod(result_type(op).shape or ()))])
+
+
+_broadcast = _rearranged(lambda op, arrays: np.broadcast_to(arrays[0], result_type(op).shape or ()))
+
+HANDLERS: dict[str, Handler] = {
+    "vector.broadcast": _broadcast,
+    "vector.splat": _broadcast,
+    "vector.shape_cast": lambda scope, op, args: _shaped(op, leaves(args)),
+    "vector.from_elements": lambda scope, op, args: _shaped(op, leaves(args)),
+    "vector.to_elements": lambda scope, op, args: list(leaves(args)),
+    "vector.extract": _extract,
+    "vector.insert": _insert,
+    "vector.extract_strided_slice": _rearranged(
+        lambda op, arrays: arrays[0][_slices(op, text.integers(required(op, "sizes")))]
+    ),
+    "vector.insert_strided_slice": _rearranged(_insert_slice),
+    "vector.transpose": _rearranged(
+        lambda op, arrays: arrays[0].transpose(text.integers(required(op, "permutation")))
+    ),
+    "vector.shuffle": _rearranged(_shuffle),
+    "vector.interleave": _rearranged(lambda op, arrays: np.stack(arrays, axis=-1)),
+    "vector.deinterleave": _deinterleave,
+    "vector.bitcast": _bitcast,
+    "vector.reduction": _reduction,
+    "vector.multi_reduction": _multi_reduction,
+    "vector.create_mask": _mask,
+    "vector.constant_mask": _mask,
+    "vector.step": _step,
+}

@@ -1,0 +1,244 @@
+"""
+MLIR's generic form as a plain tree, with types and attributes left as text.
+
+xDSL's parser is not used: it keeps no positions, and it stops at mlir-opt's trailing location
+aliases and at attributes that no kernel needs, such as a semi-affine map in host code.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from vyreir.diagnostics import Location, Source, VyreError
+from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
+from vyreir.formats.mlir.text import STRING, end_of_item, entries, items, string
+
+# A kernel's own nesting starts inside a module or two, a gpu.module and a function.
+DEEPEST = MAX_NESTING + 4
+
+_VALUE = r"%[\w$.-]+"
+_SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+")
+_RESULTS = re.compile(rf"((?:{_VALUE}(?:\s*:\s*[0-9]{{1,6}})?\s*,?\s*)++)=")
+_RESULT = re.compile(rf"({_VALUE})(?:\s*:\s*([0-9]+))?")
+_HEAD = re.compile(rf"({STRING})\s*\(([^()]*)\)")
+_MODULE = re.compile(rf"(?:builtin\.)?module\s*(?:@([\w$.]+|{STRING})\s*)?(?=\{{|attributes)")
+_LABEL = re.compile(r"\^[\w$.-]+")
+_ARGUMENT = re.compile(rf"({_VALUE})\s*:\s*(.*?)(?:\sloc\s*(\(.*\)))?", re.DOTALL)
+_WORD = re.compile(r"!?[\w$.]+")
+_ALIAS = re.compile(r"([#!][\w$.-]+)\s*=")
+_ALIAS_USE = re.compile(rf"{STRING}|[#!][\w$.-]+")
+_PLACE = re.compile(rf"({STRING})(?::([0-9]{{1,9}})(?::([0-9]{{1,9}}))?)?|#[\w$.-]+")
+_LONGEST_EXPANSION = 4096
+
+
+class CustomSyntax(Exception):
+    """The text is not in generic form; `location` is the first op that is not."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+
+@dataclass(slots=True)
+class Value:
+    name: str
+    type: str
+    location: Location | None = None
+    """Of a block argument, if its `loc` names a line."""
+
+
+@dataclass(slots=True)
+class Block:
+    args: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Op:
+    name: str
+    position: Location
+    """In the text that was parsed."""
+    location: Location | None = None
+    """What its `loc` names, if that is a line."""
+    operands: list[Value] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
+    """Properties too, since releases of MLIR differ on which is which."""
+    regions: list[list[Block]] = field(default_factory=list)
+
+    @property
+    def where(self) -> Location:
+        return self.location or self.position
+
+    def children(self) -> Iterator[Op]:
+        return (op for region in self.regions for block in region for op in block.ops)
+
+    def walk(self) -> Iterator[Op]:
+        pending = [self]
+        while pending:
+            yield (op := pending.pop())
+            pending += reversed(list(op.children()))
+
+
+def parse(source: Source) -> Op:
+    """A module that holds the text's ops."""
+    return _Parser(source).file()
+
+
+class _Parser:
+    def __init__(self, source: Source) -> None:
+        self.source, self.text, self.at = source, source.text, 0
+        self.aliases: dict[str, str] = {}
+        self.located: list[tuple[Op | Value, str]] = []
+        self.count = 0
+
+    def file(self) -> Op:
+        top, named_places = Block(), dict[str, Location | None]()
+        try:
+            while self.peek() and not self.peek("{-#"):
+                if not (alias := self.match(_ALIAS)):
+                    top.ops.append(self.op(0))
+                elif place := self.place():
+                    named_places[alias[1]] = _first_line(place, named_places)
+                else:
+                    start, self.at = self.at, end_of_item(self.text, self.at, "\n")
+                    self.aliases[alias[1]] = self.expand(self.text[start : self.at].strip())
+            for holder, place in self.located:
+                holder.location = _first_line(place, named_places)
+        except ValueError as error:
+            raise VyreError.at(self.source.locate(self.at), str(error)) from None
+        return Op("builtin.module", self.source.locate(0), regions=[[top]])
+
+    def peek(self, wanted: str = "") -> bool:
+        space = _SPACE.match(self.text, self.at)
+        assert space is not None
+        self.at = space.end()
+        return self.at < len(self.text) and self.text.startswith(wanted, self.at)
+
+    def take(self, wanted: str) -> bool:
+        found = self.peek(wanted)
+        self.at += len(wanted) * found
+        return found
+
+    def expect(self, wanted: str) -> None:
+        if not self.take(wanted):
+            raise ValueError(f"expected '{wanted}'")
+
+    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := self.peek() and pattern.match(self.text, self.at):
+            self.at = found.end()
+        return found or None
+
+    def bracketed(self, opening: str, closing: str) -> str:
+        """The next item, which starts with `opening`, with its brackets."""
+        self.expect(opening)
+        start, self.at = self.at - 1, end_of_item(self.text, self.at, closing)
+        self.expect(closing)
+        return self.text[start : self.at]
+
+    def expand(self, text: str) -> str:
+        if not self.aliases or len(text) > _LONGEST_EXPANSION:
+            return text
+        # What is left unexpanded is refused if a kernel needs it.
+        expanded = _ALIAS_USE.sub(
+            lambda use: self.aliases.get(use[0], use[0])[: _LONGEST_EXPANSION + 1], text
+        )
+        return expanded if len(expanded) <= _LONGEST_EXPANSION else text
+
+    def place(self) -> str | None:
+        return self.bracketed("(", ")") if self.peek("loc(") and self.take("loc") else None
+
+    def dictionary(self) -> dict[str, str]:
+        return entries(self.expand(self.bracketed("{", "}")))
+
+    def types(self) -> list[str]:
+        if self.peek("("):
+            return items(self.expand(self.bracketed("(", ")")))
+        if not (word := self.match(_WORD)):
+            raise ValueError("expected a type")
+        parameters = self.bracketed("<", ">") if self.text.startswith("<", self.at) else ""
+        return [self.expand(word[0] + parameters)]
+
+    def op(self, depth: int) -> Op:
+        self.count += 1
+        if self.count > MAX_OPS or depth > DEEPEST:
+            raise ValueError(TOO_DEEP if depth > DEEPEST else TOO_MANY_OPS)
+        results = self.match(_RESULTS)
+        self.peek()
+        op = Op("builtin.module", self.source.locate(self.at))
+        if head := self.match(_HEAD):
+            op.name = string(head[1])
+            self.rest_of(op, _RESULT.findall(results[1]) if results else [], head[2], depth)
+        elif module := self.match(_MODULE):
+            op.attributes = self.dictionary() if self.take("attributes") else {}
+            if module[1]:
+                op.attributes["sym_name"] = module[1]
+            op.regions.append(self.region(depth + 1))
+        elif self.match(_WORD):
+            raise CustomSyntax(op.position)
+        else:
+            raise ValueError("expected an op" if self.peek() else "the text ends too early")
+        if place := self.place():
+            self.located.append((op, place))
+        return op
+
+    def rest_of(self, op: Op, groups: list[tuple[str, str]], operands: str, depth: int) -> None:
+        if self.peek("["):
+            self.bracketed("[", "]")
+        if self.take("<"):
+            op.attributes = self.dictionary()
+            self.expect(">")
+        if self.take("("):
+            op.regions.append(self.region(depth + 1))
+            while self.take(","):
+                op.regions.append(self.region(depth + 1))
+            self.expect(")")
+        if self.peek("{"):
+            op.attributes |= self.dictionary()
+        self.expect(":")
+        operand_types = self.types()
+        self.expect("->")
+        result_types = self.types()
+        names = [name.removesuffix("#0") for name in items(f"({operands})")]
+        counts = [int(count or 1) for _, count in groups]
+        if len(names) != len(operand_types) or (groups and sum(counts) != len(result_types)):
+            raise VyreError.at(op.position, f"'{op.name}' needs one type for each of its values")
+        op.operands = list(map(Value, names, operand_types))
+        names = [
+            f"{name}#{n}" if n else name
+            for (name, _), count in zip(groups, counts, strict=True)
+            for n in range(count)
+        ]
+        op.results = list(map(Value, names or [""] * len(result_types), result_types))
+
+    def region(self, depth: int) -> list[Block]:
+        self.expect("{")
+        blocks: list[Block] = []
+        while not self.take("}"):
+            if self.match(_LABEL):
+                listed = items(self.bracketed("(", ")")) if self.peek("(") else []
+                blocks.append(Block([self.argument(text) for text in listed]))
+                self.expect(":")
+            else:
+                blocks = blocks or [Block()]
+                blocks[-1].ops.append(self.op(depth))
+        return blocks
+
+    def argument(self, text: str) -> Value:
+        if not (parts := _ARGUMENT.fullmatch(text)):
+            raise ValueError("expected a block argument, as in '%x: f32'")
+        value = Value(parts[1], self.expand(parts[2].strip()))
+        if parts[3]:
+            self.located.append((value, parts[3]))
+        return value
+
+
+def _first_line(place: str, named: dict[str, Location | None]) -> Location | None:
+    """A location that is made of several counts as the first that names a line."""
+    for part in _PLACE.finditer(place):
+        if part[2] and int(part[2]):
+            return Location(string(part[1]), int(part[2]), int(part[3] or 1))
+        if known := named.get(part[0]):
+            return known
+    return None

@@ -1,0 +1,105 @@
+"""Finds a file's kernels, and what its host code says about how they are launched."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from vyreir.formats.mlir import generic, text
+from vyreir.formats.mlir.generic import Op
+
+_MODULES = ("builtin.module", "gpu.module")
+_FUNCTIONS = ("gpu.func", "func.func")
+_THREAD_IDS = ("gpu.thread_id", "gpu.global_id", "gpu.lane_id")
+
+
+@dataclass
+class Launch:
+    """What is constant in one `gpu.launch_func`. The numbers are still text."""
+
+    grid: list[str | None]
+    block: list[str | None]
+    shared_bytes: str | None
+    arguments: list[str | None]
+    """A scalar's value, or the type that a memref was cast from."""
+
+
+@dataclass
+class Function:
+    name: str
+    op: Op
+    module_name: str
+    symbols: dict[str, Op]
+    launches: list[Launch] = field(default_factory=list)
+
+
+def _symbol(op: Op) -> str:
+    return text.string(op.attributes.get("sym_name", ""))
+
+
+def kernel_functions(root: Op) -> list[Function]:
+    """Those marked as kernels or, in a file with none, the uncalled ones that read a thread id."""
+    functions = list(_functions(root))
+    found = [each for each in functions if {"gpu.kernel", "kernel"} & each.op.attributes.keys()]
+    if not found:
+        calls = (op for op in root.walk() if op.name == "func.call")
+        called = {text.string(op.attributes.get("callee", "")) for op in calls}
+        found = [
+            each
+            for each in functions
+            if each.name not in called and any(op.name in _THREAD_IDS for op in each.op.walk())
+        ]
+    by_path = {(each.module_name, each.name): each for each in found}
+    for host in functions:
+        for path, launch in _launches(host.op):
+            if path in by_path:
+                by_path[path].launches.append(launch)
+    return found
+
+
+def _functions(root: Op) -> Iterator[Function]:
+    for module in root.walk():
+        if module.name in _MODULES:
+            symbols = {_symbol(op): op for op in module.children() if "sym_name" in op.attributes}
+            for op in module.children():
+                if op.name in _FUNCTIONS and any(op.regions):
+                    yield Function(_symbol(op) or "kernel", op, _symbol(module), symbols)
+
+
+def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
+    known: dict[str, str] = {}
+
+    def visit(block: generic.Block) -> Iterator[tuple[tuple[str, ...], Launch]]:
+        for argument in block.args:
+            known.pop(argument.name, None)
+        for op in block.ops:
+            for inner in (each for region in op.regions for each in region):
+                yield from visit(inner)
+            if op.name == "gpu.launch_func":
+                path = re.findall(rf"@(?:{text.STRING}|[\w$.-]+)", op.attributes.get("kernel", ""))
+                yield tuple(map(text.string, path[-2:])), _launch(op, known)
+            for result in op.results:
+                known.pop(result.name, None)
+                if op.name == "arith.constant" and "value" in op.attributes:
+                    known[result.name] = op.attributes["value"]
+                elif op.name == "memref.cast" and op.operands:
+                    known[result.name] = op.operands[0].type
+
+    for block in host.regions[0]:
+        yield from visit(block)
+
+
+def _launch(op: Op, known: dict[str, str]) -> Launch:
+    """The segments are: dependencies, grid, block, cluster, shared bytes, arguments, a stream."""
+    sizes = text.integers(op.attributes.get("operandSegmentSizes", "[]"))
+    values = [known.get(operand.name) for operand in op.operands]
+    if len(sizes) < 12 or sum(sizes) != len(values) or min(sizes) < 0:
+        return Launch([None], [None], None, [])
+    dims, shared, arguments = sizes[0], sum(sizes[:10]), sum(sizes[:11])
+    return Launch(
+        values[dims : dims + 3],
+        values[dims + 3 : dims + 6],
+        values[shared] if sizes[10] else None,
+        values[arguments : arguments + sizes[11]],
+    )

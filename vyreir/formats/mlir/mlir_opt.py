@@ -1,0 +1,119 @@
+"""Finds `mlir-opt`, and has it turn custom syntax into generic form."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
+from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.formats.mlir import generic
+from vyreir.formats.mlir.text import STRING, end_of_item
+
+SETTING = "VYRE_MLIR_OPT"
+LLVM_FOLDERS = "/usr/lib/llvm-*/bin"
+
+_GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo")
+_OUTLINE = ("--gpu-launch-sink-index-computations", "--gpu-kernel-outlining")
+_ITS_NAME_FOR_INPUT = "<stdin>"
+_PATIENCE_SECONDS = 120
+_SKIPPED = rf"{STRING}|//[^\n]*"
+
+
+def find() -> str | None:
+    """The setting, then PATH, then the newest under a versioned name or in Debian's folders."""
+    if chosen := os.environ.get(SETTING):
+        if found := shutil.which(chosen):
+            return found
+        raise VyreError.at(None, f"{SETTING} names '{chosen}', which is not a program")
+    if found := shutil.which("mlir-opt"):
+        return found
+    patterns = [os.path.join(glob.escape(folder), "mlir-opt-*") for folder in os.get_exec_path()]
+    versioned = [
+        (int(version[1]), path)
+        for pattern in (*patterns, os.path.join(LLVM_FOLDERS, "mlir-opt"))
+        for path in glob.glob(pattern)
+        if (version := re.search(r"-([0-9]+)(?:\W+bin\W+mlir-opt)?$", path)) and shutil.which(path)
+    ]
+    return max(versioned)[1] if versioned else None
+
+
+def convert(source: Source, reason: Location) -> generic.Op:
+    """The text's ops, with each `gpu.launch` outlined, located in `source`."""
+    outlines = bool(re.search(r"\bgpu\.launch\b", source.text))
+    flags = [*(_OUTLINE if outlines else ()), *_GENERIC]
+    program = find()
+    if program is None:
+        what = "custom syntax or a gpu.launch" if outlines else "MLIR's custom syntax"
+        command = shlex.join(["mlir-opt", *flags, source.name, "-o", "generic.mlir"])
+        advice = f"set {SETTING} to its path, or read the output of: {command}"
+        raise VyreError.at(reason, f"reading {what} needs mlir-opt, which was not found", advice)
+    _check_depth(source)
+    text = "\n" * (source.first_line - 1) + _without_locations(source.text)
+    try:
+        done = subprocess.run(
+            [program, "--allow-unregistered-dialect", "--mlir-disable-threading", *flags],
+            input=text.encode("utf-8", "surrogateescape"),
+            capture_output=True,
+            timeout=_PATIENCE_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise VyreError.at(Location(source.name), f"cannot run {program}: {error}") from None
+    if done.returncode:
+        raise VyreError(*_complaints(done.stderr.decode("utf-8", "replace"), source, program))
+    try:
+        root = generic.parse(Source(f"the output of {program}", done.stdout))
+    except generic.CustomSyntax:
+        raise VyreError.at(reason, f"{program} did not print generic form") from None
+    _relocate(root, source, reason)
+    return root
+
+
+def _check_depth(source: Source) -> None:
+    """Deep nesting overflows mlir-opt's stack."""
+    depth = 0
+    for mark in re.finditer(rf"{_SKIPPED}|[{{}}]", source.text):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if depth > generic.DEEPEST + 4:
+            raise VyreError.at(source.locate(mark.start()), TOO_DEEP)
+
+
+def _without_locations(text: str) -> str:
+    """Blank each op's `loc(...)`, so that mlir-opt locates it in this text."""
+    pieces, done = [], 0
+    for mark in re.finditer(rf"{_SKIPPED}|(?<=[\w>)}}\]])[ \t]+(loc\()", text):
+        if mark[1] and mark.start() >= done:
+            try:
+                end = end_of_item(text, mark.end(), ")") + 1
+            except ValueError:
+                break
+            pieces += [text[done : mark.start()], re.sub(r".", " ", text[mark.start() : end])]
+            done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _complaints(output: str, source: Source, program: str) -> list[Diagnostic]:
+    pattern = rf"(?m)^{_ITS_NAME_FOR_INPUT}:([0-9]+):([0-9]+): error: (.*)"
+    found = [
+        Diagnostic("error", f"mlir-opt: {message}", Location(source.name, int(line), int(column)))
+        for line, column, message in re.findall(pattern, output)
+    ]
+    first = output.strip().partition("\n")[0]
+    return found[:20] or [Diagnostic("error", f"{program} failed: {first}", Location(source.name))]
+
+
+def _relocate(root: generic.Op, source: Source, fallback: Location) -> None:
+    def moved(place: Location | None) -> Location | None:
+        return place._replace(file=source.name) if place else None
+
+    root.location = fallback
+    for parent in root.walk():
+        for op in parent.children():
+            op.location = moved(op.location) or parent.location
+        for argument in (a for region in parent.regions for block in region for a in block.args):
+            argument.location = moved(argument.location)

@@ -1,0 +1,172 @@
+"""MLIR's types and attributes, read from their text. A ValueError says what is wrong."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from vyreir.dialect.literals import Number, float_from_bits, parse_integer, parse_number
+from vyreir.dialect.types import I1, SCALARS, SI64, ValueType
+from vyreir.syntax.spelling import unquote
+
+STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+DYNAMIC = -(2**63)
+"""Stands for an operand in a list such as `static_offsets`."""
+MOST_ELEMENTS = 4096
+
+_MARK = re.compile(rf'{STRING}|//[^\n]*|->|[<>]=|[][(){{}}<>,\n"]')
+_CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
+_ENTRY = re.compile(rf"({STRING}|[\w$.-]+)\s*(?:=\s*(.*))?", re.DOTALL)
+_SHAPED = re.compile(r"(vector|memref)\s*<\s*((?:(?:[0-9]+|\?)\s*x\s*)*+)(.*)>", re.DOTALL)
+_SPACES = {"0": "global", "1": "global", "3": "shared", "4": "constant", "5": "private"}
+_SPACE_WORDS = {
+    **dict.fromkeys(("global", "StorageBuffer", "CrossWorkgroup", "storage_buffer"), "global"),
+    **dict.fromkeys(("workgroup", "Workgroup", "shared"), "shared"),
+    **dict.fromkeys(("private", "Private", "Function", "local"), "private"),
+    "constant": "constant",
+}
+
+
+def end_of_item(text: str, start: int, stops: str) -> int:
+    """The offset of the first of `stops` outside brackets and strings, or the text's end."""
+    awaited: list[str] = []
+    for mark in _MARK.finditer(text, start):
+        token = mark[0]
+        if len(token) > 1:
+            continue
+        if not awaited and token in stops:
+            return mark.start()
+        if token in _CLOSING:
+            awaited.append(_CLOSING[token])
+        elif token not in ",\n" and (not awaited or awaited.pop() != token):
+            raise ValueError(f"a '{token}' from here on has no partner")
+    return len(text)
+
+
+def items(text: str) -> list[str]:
+    """
+    >>> items("[1, [2, 3]]")
+    ['1', '[2, 3]']
+    """
+    inner, found, start = text.strip()[1:-1], [], 0
+    if "//" in inner:
+        inner = re.sub(rf"({STRING})|//[^\n]*", lambda match: match[1] or "", inner)
+    while start < len(inner):
+        end = end_of_item(inner, start, ",")
+        found.append(inner[start:end].strip())
+        start = end + 1
+    return [] if found == [""] else found
+
+
+def entries(text: str) -> dict[str, str]:
+    """A unit attribute has empty text."""
+    found = {}
+    for item in items(text):
+        if not (entry := _ENTRY.fullmatch(item)):
+            raise ValueError(f"expected an attribute, found '{item[:40]}'")
+        found[string(entry[1])] = entry[2] or ""
+    return found
+
+
+def string(text: str) -> str:
+    """A string, a bare name or a symbol."""
+    text = text.removeprefix("@")
+    quoted = re.match(STRING, text)
+    return unquote(quoted[0]).decode("utf-8", "surrogateescape") if quoted else text
+
+
+def integer(text: str) -> int:
+    value = parse_integer(text.partition(":")[0].strip())
+    if value is None:
+        raise ValueError(f"expected an integer, found '{text[:40]}'")
+    return value
+
+
+def integers(text: str) -> list[int]:
+    """From `array<i32: 1, 2>` or `[1, 2]`."""
+    if text.startswith("array"):
+        text = f"<{text.partition(':')[2] or '>'}"
+    return [integer(item) for item in items(text)]
+
+
+def keyword(text: str) -> str:
+    """
+    >>> keyword("#gpu<dim x>"), keyword("#gpu.dim<x>")
+    ('x', 'x')
+    """
+    return str(["", *re.findall(r"\w+", text)][-1])
+
+
+class Type(NamedTuple):
+    """A scalar or a vector. Signless integers count as unsigned, and `index` as si64."""
+
+    scalar: ValueType
+    is_index: bool = False
+    shape: tuple[int, ...] | None = None
+
+
+class MemRef(NamedTuple):
+    element: Type
+    is_signless: bool
+    shape: tuple[int | None, ...]
+    layout: str
+    space: str
+
+
+@lru_cache(maxsize=1024)
+def value_type(text: str) -> Type:
+    if text == "index":
+        return Type(SI64, is_index=True)
+    if scalar := SCALARS.get(text) or SCALARS.get(f"u{text}"):
+        return Type(scalar)
+    shaped = _SHAPED.fullmatch(text)
+    if shaped and shaped[1] == "vector" and "?" not in shaped[2] and "<" not in shaped[3]:
+        shape = tuple(map(integer, shaped[2].split("x")[:-1]))
+        if not 0 < prod(shape) <= MOST_ELEMENTS or len(shape) > 16:
+            raise ValueError(f"a vector must have from 1 to {MOST_ELEMENTS} elements")
+        if not shaped[3].startswith("["):
+            return value_type(shaped[3].strip())._replace(shape=shape)
+    raise ValueError(f"the type {text[:80]} is not supported")
+
+
+def is_memref(text: str) -> bool:
+    return text.startswith("memref")
+
+
+@lru_cache(maxsize=1024)
+def memref_type(text: str) -> MemRef:
+    shaped = _SHAPED.fullmatch(text)
+    if not shaped or shaped[1] != "memref" or shaped[3].startswith("*"):
+        raise ValueError(f"the type {text[:80]} is not supported")
+    element, *rest = items(f"<{shaped[3]}>")
+    layout = rest.pop(0) if rest and rest[0].startswith(("strided", "affine_map")) else ""
+    space = (
+        _SPACES.get(rest[0].partition(" ")[0]) or _SPACE_WORDS.get(keyword(rest[0]))
+        if rest
+        else "global"
+    )
+    if space is None:
+        raise ValueError(f"the memory space {rest[0][:80]} is not supported")
+    shape = tuple(None if "?" in size else integer(size) for size in shaped[2].split("x")[:-1])
+    return MemRef(value_type(element), "ui" not in element, shape, layout, space)
+
+
+def number(text: str, type: ValueType) -> Number:
+    """An integer's bits may be written signed or unsigned."""
+    text = text.partition(":")[0].strip()
+    if type.is_float or text in ("true", "false"):
+        return parse_number(text, type)
+    return type.wrap(integer(text))
+
+
+def dense_numbers(text: str, type: ValueType) -> list[Number]:
+    """The elements of `dense<...>`; a splat has one."""
+    if not (dense := re.match(r"dense\s*<([^<>]*)>", text)):
+        raise ValueError(f"the constant {text[:40]} is not supported")
+    if dense[1].startswith('"0x') and type is not I1:
+        data, size = bytes.fromhex(dense[1][3:-1]), type.bytes
+        words = (int.from_bytes(data[n : n + size], "little") for n in range(0, len(data), size))
+        return [float_from_bits(word, type) if type.is_float else type.wrap(word) for word in words]
+    return [number(item, type) for item in re.findall(r"[^][,\s]+", dense[1])]

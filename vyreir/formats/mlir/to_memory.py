@@ -1,0 +1,246 @@
+"""
+Bindings as memrefs, and accesses with the guards that make an index out of range harmless.
+
+What MLIR's types cannot say goes in attributes named `vyre.…`, which any tool may drop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
+from xdsl.ir import SSAValue
+
+from vyreir.analysis.ranges import Ranges
+from vyreir.dialect import ops
+from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI64, ValueType, type_of, vector_type
+from vyreir.formats.mlir.emitter import Emitter, Named, listed, spell
+from vyreir.formats.mlir.to_arith import Arithmetic
+from vyreir.syntax.spelling import quote, write_attribute, write_entries
+
+_SPACES = {"shared": ", #gpu.address_space<workgroup>", "private": ", #gpu.address_space<private>"}
+_DYNAMIC_BYTES = f"memref<?xi8{_SPACES['shared']}>"
+
+
+def _memref(binding: ops.BindingOp) -> str:
+    element, length = binding.buffer
+    size = "?" if length is None else length
+    return f"memref<{size}x{spell(element)}{_SPACES.get(binding.space.data, '')}>"
+
+
+def _marks(op: ops.BindingOp | ops.ParamOp, type: ValueType) -> list[str]:
+    signedness = [f'vyre.type = "{type}"'] if type.is_integer else []
+    return [f"vyre.name = {quote(op.label.data)}", *signedness]
+
+
+def _binding_marks(binding: ops.BindingOp) -> list[str]:
+    marks = _marks(binding, binding.buffer.element)
+    marks += [f"vyre.slot = {binding.slot.value.data}", f'vyre.access = "{binding.access.data}"']
+    if binding.space.data == "constant":
+        marks.append('vyre.space = "constant"')
+    plain = sorted(
+        (name, attr)
+        for name, attr in binding.attributes.items()
+        if name not in ("name", "slot", "space", "access")
+        if isinstance(attr, (StringAttr, UnitAttr))
+        or (name == "align" and isinstance(attr, IntegerAttr))
+    )
+    return [*marks, f"vyre.attributes = {{{write_entries(plain)}}}"] if plain else marks
+
+
+class Memory:
+    def __init__(self, kernel: ops.KernelOp, arithmetic: Arithmetic) -> None:
+        self.arguments: list[str] = []
+        self.attributions: dict[str, list[str]] = {"shared": [], "private": []}
+        self._kernel = kernel
+        self._arithmetic = arithmetic
+        self._emit: Emitter = arithmetic.emit
+        self._names: dict[ops.BindingOp, Named] = {}
+        self._lengths: dict[ops.BindingOp, Named] = {}
+        self._dynamic: tuple[Named, Named] | None = None
+        """Dynamic shared memory, and how many of its bytes are taken."""
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        return Ranges(self._kernel)
+
+    def parameter(self, param: ops.ParamOp) -> Named:
+        value = self._emit.fresh(type_of(param.result), param.label.data)
+        marks = _marks(param, value.type)
+        if param.default is not None:
+            marks.append(f"vyre.default = {write_attribute(param.default)}")
+        self.arguments.append(f"{value}: {spell(value.type)} {{{listed(marks)}}}")
+        return self._arithmetic.flush(value)
+
+    def declare(self, binding: ops.BindingOp) -> None:
+        emit, space, (element, length) = self._emit, binding.space.data, binding.buffer
+        name = self._names[binding] = emit.fresh(None, binding.label.data)
+        marks = _binding_marks(binding)
+        if binding.is_external:
+            self.arguments.append(f"{name}: {_memref(binding)} {{{listed(marks)}}}")
+            if length is None:
+                text = f"memref.dim {name}, {emit.const(0, None)} : {_memref(binding)}"
+                self._lengths[binding] = emit.value(None, text)
+        elif length is None:
+            self._carve(binding, marks)
+        else:
+            marks.insert(0, f"llvm.align = {MAX_VECTOR_BYTES}")
+            self.attributions[space].append(f"{name}: {_memref(binding)} {{{listed(marks)}}}")
+        if space == "private":
+            counter = emit.fresh(None)
+            bounds = emit.const(0, None), self.length(binding), emit.const(1, None)
+            emit.for_(
+                bounds,
+                [],
+                [counter],
+                [],
+                partial(self._write, binding, counter, emit.const(0, element)),
+            )
+
+    def _carve(self, binding: ops.BindingOp, marks: list[str]) -> None:
+        """Each such buffer takes the next aligned part of dynamic shared memory."""
+        emit, type = self._emit, _memref(binding)
+        length = self._lengths[binding] = emit.fresh(None, f"{binding.label.data}_length")
+        self.arguments.append(f"{length}: index {{vyre.length_of = {type}, {listed(marks)}}}")
+        if self._dynamic is None:
+            whole = emit.value(None, f"gpu.dynamic_shared_memory : {_DYNAMIC_BYTES}")
+            self._dynamic = whole, emit.const(0, None)
+        whole, start = self._dynamic
+        view = f"memref.view {whole}[{start}][{length}] {{{marks[0]}}} : {_DYNAMIC_BYTES} to {type}"
+        emit.line(view, [self._names[binding]])
+        size = emit.op("arith.muli", length, emit.const(binding.buffer.element.bytes, None))
+        rounded = emit.op("arith.addi", size, emit.const(MAX_VECTOR_BYTES - 1, None))
+        rounded = emit.op("arith.andi", rounded, emit.const(-MAX_VECTOR_BYTES, None))
+        self._dynamic = whole, emit.op("arith.addi", start, rounded)
+
+    def length(self, binding: ops.BindingOp) -> Named:
+        return self._lengths.get(binding) or self._emit.const(binding.buffer.length or 0, None)
+
+    def access(self, op: ops.AccessOp, values: Mapping[SSAValue, Named]) -> Sequence[Named]:
+        emit, binding, arithmetic = self._emit, op.binding, self._arithmetic
+        known = ops.constant_of(op.index)
+        index = (
+            emit.to_index(values[op.index])
+            if known is None
+            else emit.const(SI64.wrap(int(known)), None)
+        )
+        data = [values[operand] for operand in op.operands[2:]]
+        if op.direction == "atomic":
+            return self._guarded(op, index, op.value_type, partial(self._atomic, op, index, data))
+        stored = vector_type(binding.buffer.element, op.span)
+        value = arithmetic.bitcast(data[0], stored) if data else None
+
+        def whole() -> list[Named]:
+            return (
+                self._write(binding, index, value)
+                if value
+                else [self._read(binding, index, stored)]
+            )
+
+        def each_scalar() -> list[Named]:
+            loaded: list[Named] = []
+            for n in range(op.span):
+                place = emit.op("arith.addi", index, emit.const(n, None))
+                inside = emit.compare("ult", place, self.length(binding))
+                if value:
+                    emit.if_(
+                        inside, [], partial(self._write, binding, place, emit.extract(value, n))
+                    )
+                else:
+                    read = partial(self._read_list, binding, place)
+                    loaded += emit.if_(inside, [emit.fresh(stored.scalar)], read)
+            return [emit.pack(loaded, stored)] if loaded else []
+
+        loaded = self._guarded(op, index, None if value else stored, whole, each_scalar)
+        return [arithmetic.flush(arithmetic.bitcast(each, op.value_type)) for each in loaded]
+
+    def _guarded(
+        self,
+        op: ops.AccessOp,
+        index: Named,
+        type: ValueType | None,
+        whole: Callable[[], Sequence[Named]],
+        cut_short: Callable[[], Sequence[Named]] | None = None,
+    ) -> Sequence[Named]:
+        """`cut_short` serves an access that the buffer's end may fall inside."""
+        if self._kernel.in_bounds is not None or self._ranges.in_range(op):
+            return whole()
+        emit, limit, length = self._emit, self.length(op.binding), op.binding.buffer.length
+        if op.span == 1 or (length is not None and length % op.span == 0):
+            cut_short = None
+        else:
+            limit = emit.op("arith.andi", limit, emit.const(-op.span, None))
+        results = [emit.fresh(type)] if type else []
+        return emit.if_(emit.compare("ult", index, limit), results, whole, cut_short)
+
+    def _place(self, binding: ops.BindingOp, index: Named, type: ValueType) -> str:
+        place = f"{self._names[binding]}[{index}]"
+        if type.width == 1:
+            return f"{place} : {_memref(binding)}"
+        alignment = min(type.bytes, binding.alignment)
+        return f"{place} {{alignment = {alignment}}} : {_memref(binding)}, {spell(type)}"
+
+    def _scalar_places(self, index: Named, type: ValueType) -> list[Named]:
+        emit = self._emit
+        return [emit.op("arith.addi", index, emit.const(n, None)) for n in range(type.width)]
+
+    def _read(self, binding: ops.BindingOp, index: Named, type: ValueType) -> Named:
+        # LLVM packs a vector of i1 into bits, but each takes a byte in a memref.
+        if type.scalar is I1 and type.width > 1:
+            places = self._scalar_places(index, type)
+            return self._emit.pack([self._read(binding, place, I1) for place in places], type)
+        name = "memref.load" if type.width == 1 else "vector.load"
+        return self._emit.value(type, f"{name} {self._place(binding, index, type)}")
+
+    def _read_list(self, binding: ops.BindingOp, index: Named) -> list[Named]:
+        return [self._read(binding, index, binding.buffer.element)]
+
+    def _write(self, binding: ops.BindingOp, index: Named, value: Named) -> list[Named]:
+        type = value.type
+        if type.scalar is I1 and type.width > 1:
+            for n, place in enumerate(self._scalar_places(index, type)):
+                self._write(binding, place, self._emit.extract(value, n))
+        else:
+            name = "memref.store" if type.width == 1 else "vector.store"
+            self._emit.line(f"{name} {value}, {self._place(binding, index, type)}")
+        return []
+
+    def _atomic(self, op: ops.AccessOp, index: Named, data: list[Named]) -> list[Named]:
+        emit, arithmetic, binding, type = self._emit, self._arithmetic, op.binding, op.value_type
+        kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
+        stored, memref = binding.buffer.element, _memref(binding)
+        place = f"{self._names[binding]}[{index}]"
+        if op.span > 1:
+            if stored.bytes > 1:
+                raise Invalid(f"a memref of {spell(stored)} has no atomics on {type}")
+            stored, memref = type, f"memref<{spell(type)}{_SPACES.get(binding.space.data, '')}>"
+            view = emit.value(None, f"memref.view {place}[] : {_memref(binding)} to {memref}")
+            place = f"{view}[]"
+        name = _atomic_name(kind, type)
+        if name and spell(stored) == spell(type) and not (type.is_float and arithmetic.flushes):
+            types = f"({spell(type)}, {memref}) -> {spell(type)}"
+            return [emit.value(type, f"memref.atomic_rmw {name} {data[0]}, {place} : {types}")]
+        old, current = emit.fresh(stored), emit.fresh(stored, "current")
+        emit.line(f"memref.generic_atomic_rmw {place} : {memref} {{", [old])
+        emit.line(f"^bb0({current}: {spell(stored)}):")
+        with emit.indented():
+            seen = arithmetic.bitcast(current, type)
+            if kind == "cas":
+                new = emit.select(emit.compare("eq", seen, data[0]), data[1], seen)
+            else:
+                new = (
+                    data[0] if kind == "exchange" else arithmetic.apply_inline(kind, seen, data[0])
+                )
+            emit.line(f"memref.atomic_yield {arithmetic.bitcast(new, stored)} : {spell(stored)}")
+        emit.line("}")
+        return [arithmetic.flush(arithmetic.bitcast(old, type))]
+
+
+def _atomic_name(kind: str, type: ValueType) -> str | None:
+    """None where no kind of `memref.atomic_rmw` has our meaning."""
+    if kind in ("min", "max"):
+        return None if type.is_float else f"{kind}{'s' if type.is_signed else 'u'}"
+    names = {"exchange": "assign", "add": "addf" if type.is_float else "addi"}
+    return None if kind == "cas" else names.get(kind, f"{kind}i")

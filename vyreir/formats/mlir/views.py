@@ -1,0 +1,147 @@
+"""
+A memref as a window on a flat binding.
+
+The window keeps its binding's own axes, so an address stays `row * pitch + column` through any
+subview. That is the shape in which range proofs, and so `bank-pad`, recognise a row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import cast
+
+from xdsl.ir import SSAValue
+
+from vyreir.dialect.ops import BindingOp
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, ValueType, vector_type
+from vyreir.formats.mlir.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.text import MemRef, Type
+
+
+@dataclass(frozen=True)
+class Dimension:
+    size: Index
+    axis: int
+    step: Index
+    """Along that axis."""
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: SSAValue
+    element: Type
+    base: Index
+    """Where its offset counts from: not 0 after a `memref.view`."""
+    pitches: tuple[Index, ...]
+    """Of each axis, in the binding's scalars."""
+    origin: tuple[Index, ...]
+    dimensions: tuple[Dimension, ...]
+
+    @property
+    def binding(self) -> BindingOp:
+        return cast(BindingOp, self.buffer.owner)
+
+    @property
+    def scalar(self) -> ValueType:
+        """The type to access it with."""
+        stored, used = self.binding.buffer.element, self.element.scalar
+        return (
+            stored if stored.is_integer and used.is_integer and stored.bits == used.bits else used
+        )
+
+    @property
+    def scalar_span(self) -> int:
+        return self.scalar.bytes // self.binding.buffer.element.bytes
+
+    @property
+    def element_span(self) -> int:
+        return self.scalar_span * prod(self.element.shape or ())
+
+    def is_a(self, type: MemRef) -> bool:
+        return len(self.dimensions) == len(type.shape) and self.element == type.element
+
+    def moved(self, scalars: Scalars, indices: Sequence[Index]) -> View:
+        """With its origin at these indices."""
+        if len(indices) != len(self.dimensions):
+            raise ValueError(f"expected {len(self.dimensions)} indices, found {len(indices)}")
+        origin = list(self.origin)
+        for index, dimension in zip(indices, self.dimensions, strict=True):
+            distance = scalars.on_indices("mul", index, dimension.step)
+            origin[dimension.axis] = scalars.on_indices("add", origin[dimension.axis], distance)
+        return replace(self, origin=tuple(origin))
+
+    def start(self, scalars: Scalars) -> Index:
+        total = scalars.index(0)
+        for place, pitch in zip(self.origin, self.pitches, strict=True):
+            total = scalars.on_indices("add", total, scalars.on_indices("mul", place, pitch))
+        return total
+
+    def address(self, scalars: Scalars, indices: Sequence[Index]) -> Index:
+        return self.moved(scalars, indices).start(scalars)
+
+    def stride(self, scalars: Scalars, dimension: Dimension) -> Index:
+        """In the binding's scalars."""
+        return scalars.on_indices("mul", dimension.step, self.pitches[dimension.axis])
+
+    def restrided(
+        self,
+        scalars: Scalars,
+        start: Index,
+        sizes: Sequence[Index],
+        strides: Sequence[Index] | None,
+    ) -> View:
+        """New axes from `start`. Strides count elements, and with none the rows lie end to end."""
+        zero, one, span = scalars.index(0), scalars.index(1), scalars.index(self.element_span)
+        if strides is None:
+            strides = row_major(scalars, sizes)
+        pitches = [scalars.on_indices("mul", stride, span) for stride in strides]
+        if len(pitches) != len(sizes):
+            raise ValueError("it needs one stride for each dimension")
+        dimensions = [Dimension(size, axis, one) for axis, size in enumerate(sizes, 1)]
+        origin = (start, *[zero] * len(sizes))
+        return replace(self, pitches=(one, *pitches), origin=origin, dimensions=tuple(dimensions))
+
+    def load(self, scalars: Scalars, address: Index, count: int, promised: int = 0) -> list[Scalar]:
+        """Adjacent scalars; the first is known to be aligned to `promised` bytes."""
+        builder, loaded = scalars.builder, list[SSAValue]()
+        for index, _, width in self._pieces(scalars, address, count, promised):
+            piece = builder.load(self.buffer, index, vector_type(self.scalar, width))
+            loaded += [builder.extract(piece, n) for n in range(width)] if width > 1 else [piece]
+        return [scalars.index_of(each) if self.element.is_index else each for each in loaded]
+
+    def store(
+        self, scalars: Scalars, address: Index, values: Sequence[Scalar], promised: int = 0
+    ) -> None:
+        typed = [scalars.retyped(value, self.scalar) for value in values]
+        for index, first, width in self._pieces(scalars, address, len(values), promised):
+            piece = scalars.packed(typed[first : first + width])
+            scalars.builder.store(piece, self.buffer, index)
+
+    def _pieces(
+        self, scalars: Scalars, address: Index, count: int, promised: int
+    ) -> list[tuple[SSAValue, int, int]]:
+        """Our vectors must be aligned and MLIR's need not be: split where that is not known."""
+        aligned = (1 << scalars.zeros(address.low)) * self.binding.buffer.element.bytes
+        widest = max(min(max(aligned, promised), MAX_VECTOR_BYTES) // self.scalar.bytes, 1)
+        pieces, first = [], 0
+        while first < count:
+            width = 1 if self.scalar is I1 else min(widest, 1 << (count - first).bit_length() - 1)
+            index = scalars.on_indices("add", address, scalars.index(first * self.scalar_span))
+            pieces.append((index.low, first, width))
+            first += width
+        return pieces
+
+
+def as_view(value: object) -> View:
+    if not isinstance(value, View):
+        raise ValueError("expected a memref")
+    return value
+
+
+def row_major(scalars: Scalars, sizes: Sequence[Index]) -> list[Index]:
+    strides = [scalars.index(1)]
+    for size in reversed(sizes[1:]):
+        strides.append(scalars.on_indices("mul", strides[-1], size))
+    return strides[: len(sizes)][::-1]
