@@ -1,4 +1,4 @@
-"""Which scalar accesses are neighbours in memory, with nothing between them that forbids merging."""
+"""Which scalar accesses are neighbours in memory, with nothing between that forbids merging."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class _Scan:
             elif op.regions:
                 self._regions(op)
             elif not isinstance(op, (ops.PureOp, ops.BindingOp, ops.ParamOp, ops.YieldOp)):
-                # Atomics, barriers and the like order memory, and after a return a load may be unsafe.
+                # Atomics and barriers order memory, and a load after a return may be unsafe.
                 self._synchronises = True
                 self._open.clear()
 
@@ -113,6 +113,10 @@ class _Scan:
         self._touched.add((_storage(op.binding), own.direction))
         groups = self._open.setdefault(_storage(op.binding), [])
         covered = range(offset, offset + own.span)
+        if covered.stop > 1 << own.index_type.bits - 1:
+            # Here offsets wrap, so those that look far apart can overlap.
+            groups.clear()
+            return
         blocked = [group for group in groups if _is_blocked(group, own, covered)]
         if any(group.direction == "store" for group in blocked):
             # Its stores move down to here, so no later load may move up past here.

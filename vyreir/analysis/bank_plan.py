@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from vyreir.analysis.cost import declined
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.merged_runs import merged_runs
 from vyreir.analysis.rows import padded_sum, plain_index, written_pitches
-from vyreir.analysis.shared_space import aligned, shared_bytes
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.execution.trace import CERTAINTIES, Site
+from vyreir.layout.budget import Budget
 from vyreir.layout.layouts import Layout, Padding
-from vyreir.layout.search import Buffer, Choice, Score, Search, Strategy
+from vyreir.layout.search import Buffer, Choice, Search, Strategy
 from vyreir.layout.traffic import Access, Traffic
 
 # Proving a layout sound means trying every index. No GPU has this much shared memory.
 _LONGEST = 1 << 22
 _MOST_PITCHES = 6
-_MOST_ALTERNATIVES = 12
-_MOST_COMBINATIONS = 64
 _ARITHMETIC_SAMPLE = 32
 
 
@@ -49,8 +48,12 @@ class LayoutPlan(NamedTuple):
         change = (
             f"{self.layout}, {self.before} to {self.after} wavefronts, +{self.extra_bytes} bytes"
         )
-        parts = (change if self.layout else f"left alone: {self.reason}", *self.caveats)
-        return f"{self.binding.label.data}: {'; '.join(parts)}"
+        first = (
+            declined(self.binding, self.reason)
+            if self.reason
+            else f"{self.binding.label.data}: {change}"
+        )
+        return "; ".join((first, *self.caveats))
 
     @property
     def advice(self) -> str | None:
@@ -73,11 +76,8 @@ def plan_layouts(
 
 class _Planner:
     def __init__(self, facts: KernelFacts, strategy: Strategy, budget: int) -> None:
-        self._facts, self._strategy, self._budget = facts, strategy, budget
-        self._used = shared_bytes(facts.kernel)
-        # A layout that takes no more memory is allowed even where the kernel is over budget.
-        self._spare = max(budget - self._used, 0)
-        self._threads = facts.kernel.threads
+        self._facts, self._strategy = facts, strategy
+        self._budget = Budget(facts.target, facts.kernel.threads, facts.shared_bytes, budget)
 
     @cached_property
     def _sites(self) -> dict[ops.BindingOp, list[Site]]:
@@ -94,7 +94,7 @@ class _Planner:
         bindings = [each for each in self._facts.kernel.bindings if each.space.data == "shared"]
         found = {binding: self._declined(binding) or self._search(binding) for binding in bindings}
         searches = {binding: each for binding, each in found.items() if isinstance(each, Search)}
-        choices = dict(zip(searches, self._share_budget(list(searches.values())), strict=True))
+        choices = dict(zip(searches, self._budget.share(list(searches.values())), strict=True))
         return [
             self._plan(binding, each, choices[binding]) if isinstance(each, Search) else each
             for binding, each in found.items()
@@ -152,7 +152,7 @@ class _Planner:
             [pitch for pitch, _ in written.most_common(_MOST_PITCHES)],
             self._arithmetic([site.op for site in sites]),
         )
-        return Search(buffer, self._strategy, self._lost_occupancy)
+        return Search(buffer, self._strategy, self._budget.lost_occupancy)
 
     def _arithmetic(self, accesses: Sequence[ops.AccessOp]) -> Callable[[Layout], int]:
         sample = accesses[:: -(-len(accesses) // _ARITHMETIC_SAMPLE)]
@@ -167,60 +167,6 @@ class _Planner:
             layout.op_count()
             * (unproved(layout.pitch) if isinstance(layout, Padding) else len(sample))
         )
-
-    def _lost_occupancy(self, extra_bytes: int) -> int:
-        resident = self._facts.target.resident_workgroups
-        return resident(self._threads, self._used) - resident(
-            self._threads, self._used + extra_bytes
-        )
-
-    # One budget for all
-
-    def _share_budget(self, searches: Sequence[Search]) -> Sequence[Choice | None]:
-        favourites = [search.best(self._room(search)) for search in searches]
-        growths = [
-            _growth(search, choice) for search, choice in zip(searches, favourites, strict=True)
-        ]
-        alone = max(map(self._lost_occupancy, growths), default=0)
-        if sum(growths) <= self._spare and self._lost_occupancy(sum(growths)) == alone:
-            return favourites
-        # A knapsack with one item from each binding, keeping the best combination of each size.
-        combinations: dict[int, tuple[Score, _Picks | None]] = {0: (Score(0, 0, 0, 0, 0), None)}
-        for search, favourite in zip(searches, favourites, strict=True):
-            grown: dict[int, tuple[Score, _Picks | None]] = {}
-            for choice in self._alternatives(search, favourite):
-                own = choice.score if choice else Score(search.before, 0, 0, 0, 0)
-                for taken, (score, picks) in combinations.items():
-                    if (total := taken + _growth(search, choice)) <= self._spare:
-                        joint = Score(*(a + b for a, b in zip(score, own, strict=True)))  # type: ignore[arg-type]
-                        joint = joint._replace(lost_occupancy=self._lost_occupancy(total))
-                        if total not in grown or joint < grown[total][0]:
-                            grown[total] = joint, _Picks(choice, picks)
-            best = sorted(grown, key=lambda total: grown[total][0])[:_MOST_COMBINATIONS]
-            combinations = {total: grown[total] for total in (*best, 0)}
-        _, picks = min(combinations.values(), key=lambda each: each[0])
-        chosen = []
-        while picks:
-            chosen.append(picks.last)
-            picks = picks.earlier
-        return chosen[::-1]
-
-    def _room(self, search: Search) -> int:
-        """The spare bytes, and those that alignment leaves unused after this buffer."""
-        size = search.buffer.length * search.traffic.element_bytes
-        return (aligned(size) + self._spare) // 16 * 16 - size
-
-    def _alternatives(self, search: Search, choice: Choice | None) -> Iterable[Choice | None]:
-        """The best layout, then the best that is smaller, and so on down to none."""
-        for remaining in reversed(range(_MOST_ALTERNATIVES)):
-            if choice is None:
-                break
-            yield choice
-            extra = choice.score.extra_bytes
-            choice = search.best(extra - 1 if remaining > 1 else 0) if extra else None
-        yield None
-
-    # Saying what was found
 
     def _plan(self, binding: ops.BindingOp, search: Search, choice: Choice | None) -> LayoutPlan:
         before, ideal = round(search.before), round(search.traffic.ideal)
@@ -252,26 +198,14 @@ class _Planner:
             if any(access.direction == "atomic" for access in search.traffic.accesses):
                 return "no layout can do better, since atomics on one element take turns"
             return "no layout can do better with so few banks"
-        roomy = search.best(
-            max(self._room(search), search.buffer.length * search.traffic.element_bytes)
-        )
+        roomy = search.best(max(self._budget.room(search), search.buffer.bytes))
         if roomy and round(roomy.score.wavefronts) < after:
-            needs = f"{round(roomy.score.wavefronts)} wavefronts for {roomy.score.extra_bytes} more bytes"
-            return f"{roomy.layout} would give {needs}, which the budget of {self._budget} has no room for"
+            return (
+                f"{roomy.layout} would give {round(roomy.score.wavefronts)} wavefronts, but its "
+                f"{roomy.score.extra_bytes} more bytes do not fit in the budget of {self._budget.limit}"
+            )
         which = {"auto": "layout", "pad": "padding", "swizzle": "swizzle"}[self._strategy]
         unless = (
             " without undoing loads that the GPU's compiler merges" if search.spoils_merging else ""
         )
         return f"no {which} tried does better{unless}, and no layout at all can go below {floor}"
-
-
-class _Picks(NamedTuple):
-    """A list that is shared with those that extend it."""
-
-    last: Choice | None
-    earlier: _Picks | None
-
-
-def _growth(search: Search, choice: Choice | None) -> int:
-    size = search.buffer.length * search.traffic.element_bytes
-    return aligned(size + choice.score.extra_bytes) - aligned(size) if choice else 0

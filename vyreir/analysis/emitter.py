@@ -19,7 +19,7 @@ Insert = Callable[[Operation, InsertPoint], object]
 
 
 class Constants:
-    """The constants among the declarations that a kernel starts with, which dominate all its ops."""
+    """The constants among a kernel's opening declarations, which dominate all its other ops."""
 
     def __init__(self, kernel: ops.KernelOp) -> None:
         self._kernel = kernel
@@ -38,7 +38,11 @@ class Constants:
         block = self._kernel.block
         while self._prefix and self._prefix[-1].parent is not block:
             self._prefix.pop()
-        return InsertPoint.after(self._prefix[-1]) if self._prefix else InsertPoint.at_start(block)
+        if not self._prefix:
+            return InsertPoint.at_start(block)
+        while isinstance(added := self._prefix[-1].next_op, ops.BindingOp):
+            self._prefix.append(added)
+        return InsertPoint.after(self._prefix[-1])
 
     def get(self, number: Number, type: ValueType, insert: Insert) -> SSAValue:
         number = number if type.is_float else type.wrap(int(number))

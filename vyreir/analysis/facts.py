@@ -11,6 +11,7 @@ from vyreir.execution.dependence import Dependence
 from vyreir.execution.trace import Trace
 from vyreir.execution.tracer import trace
 from vyreir.hardware.targets import Target
+from vyreir.layout.budget import aligned
 
 
 class KernelFacts:
@@ -35,3 +36,9 @@ class KernelFacts:
     @cached_property
     def dependence(self) -> Dependence:
         return Dependence(self.kernel)
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """A buffer that is sized at launch counts as nothing."""
+        shared = (each for each in self.kernel.bindings if each.space.data == "shared")
+        return sum(aligned(each.buffer.bytes or 0) for each in shared)

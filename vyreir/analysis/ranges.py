@@ -7,7 +7,6 @@ Nothing here looks at `grid` or at a parameter's default, so rewrites may rely o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-
 from functools import partial
 
 from xdsl.ir import Block, Operation, SSAValue

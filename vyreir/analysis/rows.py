@@ -15,7 +15,7 @@ from vyreir.layout.layouts import Padding
 
 Term = tuple[SSAValue, int]
 
-# An index's ops are followed this far and no further, which keeps the work for each access constant.
+# An index's ops are followed only this far, which keeps the work for each access constant.
 _DEEPEST = 6
 
 
@@ -49,7 +49,7 @@ def written_pitches(index: SSAValue) -> Iterator[int]:
 
 
 def padded_sum(op: ops.AccessOp, padding: Padding, ranges: Ranges) -> Sum | None:
-    """The padded index as a sum of the values that the old one was made of, if that can be proved."""
+    """The padded index as a sum of the values that make the old one, if that can be proved."""
     pitch, index = padding.pitch, plain_index(op, ranges)
     rows: list[Term] = []
     columns, constant = _split(index, 1, pitch, rows, _DEEPEST)
@@ -75,7 +75,7 @@ def padded_sum(op: ops.AccessOp, padding: Padding, ranges: Ranges) -> Sum | None
 
 
 def _split(value: SSAValue, factor: int, pitch: int, rows: list[Term], depth: int) -> Sum:
-    """Adds whole rows to `rows`, and gives the rest. A value with no rows in it stays in one piece."""
+    """Adds whole rows to `rows`, and gives the rest. A value with no rows stays in one piece."""
     if (number := _signed_constant(value)) is not None:
         return Sum([], number * factor)
     if factor % pitch == 0:

@@ -18,7 +18,7 @@ _EVERY_PITCH_UP_TO = 160
 
 
 def likely_pitches(traffic: Traffic, length: int, span: int, written: Iterable[int]) -> list[int]:
-    """The pitches `written` in the kernel, those that conflicting lanes suggest, and powers of two."""
+    """Those `written` in the kernel, those that conflicting lanes suggest, and powers of two."""
     strides: Counter[int] = Counter()
     for groups, waste in traffic.conflicts():
         gaps = np.diff(groups, axis=1)
@@ -41,7 +41,7 @@ def _row_elements(traffic: Traffic) -> int:
 
 
 def _amounts(traffic: Traffic, span: int) -> list[int]:
-    """To shift a row by: every whole number of words up to a row of banks, and a few less than one."""
+    """To shift a row by: whole words up to a row of banks, and a few odd parts of a word."""
     word = max(WORD_BYTES // traffic.element_bytes, span)
     return sorted({*range(span, 2 * word, span), *range(word, _row_elements(traffic) + 1, word)})[
         :64
@@ -95,7 +95,7 @@ def part_starts(traffic: Traffic, length: int, span: int) -> list[int]:
         return [0]
 
     def sweeps(low: int, high: int) -> bool:
-        """Over two large stretches, as when the whole buffer is cleared. That must not join them."""
+        """Over two large stretches, as when the buffer is cleared. That must not join them."""
         inner = [
             (a, b) for a, b in extents if low <= a and b <= high and b - a >= _row_elements(traffic)
         ]

@@ -34,6 +34,10 @@ class Buffer(NamedTuple):
     """The ops that a layout would add."""
     is_part: bool = False
 
+    @property
+    def bytes(self) -> int:
+        return self.length * self.traffic.element_bytes
+
 
 class Score(NamedTuple):
     """Lower is better, field by field."""

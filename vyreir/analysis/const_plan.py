@@ -1,0 +1,82 @@
+"""Which read-only buffers should move to constant memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from vyreir.analysis.cost import Trade, declined, no_gain, over_budget, site_cost, total
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.numbering import unchanging_bindings
+from vyreir.dialect import ops
+from vyreir.execution.trace import Site
+from vyreir.hardware.requests import distinct_addresses
+
+MAY_BE_WRITTEN = "it may alias a buffer that the kernel writes"
+
+
+class ConstantPlan(NamedTuple):
+    binding: ops.BindingOp
+    accesses: list[ops.AccessOp]
+    reason: str | None
+    """Why not, if it is to stay where it is."""
+    trade: Trade | None = None
+
+    @property
+    def gain(self) -> float:
+        return self.trade.gain if self.trade else 0.0
+
+    @property
+    def summary(self) -> str:
+        if self.reason:
+            return declined(self.binding, self.reason)
+        name, size = self.binding.label.data, self.binding.buffer.bytes
+        return f"{name}: {size} bytes to constant memory; {self.trade}"
+
+
+def read_only_loads(facts: KernelFacts) -> dict[ops.BindingOp, list[Site]]:
+    """The loads of each read-only global binding that has any."""
+    loads: dict[ops.BindingOp, list[Site]] = {
+        each: []
+        for each in facts.kernel.bindings
+        if (each.space.data, each.access.data) == ("global", "read_only") and each.accesses
+    }
+    for op, site in facts.trace.sites.items() if loads else ():
+        if op.binding in loads:
+            loads[op.binding].append(site)
+    return loads
+
+
+def plan_constants(facts: KernelFacts, budget: int | None = None) -> list[ConstantPlan]:
+    """`budget` is for all the kernel's constant memory, and goes to the largest gains first."""
+    budget = facts.target.constant_bytes if budget is None else budget
+    unchanging = set(unchanging_bindings(facts.kernel))
+    plans = {
+        binding: _plan(binding, sites, binding in unchanging)
+        for binding, sites in read_only_loads(facts).items()
+    }
+    used = sum(b.buffer.bytes or 0 for b in facts.kernel.bindings if b.space.data == "constant")
+    for plan in sorted(
+        (each for each in plans.values() if not each.reason), key=lambda each: -each.gain
+    ):
+        size = plan.binding.buffer.bytes or 0
+        if used + size <= budget:
+            used += size
+        else:
+            plans[plan.binding] = plan._replace(reason=over_budget(size, used, budget))
+    return list(plans.values())
+
+
+def _plan(binding: ops.BindingOp, sites: list[Site], is_unchanging: bool) -> ConstantPlan:
+    loads = [site.op for site in sites]
+    if binding.buffer.length is None:
+        return ConstantPlan(binding, loads, "its length is set at launch")
+    if not is_unchanging:
+        return ConstantPlan(binding, loads, MAY_BE_WRITTEN)
+    if any(distinct_addresses(site.requests.indices).max(initial=0) > 1 for site in sites):
+        reason = (
+            "the lanes of a warp can read different elements, which constant memory serves in turn"
+        )
+        return ConstantPlan(binding, loads, reason)
+    after = total(site_cost(site, "constant") for site in sites)
+    trade = Trade(total(map(site_cost, sites)), after, sites[0].target, sites)
+    return ConstantPlan(binding, loads, None if trade.gain > 0 else no_gain(trade), trade)

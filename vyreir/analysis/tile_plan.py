@@ -1,0 +1,220 @@
+"""Which read-only buffers should be staged through shared memory, and in what tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from vyreir.analysis.const_plan import MAY_BE_WRITTEN, read_only_loads
+from vyreir.analysis.cost import Cost, Trade, declined, no_gain, over_budget, site_cost, total
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.numbering import unchanging_bindings
+from vyreir.analysis.tile_staging import TILE_OF, Stager, tile_length
+from vyreir.analysis.tiles import Tile, TileFinder
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import walk
+from vyreir.dialect.types import UI32
+from vyreir.execution.trace import Site
+from vyreir.execution.tracer import trace
+from vyreir.hardware.requests import IDLE, WORD_BYTES
+from vyreir.layout.budget import aligned
+from vyreir.layout.layouts import Padding
+
+# A tile past the budget is still counted, to say what it would give, unless it is past this too.
+_LARGEST_COUNTED = 256 * 1024
+
+
+class StagedTile(NamedTuple):
+    tile: Tile
+    pad: int
+    """Spare elements after each row, against bank conflicts."""
+    trade: Trade
+
+    @property
+    def bytes(self) -> int:
+        return aligned(tile_length(self.tile, self.pad) * self.tile.binding.buffer.element.bytes)
+
+
+class TilePlan(NamedTuple):
+    binding: ops.BindingOp
+    accesses: list[ops.AccessOp]
+    reason: str | None
+    """Why not, if it is not to be staged."""
+    tiles: Sequence[StagedTile] = ()
+    trade: Trade | None = None
+
+    @property
+    def gain(self) -> float:
+        return self.trade.gain if self.trade else 0.0
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.bytes for each in self.tiles)
+
+    @property
+    def summary(self) -> str:
+        if self.reason:
+            return declined(self.binding, self.reason)
+        shapes = " and ".join(
+            "x".join(str(n) for n in each.tile.shape if n > 1) or "1" for each in self.tiles
+        )
+        name = self.binding.label.data
+        return f"{name}: staged in a shared tile of {shapes}, +{self.bytes} bytes; {self.trade}"
+
+
+def plan_tiles(facts: KernelFacts, budget: int | None = None) -> list[TilePlan]:
+    """`budget` is for all the kernel's shared memory, and goes to the largest gains first."""
+    budget = facts.target.static_shared_bytes if budget is None else budget
+    loads = {
+        binding: [site.op for site in sites] for binding, sites in read_only_loads(facts).items()
+    }
+    if not loads:
+        return []
+    reasons, finder = _obstacles(facts, list(loads)), TileFinder(facts)
+    options = {
+        b: _options(b, accesses, finder) for b, accesses in loads.items() if b not in reasons
+    }
+    counted = iter(
+        _count(facts, [tile for each in options.values() for option in each for tile in option])
+    )
+    plans, candidates = {}, []
+    for binding, accesses in loads.items():
+        found = [
+            _combined(binding, [next(counted) for _ in option])
+            for option in options.get(binding, ())
+        ]
+        candidates += [plan for plan in found if plan.gain > 0]
+        best = max(found, key=lambda plan: plan.gain, default=None)
+        if best and best.trade:
+            plans[binding] = best._replace(reason=no_gain(best.trade))
+        else:
+            reason = reasons.get(
+                binding, "no tile of a fixed size is proved to hold what a workgroup loads"
+            )
+            plans[binding] = TilePlan(binding, accesses, reason)
+    chosen, too_large = _within_budget(candidates, facts.shared_bytes, budget)
+    return list((plans | too_large | _with_barrier(chosen, facts)).values())
+
+
+def _obstacles(facts: KernelFacts, bindings: list[ops.BindingOp]) -> dict[ops.BindingOp, str]:
+    kernel = facts.kernel
+    if any(isinstance(op, ops.BarrierOp) and op.reach == "grid" for op in walk(kernel)):
+        return dict.fromkeys(bindings, "shared memory may not survive the kernel's grid barrier")
+    marks = (each.attributes.get(TILE_OF) for each in kernel.bindings)
+    staged = {mark.data for mark in marks if isinstance(mark, StringAttr)}
+    unchanging = set(unchanging_bindings(kernel))
+    return {
+        binding: MAY_BE_WRITTEN if binding not in unchanging else "it is staged already"
+        for binding in bindings
+        if binding not in unchanging or binding.label.data in staged
+    }
+
+
+def _options(
+    binding: ops.BindingOp, loads: list[ops.AccessOp], finder: TileFinder
+) -> list[list[Tile]]:
+    """The boxes that a workgroup reads, or a copy of the whole buffer, which suits any index."""
+    element, length = binding.buffer
+    options = [list(finder.boxes(loads))]
+    # A copy made as floats could flush what a load of another type would have seen.
+    if length and all(load.value_type.scalar is element for load in loads):
+        options.append([Tile(binding, loads, UI32)])
+    small = [
+        [t for t in option if prod(t.shape) * element.bytes <= _LARGEST_COUNTED]
+        for option in options
+    ]
+    return [option for option in small if option]
+
+
+def _count(facts: KernelFacts, tiles: list[Tile]) -> list[StagedTile]:
+    """Trace one copy of the kernel that has them all, beside the loads that they would replace."""
+    if not tiles:
+        return []
+    copies: dict[SSAValue, SSAValue] = {}
+    draft = facts.kernel.clone(copies)
+    stager = Stager(draft, facts.forms, Rewriter.insert_op, copies)
+    staged = []
+    for tile in tiles:
+        target, fill = stager.fill(tile, 0)
+        reads = [
+            stager.read(tile, position, target, 0).owner for position in range(len(tile.loads))
+        ]
+        staged.append(([copies[load.results[0]].owner for load in tile.loads], [*fill, *reads]))
+    sites: dict[object, Site] = dict(trace(draft, facts.target).sites.items())
+    return [
+        _best_padded(tile, [sites[op] for op in old], [sites[op] for op in new])
+        for tile, (old, new) in zip(tiles, staged, strict=True)
+    ]
+
+
+def _best_padded(tile: Tile, old: list[Site], new: list[Site]) -> StagedTile:
+    fill, *shared = new
+    before, row = total(map(site_cost, old)), tile.shape[-1]
+    word = max(WORD_BYTES // tile.binding.buffer.element.bytes, 1)
+    choices = []
+    for pad in (0, word, 2 * word) if prod(tile.shape[:-1]) > 1 else (0,):
+        costs = [site_cost(fill)]
+        for site in shared:
+            indices = site.requests.indices
+            costs.append(
+                site_cost(
+                    site, indices=np.where(indices == IDLE, IDLE, Padding(row, pad).apply(indices))
+                )
+            )
+        choices.append(
+            StagedTile(tile, pad, Trade(before, total(costs), fill.target, [*old, *new]))
+        )
+    return max(choices, key=lambda choice: choice.trade.gain)
+
+
+def _combined(binding: ops.BindingOp, tiles: list[StagedTile]) -> TilePlan:
+    tiles = [each for each in tiles if each.trade.gain > 0] or tiles
+    trades = [each.trade for each in tiles]
+    sites = [site for trade in trades for site in trade.sites]
+    trade = Trade(
+        total(t.before for t in trades), total(t.after for t in trades), trades[0].target, sites
+    )
+    return TilePlan(
+        binding, [load for each in tiles for load in each.tile.loads], None, tiles, trade
+    )
+
+
+_Plans = dict[ops.BindingOp, TilePlan]
+
+
+def _within_budget(candidates: list[TilePlan], used: int, budget: int) -> tuple[_Plans, _Plans]:
+    chosen: _Plans = {}
+    too_large: _Plans = {}
+    for plan in sorted(candidates, key=lambda each: (-each.gain, each.bytes)):
+        if plan.binding in chosen:
+            continue
+        if used + plan.bytes <= budget:
+            used += plan.bytes
+            chosen[plan.binding] = plan
+        else:
+            too_large[plan.binding] = plan._replace(reason=over_budget(plan.bytes, used, budget))
+    return chosen, too_large
+
+
+def _with_barrier(chosen: _Plans, facts: KernelFacts) -> _Plans:
+    """All tiles share one barrier, which the plan that gains most is charged with."""
+    if not chosen:
+        return {}
+    barrier = Cost(barriers=float(prod(facts.kernel.grid_size) * facts.trace.batch.warps))
+    pays = sum(plan.gain for plan in chosen.values()) > barrier.weighted(facts.target)
+    plans = {}
+    for position, (binding, plan) in enumerate(chosen.items()):
+        assert plan.trade is not None
+        trade = (
+            plan.trade
+            if pays and position
+            else plan.trade._replace(after=total([plan.trade.after, barrier]))
+        )
+        plans[binding] = plan._replace(trade=trade, reason=None if pays else no_gain(trade))
+    return plans

@@ -1,0 +1,228 @@
+"""The ops that stage a tile. A plan counts them in a copy of the kernel; the pass keeps them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import count
+from math import prod
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from vyreir.analysis.emitter import Constants, Emitter, Insert
+from vyreir.analysis.forms import Form, Forms, Id, base_and_offset
+from vyreir.analysis.tiles import Tile
+from vyreir.dialect import ops
+from vyreir.dialect.builder import Builder
+from vyreir.dialect.navigation import set_name, walk
+from vyreir.dialect.types import UI32, BufferType, ValueType, integer_type, type_of
+
+TILE_OF = "tile_of"
+"""The attribute of a tile's binding that names the buffer it stages."""
+
+_FIRST_SHARED_SLOT = 1 << 24
+
+
+def tile_length(tile: Tile, pad: int) -> int:
+    *outer, row = tile.shape
+    return prod(outer) * (row + pad)
+
+
+class Stager:
+    """
+    Fills tiles at the very start of the kernel, where every thread is still present, and so the one
+    barrier after them is reached by the whole workgroup.
+    """
+
+    def __init__(
+        self,
+        kernel: ops.KernelOp,
+        forms: Forms,
+        insert: Insert,
+        copies: Mapping[SSAValue, SSAValue] = {},
+    ) -> None:
+        """If `kernel` is a copy of the one that `forms` describes, `copies` maps values into it."""
+        self._kernel, self._forms, self._insert, self._copies = kernel, forms, insert, copies
+        declarations = _gather_declarations(kernel, insert)
+        self._constants = Constants(kernel)
+        self._last_binding = [op for op in declarations if isinstance(op, ops.BindingOp)][-1]
+        self._names = {op.label.data for op in declarations}
+        slots = {op.slot.value.data for op in declarations if isinstance(op, ops.BindingOp)}
+        # vyre-lower keeps the slots of shared memory apart from those of the launch's buffers.
+        first = _FIRST_SHARED_SLOT if max(slots) >= _FIRST_SHARED_SLOT else 0
+        self._slots = (slot for slot in count(first) if slot not in slots)
+        self._barrier = ops.BarrierOp.create(location=kernel.location)
+        insert(self._barrier, self._constants.end())
+        self._start = Emitter(self._constants, insert, self._barrier)
+        self._remade: dict[SSAValue | Id, SSAValue] = {}
+
+    def fill(self, tile: Tile, pad: int) -> tuple[SSAValue, list[ops.AccessOp]]:
+        """The tile's binding, with `pad` spare elements a row, and the accesses that fill it."""
+        emit, source, shape = self._start, self._copy(tile.binding.result), tile.shape
+        emit.location = tile.loads[0].location
+        target, body = self._declare(tile, pad), Block(arg_types=[UI32.attr])
+        element = body.args[0]
+        set_name(element, "element")
+        inner = Emitter(self._constants, self._insert, self._barrier)
+        inner.location = emit.location
+        with inner.inside(body):
+            if tile.sides:
+                index = self._source_index(inner, tile, _coordinates(inner, element, shape))
+                value = _guarded_load(inner, source, index, tile.binding.buffer.element)
+            else:
+                value = inner.load(source, element, tile.binding.buffer.element)
+            row = [(inner.apply("div", element, inner.const(shape[-1])), pad)] if pad else []
+            inner.store(value, target, inner.sum([(element, 1), *row], 0, UI32))
+        loop = emit.for_(
+            self._thread(), emit.const(prod(shape)), emit.const(self._kernel.threads), body
+        )
+        return target, [op for op in walk(loop) if isinstance(op, ops.AccessOp)]
+
+    def _source_index(
+        self, emit: Emitter, tile: Tile, coordinates: list[SSAValue | None]
+    ) -> SSAValue:
+        type, constant = tile.index_type, 0
+        terms = [(self._evaluate(tile.origin, type), 1)] if tile.origin else []
+        for ((monomial, factor, clamp), _, bounds), coordinate in zip(
+            tile.sides, coordinates, strict=True
+        ):
+            own = [] if coordinate is None else [(coordinate, 1)]
+            if not monomial and not clamp:
+                terms += [(value, factor) for value, _ in own]
+                constant += bounds.low * factor
+                continue
+            if clamp:
+                own += [(self._evaluate(clamp.origin, clamp.type), 1)] if clamp.origin else []
+            place = emit.sum(own, bounds.low, clamp.type if clamp else type)
+            for kind, limit in clamp.limits if clamp else ():
+                place = emit.apply(kind, place, self._evaluate(limit, type_of(place)))
+            if stride := self._product(monomial, type):
+                place = emit.apply("mul", emit.cast(place, type), stride)
+            terms.append((place, factor))
+        return emit.sum(terms, constant, type)
+
+    def read(self, tile: Tile, position: int, target: SSAValue, pad: int) -> SSAValue:
+        """Load from the tile what its load number `position` loads, just before that."""
+        load = self._copy(tile.loads[position].results[0]).owner
+        assert isinstance(load, ops.LoadOp)
+        emit = Emitter(self._constants, self._insert, load)
+        factors: dict[int, int] = {}
+        constant, pitch = 0, 1
+        for side in reversed(tile.sides):
+            place = side.coordinates[position]
+            constant += (place.constant - side.bounds.low) * pitch
+            for atom, factor, _ in place.terms:
+                factors[atom] = factors.get(atom, 0) + factor * pitch
+            pitch *= side.bounds.size + (pad if side is tile.sides[-1] else 0)
+        terms = [(self._atom(atom), factor) for atom, factor in reversed(factors.items())]
+        index = emit.sum(terms, constant, UI32) if tile.sides else load.index
+        return emit.load(target, index, load.value_type)
+
+    def _declare(self, tile: Tile, pad: int) -> SSAValue:
+        source = tile.binding.label.data
+        name = next(n for k in count() if (n := f"{source}_tile{k or ''}") not in self._names)
+        self._names.add(name)
+        builder = Builder(
+            lambda op: self._insert(op, InsertPoint.after(self._last_binding)),
+            tile.binding.location,
+        )
+        buffer = BufferType(tile.binding.buffer.element, tile_length(tile, pad))
+        target = builder.binding(
+            name, next(self._slots), "shared", "read_write", buffer, {TILE_OF: StringAttr(source)}
+        )
+        assert isinstance(target.owner, ops.BindingOp)
+        self._last_binding = target.owner
+        return target
+
+    # Values at the start of the kernel
+
+    def _copy(self, value: SSAValue) -> SSAValue:
+        return self._copies.get(value, value)
+
+    def _id(self, id: Id) -> SSAValue:
+        if id not in self._remade:
+            self._remade[id] = self._start.id(*id)
+        return self._remade[id]
+
+    def _atom(self, number: int) -> SSAValue:
+        atom = self._forms.atoms[number]
+        return self._id(atom) if isinstance(atom, Id) else self._copy(atom)
+
+    def _thread(self) -> SSAValue:
+        size = self._kernel.workgroup_size
+        ids = [
+            (self._id(Id(ops.LocalIdOp, axis)), prod(size[:k]))
+            for k, axis in enumerate("xyz")
+            if size[k] > 1
+        ]
+        return self._start.sum(reversed(ids), 0, UI32)
+
+    def _at_start(self, value: SSAValue) -> SSAValue:
+        op = value.owner
+        if isinstance(op, ops.IdOp):
+            return self._id(Id(type(op), op.axis.data))
+        if isinstance(op, ops.ConstOp):
+            return self._start.const(op.number, type_of(value))
+        if not isinstance(op, ops.PureOp):
+            return value
+        if value not in self._remade:
+            operands = [self._at_start(operand) for operand in op.operands]
+            self._remade[value] = self._start.create(
+                type(op), operands, op.result_types, op.attributes
+            ).result
+        return self._remade[value]
+
+    def _product(self, monomial: tuple[int, ...], type: ValueType) -> SSAValue | None:
+        product = None
+        for number in monomial:
+            factor = self._start.cast(self._at_start(self._atom(number)), type)
+            product = factor if product is None else self._start.apply("mul", product, factor)
+        return product
+
+    def _evaluate(self, form: Form, type: ValueType) -> SSAValue:
+        base, offset = base_and_offset(form)
+        terms = [
+            (product, factor) for each, factor in base if (product := self._product(each, type))
+        ]
+        return self._start.sum(terms, offset, type)
+
+
+def _gather_declarations(kernel: ops.KernelOp, insert: Insert) -> list[ops.BindingOp | ops.ParamOp]:
+    """Bring any that come late up to the others, in their order, so that a fill may use them."""
+    declarations: list[ops.BindingOp | ops.ParamOp] = []
+    first_other: Operation | None = None
+    for op in list(kernel.block.ops):
+        if isinstance(op, (ops.BindingOp, ops.ParamOp)):
+            declarations.append(op)
+            if first_other is not None:
+                kernel.block.detach_op(op)
+                insert(op, InsertPoint.before(first_other))
+        elif first_other is None and not isinstance(op, ops.ConstOp):
+            first_other = op
+    return declarations
+
+
+def _coordinates(emit: Emitter, element: SSAValue, shape: list[int]) -> list[SSAValue | None]:
+    """Of a tile's element along each side, or None where the side has one place only."""
+    found: list[SSAValue | None] = []
+    for position, size in enumerate(shape):
+        inner, value = prod(shape[position + 1 :]), None
+        if size > 1:
+            value = emit.apply("div", element, emit.const(inner)) if inner > 1 else element
+            if prod(shape[:position]) > 1:
+                value = emit.apply("rem", value, emit.const(size))
+        found.append(value)
+    return found
+
+
+def _guarded_load(emit: Emitter, source: SSAValue, index: SSAValue, element: ValueType) -> SSAValue:
+    """A tile may reach past the buffer's end even where the kernel's own loads do not."""
+    type = type_of(index)
+    wide = integer_type(max(type.bits, UI32.bits))
+    inside = emit.cmp("lt", emit.cast(index, wide), emit.cast(emit.length(source), wide))
+    with emit.inside(Block()) as then:
+        emit.yield_([emit.load(source, index, element)])
+    with emit.inside(Block()) as otherwise:
+        emit.yield_([emit.const(0, element)])
+    return emit.if_(inside, then, otherwise).results[0]
