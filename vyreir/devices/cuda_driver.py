@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class DriverError(VyreError):
     """Such as `CUDA_ERROR_OUT_OF_MEMORY`."""
 
 
+@lru_cache(maxsize=16)
 def compile_source(source: str, architecture: str) -> bytes:
     """A cubin, from NVRTC. It needs no GPU."""
     nvrtc = import_extra("cuda.bindings.nvrtc", "cuda")
@@ -40,13 +41,13 @@ def compile_source(source: str, architecture: str) -> bytes:
             program, len(options), list(map(os.fsencode, options))
         )
         if status:
-            log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, log)
             reason = " ".join(log.decode(errors="replace").replace("\0", "").split())
             raise VyreError.at(None, f"NVRTC cannot compile for {architecture}: {reason}")
-        cubin = bytes(nvrtc.nvrtcGetCUBINSize(program)[1])
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
-        return cubin
+        return bytes(cubin)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -33,7 +33,7 @@ def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> De
     try:
         with gpu.session() as session:
             addresses = _upload(kernel, launch, session)
-            once = _launcher(kernel, launch, file.text, file.entries[0], addresses, session)
+            once = launcher(kernel, launch, file.text, file.entries[0], addresses, session)
             once()
             session.wait()
             outputs = {
@@ -62,7 +62,7 @@ def _upload(kernel: ops.KernelOp, launch: Launch, session: Session) -> dict[ops.
     return addresses
 
 
-def _launcher(
+def launcher(
     kernel: ops.KernelOp,
     launch: Launch,
     source: str,
@@ -70,6 +70,7 @@ def _launcher(
     addresses: dict[ops.BindingOp, int],
     session: Session,
 ) -> Callable[[], None]:
+    """Compiles `source` and fills its constants. Each call of the result queues one launch."""
     unsized = [each for each in kernel.bindings if each.buffer.length is None]
     shared_bytes = entry.shared_bytes({b.label.data: supplied(b, launch).size for b in unsized})
     _check_limits(kernel, launch, shared_bytes, session.gpu)

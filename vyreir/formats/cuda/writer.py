@@ -28,8 +28,8 @@ class Entry(NamedTuple):
     """How to launch one `__global__` function."""
 
     name: str
-    arguments: list[ops.BindingOp | ops.ParamOp]
-    """In order. A binding is passed as a pointer."""
+    arguments: dict[ops.BindingOp | ops.ParamOp, str]
+    """In order, with their names. A binding is passed as a pointer."""
     lengths: list[ops.BindingOp]
     """Their lengths follow the arguments, each as an `unsigned`."""
     constants: dict[ops.BindingOp, str]
@@ -135,7 +135,8 @@ class _Function:
         lengths = [binding for binding in kernel.bindings if binding in body.lengths]
         parameters += [f"unsigned {body.lengths[binding]}" for binding in lengths]
         symbols = {binding: self._called(binding) for binding in constants}
-        self.entry = Entry(symbol, arguments, lengths, symbols, dynamic, body.is_cooperative)
+        called = {each: self._called(each) for each in arguments}
+        self.entry = Entry(symbol, called, lengths, symbols, dynamic, body.is_cooperative)
         head = f'extern "C" __global__ void __launch_bounds__({kernel.threads})\n{symbol}('
         listed = ", ".join(parameters)
         if len(symbol) + len(listed) > 96:

@@ -198,7 +198,7 @@ class KernelWriter(ABC):
 
     def is_guarded(self, op: ops.AccessOp) -> bool:
         if op not in self._guarded:
-            self._guarded[op] = self.kernel.in_bounds is None and not self._ranges.in_range(op)
+            self._guarded[op] = not self._ranges.in_range(op)
         return self._guarded[op]
 
     def may_straddle(self, op: ops.AccessOp) -> bool:

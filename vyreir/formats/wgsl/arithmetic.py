@@ -53,6 +53,8 @@ class WgslArithmetic(Arithmetic):
         super().__init__()
         self.extensions: set[str] = set()
         self._from_library: set[str] = set()
+        self._floats: dict[str, float] = {}
+        """The number that each float literal stands for."""
 
     def type_name(self, type: ValueType) -> str:
         if type.scalar not in _SCALARS and type.bits != 64:
@@ -105,6 +107,11 @@ class WgslArithmetic(Arithmetic):
             return literal(f"0x{number:X}u" if number >= 1 << 24 else f"{number}u")
         if type is SI32:
             return literal(f"i32({number})" if number == type.minimum else f"{number}i")
+        written = self._float_literal(number, type)
+        self._floats[self._widen(written, type).text] = number
+        return written
+
+    def _float_literal(self, number: float, type: ValueType) -> Expr:
         is_minus_zero = number == 0 and math.copysign(1, number) < 0
         if not math.isfinite(number) or is_subnormal(number, type) or is_minus_zero:
             wide = self.library("from_bits", literal(f"0x{float_to_bits(number, F32):X}u"))
@@ -139,13 +146,7 @@ class WgslArithmetic(Arithmetic):
         if kind == "erf":
             raise Lacking("WGSL has no function for 'vyre.erf'")
         if kind in ("add", "sub", "mul", "div"):
-            # A compiler would drop `x + 0`, and divide by a constant through its reciprocal.
-            a, b = (
-                self.exact(arg, F32)
-                if arg.text in ("0.0f", "f32(0.0h)") or (kind == "div" and _is_number(arg))
-                else arg
-                for arg in args
-            )
+            a, b = (self.exact(x, F32) if self._tempts(kind, x, args) else x for x in args)
             return binary(a, SYMBOLS[kind], b)
         if kind == "rsqrt":
             root = self._widen(self._narrow(call("sqrt", *args), type), type)
@@ -155,6 +156,13 @@ class WgslArithmetic(Arithmetic):
         if kind in LIBRARY:
             return self.library(kind, *args)
         return call(_BUILT_IN.get(kind, kind), *args)
+
+    def _tempts(self, kind: str, arg: Expr, args: list[Expr]) -> bool:
+        """Whether a compiler would drop `x + 0` or `x - x`, or divide by a reciprocal."""
+        number = self._floats.get(arg.text)
+        if number is None:
+            return kind in ("sub", "div") and args[0] == args[1]
+        return kind == "div" or number == 0 or not math.isfinite(number)
 
     def _integer(self, kind: str, args: Sequence[Operand]) -> Expr:
         type, values = args[0].type, [arg.expr for arg in args]
@@ -280,7 +288,3 @@ def is_vec(vector: ValueType) -> bool:
 
 def _stem(type: ValueType) -> str:
     return type.name if type.width == 1 else f"{type.scalar.name}x{type.width}"
-
-
-def _is_number(value: Expr) -> bool:
-    return re.fullmatch(r"(f32\()?-?[0-9][0-9.e+-]*[fh]\)?", value.text) is not None

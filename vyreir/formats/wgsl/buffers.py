@@ -153,7 +153,8 @@ class Buffer:
         if flush and type.is_float:
             found, new = arithmetic.flush(found, type), arithmetic.flush(new, type)
         place, needs_zero = f"&{self.variable}[vyre_index]", ZERO.text in new.text
-        swap = f"atomicCompareExchangeWeak({place}, vyre_seen, {arithmetic.bitcast(new, type, self.stored)})"
+        word = arithmetic.bitcast(new, type, self.stored)
+        swap = f"atomicCompareExchangeWeak({place}, vyre_seen, {word})"
         parameters = [
             "vyre_index: u32",
             *([f"vyre_expected: {own}"] if kind == "cas" else []),

@@ -240,12 +240,13 @@ class WgslKernelWriter(KernelWriter):
         if type is I1:
             theirs = "(subgroupShuffle(u32(value), lane) != 0u)"
         if isinstance(op, ops.ShuffleOp):
+            is_there = arithmetic.library("is_active", Expr("subgroupBallot(true)"), name("wanted"))
             helper = arithmetic.function(
                 f"shuffle_{type.name}",
                 type,
                 f"value: {own}, wanted: u32",
                 f"let lane = wanted % {self.target.lanes}u;",
-                f"let is_there = {arithmetic.library('is_active', Expr('subgroupBallot(true)'), name('wanted'))};",
+                f"let is_there = {is_there};",
                 f"return select({arithmetic.zero(type)}, {theirs}, is_there);",
             )
             return call(helper, value, arithmetic.cast(self.operand(op.lane, op), UI32))

@@ -1,0 +1,100 @@
+"""Our wavefronts and sectors beside the profiler's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from benchmarks.gpu import probes, textbook
+from benchmarks.gpu.nsight import COUNTERS, Profile
+from benchmarks.gpu.probes import Probe
+from vyreir.diagnostics import VyreError
+from vyreir.dialect.ops import KernelOp
+from vyreir.execution.costs import Counts
+from vyreir.execution.interpreter import RunOptions, run
+from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.hardware.targets import Target
+
+Kind = tuple[str, str]
+"""A memory space and a direction."""
+
+
+class Experiment(NamedTuple):
+    name: str
+    kernel: KernelOp
+    launches: list[Launch]
+    """What a second launch counts is taken from what the first does."""
+    probe: Probe | None = None
+
+
+class Row(NamedTuple):
+    experiment: str
+    counter: str
+    model: int
+    measured: int
+    published: int | None
+    model_requests: int
+    measured_requests: int | None
+
+    @property
+    def verdict(self) -> str:
+        if self.model == self.measured:
+            return "equal"
+        if self.measured_requests in (None, self.model_requests):
+            return "MODEL DIFFERS"
+        # ptxas merged or repeated some, so these are not the source's accesses.
+        return f"DIFFERS: {self.measured_requests} instructions for {self.model_requests} requests"
+
+
+def plan(names: Sequence[str], all_probes: Sequence[Probe], target: Target) -> list[Experiment]:
+    experiments = []
+    for name in names:
+        before, after = textbook.before_and_after(name, target)
+        for title, kernel in ((name, before), (f"{name}, optimised", after)):
+            experiments.append(Experiment(title, kernel, [prepare_launch(kernel, target)]))
+    for probe in all_probes:
+        kernel, *launches = probes.launches(probe, target)
+        experiments.append(Experiment(probe.name, kernel, launches, probe))
+    return experiments
+
+
+def modelled(kernel: KernelOp, launch: Launch, target: Target) -> dict[Kind, Counts]:
+    totals = dict.fromkeys(COUNTERS, Counts())
+    result = run(kernel, launch, target, RunOptions(sanitize=False, counters=True))
+    for op, counts in result.counters.items():
+        if (kind := (op.binding.space.data, op.direction)) in totals:
+            totals[kind] += counts
+    return totals
+
+
+def compare(
+    experiments: Sequence[Experiment], profiles: Sequence[Profile], target: Target
+) -> Iterator[Row]:
+    """`profiles` are those of the experiments' launches, in order."""
+    launched = [each.kernel.sym_name.data for each in experiments for _ in each.launches]
+    if launched != [each.kernel for each in profiles]:
+        message = f"the {len(profiles)} kernels profiled are not the {len(launched)} launched"
+        raise VyreError.at(None, message)
+    remaining = iter(profiles)
+    for name, kernel, launches, probe in experiments:
+        ours = [modelled(kernel, launch, target) for launch in launches]
+        theirs = [next(remaining).metrics for _ in launches]
+        for kind, counter in COUNTERS.items():
+            # Parameters pass through the constant cache too, so only a probe can isolate it.
+            if kind != (probe.space, probe.direction) if probe else kind[0] == "constant":
+                continue
+            row = Row(
+                name,
+                f"{' '.join(kind)} {counter.unit}",
+                _net([getattr(each[kind], counter.unit) for each in ours]),
+                _net([each[counter.metric] for each in theirs]),
+                probe.published if probe else None,
+                _net([each[kind].requests for each in ours]),
+                _net([each[counter.requests] for each in theirs]) if counter.requests else None,
+            )
+            if row.model or row.measured:
+                yield row
+
+
+def _net(figures: list[int]) -> int:
+    return figures[0] - sum(figures[1:])

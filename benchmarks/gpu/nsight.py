@@ -1,0 +1,101 @@
+"""Nsight Compute's counters for each launch that a command makes."""
+
+from __future__ import annotations
+
+import csv
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vyreir.diagnostics import VyreError
+
+_MOST_SECONDS = 420
+
+
+class Counter(NamedTuple):
+    unit: str
+    """The field of our own counts that `metric` measures."""
+    metric: str
+    requests: str | None
+    """The metric that counts the instructions which ran."""
+
+
+def _shared(op: str) -> Counter:
+    wavefronts = f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum"
+    return Counter("wavefronts", wavefronts, f"smsp__inst_executed_op_shared_{op}.sum")
+
+
+def _global(op: str) -> Counter:
+    sectors, requests = (
+        f"l1tex__t_{what}_pipe_lsu_mem_global_op_{op}.sum" for what in ("sectors", "requests")
+    )
+    return Counter("sectors", sectors, requests)
+
+
+COUNTERS = {
+    ("shared", "load"): _shared("ld"),
+    ("shared", "store"): _shared("st"),
+    ("shared", "atomic"): _shared("atom"),
+    ("global", "load"): _global("ld"),
+    ("global", "store"): _global("st"),
+    ("constant", "load"): Counter("wavefronts", "idc__requests.sum", None),
+}
+METRICS = [name for each in COUNTERS.values() for name in (each.metric, each.requests) if name]
+
+
+class Profile(NamedTuple):
+    kernel: str
+    metrics: dict[str, int]
+
+
+def profile(ncu: str, command: Sequence[str], folder: Path) -> list[Profile]:
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch, "counters.csv")
+        options = ["--csv", "--print-units", "base", "--metrics", ",".join(METRICS)]
+        try:
+            done = subprocess.run(
+                [ncu, *options, "--log-file", str(log), *command],
+                cwd=folder,
+                # The locale decides how ncu groups digits.
+                env=os.environ | {"LC_ALL": "C"},
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_MOST_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            message = f"Nsight Compute did not finish within {_MOST_SECONDS} s"
+            raise VyreError.at(None, message, "choose fewer kernels with --kernel") from None
+        text = log.read_text(errors="replace") if log.exists() else ""
+    profiles = parse(f"{text}\n{done.stdout}")
+    if done.returncode:
+        raise VyreError.at(None, f"Nsight Compute failed: {' '.join(done.stderr.split())[-500:]}")
+    return profiles
+
+
+def parse(text: str) -> list[Profile]:
+    """ncu's CSV has a row for each launch and metric, among lines of its own messages."""
+    lines = text.splitlines()
+    if "ERR_NVGPUCTRPERM" in text:
+        advice = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+        raise VyreError.at(None, "this user may not read the GPU's counters", advice)
+    if errors := [line for line in lines if line.startswith("==ERROR==")]:
+        raise VyreError.at(None, f"Nsight Compute failed: {errors[0].removeprefix('==ERROR== ')}")
+    launches: dict[str, Profile] = {}
+    for row in csv.DictReader(line for line in lines if line.startswith('"')):
+        try:
+            launch = launches.setdefault(row["ID"], Profile(row["Kernel Name"].split("(")[0], {}))
+            if row["Metric Name"] in METRICS:
+                value = float(row["Metric Value"].replace(",", ""))
+                launch.metrics[row["Metric Name"]] = round(value)
+        except (KeyError, ValueError, AttributeError):
+            shown = ", ".join(map(str, list(row.values())[-3:]))
+            raise VyreError.at(None, f"Nsight Compute gave no number in: {shown}") from None
+    for launch in launches.values():
+        if absent := [name for name in METRICS if name not in launch.metrics]:
+            raise VyreError.at(None, f"Nsight Compute gave no {absent[0]} for {launch.kernel}")
+    return list(launches.values())

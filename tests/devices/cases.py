@@ -1,0 +1,326 @@
+"""Kernels with launches, for every back end: the textbook's, the real ones, and the corners."""
+
+import itertools
+import json
+import math
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from support import EXAMPLES, descriptors, shared
+from vyreir import formats
+from vyreir.diagnostics import Source
+from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import TRANSCENDENTAL
+from vyreir.dialect.literals import format_number
+from vyreir.dialect.navigation import kernels, only_kernel, walk
+from vyreir.dialect.semantics import from_storage, storage_dtype, to_storage, uniform
+from vyreir.dialect.signatures import ATOMIC_KINDS, ELEMENTWISE, PREDICATES
+from vyreir.dialect.types import BF16, I1, SCALARS, vector_type
+from vyreir.execution.compare import first_difference
+from vyreir.execution.interpreter import RunOptions, run
+from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.formats.options import ReadOptions
+from vyreir.hardware.targets import TARGETS
+from vyreir.transforms.pipeline import Pipeline
+from vyreir.transforms.registry import PassRegistry
+
+TARGET = TARGETS["sm_90"]
+TEXTBOOK = sorted(path.stem for path in EXAMPLES.glob("*.vyre"))
+
+
+class Case(NamedTuple):
+    name: str
+    kernel: ops.KernelOp
+    launch: Launch
+
+
+def read(source):
+    source = Source("test.vyre", source) if isinstance(source, str) else Source.read(source)
+    return formats.read(source, None, ReadOptions(), lambda note: None)
+
+
+def parse(text):
+    return only_kernel(read(text))
+
+
+def optimised(case, pipeline="optimize-memory"):
+    """The case after the passes, or None if they change nothing."""
+    module = case.kernel.parent_op().clone()
+    before = formats.write(module, "vyre", TARGET)
+    for each in PassRegistry().parse(pipeline):
+        Pipeline(module, TARGET, print, remarks=False, check=False).run(each)
+    if formats.write(module, "vyre", TARGET) == before:
+        return None
+    return case._replace(name=f"{case.name} optimised", kernel=only_kernel(module))
+
+
+def _with_optimised(case):
+    return [case, *filter(None, [optimised(case)])]
+
+
+@cache
+def textbook(name):
+    """As it is written, then as `optimize-memory` leaves it."""
+    kernel = only_kernel(read(EXAMPLES / f"{name}.vyre"))
+    return _with_optimised(Case(name, kernel, prepare_launch(kernel, TARGET, fill_outputs=True)))
+
+
+def _recorded(path):
+    return json.loads(shared(path.replace(".json", ".run.json")).read_text())["cases"]
+
+
+def real_paths(race_free=False):
+    paths = descriptors("kernels")
+    return [p for p in paths if not race_free or all(c["races"] == "none" for c in _recorded(p))]
+
+
+@cache
+def real(path):
+    kernel, recorded = only_kernel(read(shared(path))), _recorded(path)[0]
+    given = {
+        each.label.data: np.frombuffer(bytes.fromhex(data), storage_dtype(each.buffer.element))
+        for each in kernel.bindings
+        if (data := recorded["inputs"].get(str(each.slot.value.data))) is not None
+    }
+    launch = prepare_launch(kernel, TARGET, given)._replace(grid=tuple(recorded["grid"]))
+    return _with_optimised(Case(Path(path).stem, kernel, launch))
+
+
+def difference(case, outputs, target=TARGET, slack=1e-5):
+    """From the interpreter. Bit for bit, but within `slack` where a library's maths took part."""
+    expected = run(case.kernel, case.launch, target, RunOptions(sanitize=False)).outputs
+    assert list(outputs) == list(expected)
+    kinds = {op.kind for op in walk(case.kernel) if isinstance(op, ops.ElementwiseOp)}
+    got = {}
+    for binding in case.kernel.bindings:
+        name, type = binding.label.data, binding.buffer.element
+        if name not in expected:
+            continue
+        assert outputs[name].dtype == expected[name].dtype
+        got[name], expected[name] = (from_storage(each[name], type) for each in (outputs, expected))
+        if type.is_float and kinds & set(TRANSCENDENTAL):
+            allowed = max(slack, {"f16": 2**-10, "bf16": 2**-7}.get(type.name, 0))
+            close = np.isclose(got[name], expected[name], allowed, slack / 10)
+            got[name] = np.where(close, expected[name], got[name])
+    return first_difference(expected, got)
+
+
+# Every op on every edge of every type.
+
+
+def edges(type):
+    if type is I1:
+        return [0, 1]
+    if type.is_integer:
+        near = (0, 1, 2, 7, type.bits, type.bits + 1, -1, -2, -7, 0x55AA55AA55AA55AA)
+        top = 1 << type.bits - 1
+        return [type.wrap(each) for each in (*near, top, top - 1)]
+    tiny, huge = {
+        "f16": (2.0**-14, 65504.0),
+        "bf16": (2.0**-126, 255 * 2.0**120),
+        "f32": (2.0**-126, float(np.finfo(np.float32).max)),
+        "f64": (2.0**-1022, float(np.finfo(np.float64).max)),
+    }[type.name]
+    ordinary = (0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1 / 3, 300.7, -40000.0, 2.0**31, 2.0**64)
+    return [*ordinary, tiny, -tiny / 4, huge, math.inf, -math.inf, math.nan]
+
+
+def _array(numbers, type):
+    return np.concatenate([to_storage(uniform(each, type), type).ravel() for each in numbers])
+
+
+def _operands(type, count):
+    """Every pair of edges, then random bits, then sums that all but cancel."""
+    known = _array(edges(type), type)
+    random = np.random.default_rng(type.bits)
+    if type is I1:
+        return random.integers(0, 2, (3, count)).astype(bool)
+    a, b, c = np.frombuffer(random.bytes(3 * count * type.bytes), known.dtype).reshape(3, -1).copy()
+    pairs = len(known) ** 2
+    a[:pairs], b[:pairs] = np.repeat(known, len(known)), np.tile(known, len(known))
+    c[:pairs] = random.choice(known, pairs)
+    if type.is_float and type is not BF16:
+        a[-128:], b[-128:] = random.uniform(-4, 4, (2, 128))
+        c[-128:] = -a[-128:] * b[-128:]
+    return a, b, c
+
+
+def _elementwise_case(name, type, results, inputs, attributes="", prologue=()):
+    """`results` holds the text and the type of each op, and each type has a buffer for them."""
+    count, width = len(inputs[0]), type.width
+    outputs = list(dict.fromkeys(result.scalar for _, result in results))
+    rows = {scalar: itertools.count() for scalar in outputs}
+    bindings = [(f"{each}s", "read_only", type.scalar) for each in "abc"]
+    bindings += [(f"to_{each}", "write_only", each) for each in outputs]
+    lines = [
+        f"vyre.kernel @{name} workgroup [32, 1, 1] grid [{count // width // 32}, 1, 1]",
+        f"{attributes} {{",
+        *(
+            f'%{label} = vyre.binding "{label}" slot {slot} global {access} : memref<?x{scalar}>'
+            for slot, (label, access, scalar) in enumerate(bindings)
+        ),
+        "%thread = vyre.global_id x",
+        f"%width = vyre.const {width} : ui32",
+        "%i = vyre.mul %thread, %width : ui32",
+        *(f"%{each} = vyre.load %{each}s[%i] : {type}" for each in "abc"),
+        *prologue,
+    ]
+    for number, (text, result) in enumerate(results):
+        value, row, at = (f"%{3 * number + offset}" for offset in range(3))
+        lines += [
+            f"{value} = {text}",
+            f"{row} = vyre.const {next(rows[result.scalar]) * count} : ui32",
+            f"{at} = vyre.add {row}, %i : ui32",
+            f"vyre.store {value}, %to_{result.scalar}[{at}] : {result}",
+        ]
+    kernel = parse("\n".join([*lines, "}"]))
+    buffers = {f"{each}s": array for each, array in zip("abc", inputs, strict=True)}
+    buffers |= {f"to_{t}": np.zeros(next(rows[t]) * count, storage_dtype(t)) for t in outputs}
+    return Case(name, kernel, Launch(kernel.grid_size, {}, buffers))
+
+
+def _applications(type, kinds, operands=("%a", "%b", "%c")):
+    for kind in kinds:
+        arity, domain, is_test = ELEMENTWISE[kind]
+        if type.kind in domain.kinds and not (is_test and type.width > 1):
+            yield f"vyre.{kind} {', '.join(operands[:arity])} : {type}", I1 if is_test else type
+
+
+def _comparisons(type, lhs="%a", rhs="%b"):
+    return [(f"vyre.cmp {each}, {lhs}, {rhs} : {type}", I1) for each in PREDICATES]
+
+
+EXACT_KINDS = [kind for kind in ELEMENTWISE if kind not in TRANSCENDENTAL]
+
+
+@cache
+def operations(name, others=tuple(SCALARS), flush=False):
+    type = SCALARS[name]
+    results = [*_applications(type, EXACT_KINDS), *_comparisons(type)]
+    for other in map(SCALARS.get, others):
+        if other is not type:
+            results.append((f"vyre.cast %a : {type} to {other}", other))
+        if other is not type and other.bits == type.bits:
+            results.append((f"vyre.bitcast %a : {type} to {other}", other))
+    attributes = "attributes {flush_subnormals}" * flush
+    title = f"ops_{name}{'_flushed' * flush}"
+    return _elementwise_case(title, type, results, _operands(type, 1024), attributes)
+
+
+@cache
+def on_constants(name):
+    """Compilers fold these, and warn or refuse as they do."""
+    type = SCALARS[name]
+    numbers = edges(type)
+    numbers = (
+        [*numbers[:3], *numbers[-5:]]
+        if type.is_float
+        else [*numbers[:2], *numbers[5:7], *numbers[-2:]]
+    )
+    prologue = [
+        f"%k{at} = vyre.const {format_number(n, type)} : {type}" for at, n in enumerate(numbers)
+    ]
+    kinds = ("add", "sub", "mul", "div", "rem", "shl", "shr", "neg")
+    results = []
+    for at in range(len(numbers)):
+        for pair in (("%a", f"%k{at}"), (f"%k{len(numbers) - 2}", f"%k{at}")):
+            results += [*_applications(type, kinds, pair), *_comparisons(type, *pair)[:4:3]]
+        results.append((f"vyre.cast %k{at} : {type} to si32", SCALARS["si32"]))
+    inputs = [np.resize(_array(edges(type), type), 32)] * 3
+    return _elementwise_case(f"constants_{name}", type, results, inputs, prologue=prologue)
+
+
+@cache
+def maths(name, lacking=()):
+    type = SCALARS[name]
+    results = list(_applications(type, [kind for kind in TRANSCENDENTAL if kind not in lacking]))
+    inputs = [
+        _array(np.random.default_rng(seed).uniform(0.05, 0.95, 32), type) for seed in range(3)
+    ]
+    return _elementwise_case(f"maths_{name}", type, results, inputs)
+
+
+@cache
+def on_vectors(name, width):
+    type = vector_type(SCALARS[name], width)
+    results = list(_applications(type, ("add", "div", "min", "xor", "not", "shl")))
+    results.append((f"vyre.select %even, %a, %b : {type}", type))
+    for other in (SCALARS["ui32"], SCALARS["f16"]):
+        if type.scalar not in (I1, other) and type.bytes >= 4:
+            same_size = vector_type(other, type.bytes // other.bytes)
+            if same_size.width <= width:
+                results.append((f"vyre.bitcast %c : {type} to {same_size}", same_size))
+    prologue = [
+        "%two = vyre.const 2 : ui32",
+        "%odd = vyre.rem %thread, %two : ui32",
+        "%even = vyre.cast %odd : ui32 to i1",
+    ]
+    a, b, _ = _operands(type.scalar, 1024)
+    c = _array(
+        np.resize([1, 0, 1] if type.scalar is I1 else [17, 60, 33], 1024).tolist(), type.scalar
+    )
+    return _elementwise_case(f"vectors_{name}x{width}", type, results, (a, b, c), prologue=prologue)
+
+
+@cache
+def atomics(name, space="global", flush=False):
+    """Each thread has a cell of its own for each kind, so the order cannot matter."""
+    type = SCALARS[name]
+    kinds = [kind for kind, domain in ATOMIC_KINDS.items() if type.kind in domain.kinds]
+    updates = [f"vyre.atomic {kind}, %b" for kind in kinds] + [
+        "vyre.atomic_cas %b, %c"
+    ] * type.is_integer
+    prologue = [f'%cells = vyre.binding "cells" slot 99 {space} read_write : memref<1000x{type}>']
+    results = []
+    for at, update in enumerate(updates):
+        prologue += [
+            f"vyre.store %a, %cells[%i] : {type}",
+            f"%old{at} = {update}, %cells[%i] : {type}",
+        ]
+        prologue.append(f"%new{at} = vyre.load %cells[%i] : {type}")
+        results += [
+            (f"vyre.max %{each}{at}, %{each}{at} : {type}", type) for each in ("old", "new")
+        ]
+    title, attributes = (
+        f"atomics_{name}_{space}{'_flushed' * flush}",
+        "attributes {flush_subnormals}" * flush,
+    )
+    case = _elementwise_case(title, type, results, _operands(type, 1024), attributes, prologue)
+    if space == "global":
+        case.launch.buffers["cells"] = np.zeros(1000, storage_dtype(type))
+    return case
+
+
+@cache
+def corners():
+    """The kernels of corners.vyre, by name. Each `?` buffer ends in the middle of a vector."""
+    found = {}
+    for kernel in kernels(read(Path(__file__).with_name("corners.vyre"))):
+        random = np.random.default_rng(0)
+        given = {
+            each.label.data: random.integers(1, 100, 70).astype(storage_dtype(each.buffer.element))
+            for each in kernel.bindings
+            if each.buffer.length is None
+        }
+        launch = prepare_launch(kernel, TARGET, given, fill_outputs=True)
+        found[kernel.sym_name.data] = Case(kernel.sym_name.data, kernel, launch)
+    return found
+
+
+def for_cuda():
+    floats = [name for name, type in SCALARS.items() if type.is_float]
+    numbers = [name for name in SCALARS if name != "i1"]
+    vectors = [("f32", 4), ("f64", 2), ("f16", 8), ("bf16", 2), ("si8", 16), ("ui16", 4), ("i1", 4)]
+    return [
+        *map(operations, SCALARS),
+        *(operations(name, flush=True) for name in floats),
+        *map(on_constants, ("ui32", "si32", "si8", "ui16", "si64", "f32", "f16")),
+        *map(maths, floats),
+        *(on_vectors(*each) for each in vectors),
+        *map(atomics, numbers),
+        *(atomics("f32", "shared", flush=True), atomics("ui8", "shared")),
+        *corners().values(),
+    ]

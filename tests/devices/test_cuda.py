@@ -1,0 +1,148 @@
+"""`--device cuda` over a mock driver: our CUDA text runs on the CPU and meets the interpreter."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from devices import cases, mock_gpu
+from devices.cases import TARGET
+
+from support import EXAMPLES, command, package
+from vyreir.devices import cuda_driver, run_on
+from vyreir.diagnostics import VyreError
+from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.execution.outcomes import Trapped
+from vyreir.formats.cuda.writer import write_file
+
+COUNT = """
+vyre.kernel @count workgroup [4, 1, 1] {
+  %a = vyre.binding "a" slot 0 global read_write {may_alias} : memref<?xui32>
+  %b = vyre.binding "b" slot 1 global read_write {may_alias} : memref<?xui32>
+  %c1 = vyre.const 1 : ui32
+  %i = vyre.global_id x
+  %0 = vyre.atomic add, %c1, %a[%i] : ui32
+  %1 = vyre.atomic add, %c1, %b[%i] : ui32
+  %2 = vyre.cmp gt, %0, %c1 : ui32
+  vyre.if %2 {
+    vyre.trap "launched again on its own results"
+  }
+}
+"""
+COMPILE_TWICE = """
+import sys
+from vyreir.devices.cuda_driver import VyreError, compile_source
+source = sys.stdin.read()
+print(compile_source(source, "sm_90")[1:4].decode())
+try:
+    compile_source(source, "sm_20")
+except VyreError as error:
+    print(error)
+"""
+
+
+@pytest.fixture
+def driver(monkeypatch, capfd):
+    library = mock_gpu.install(monkeypatch)
+    yield library
+    assert "runtime error" not in capfd.readouterr().err
+    assert library.mock_live_allocations() == 0
+
+
+def differences(monkeypatch, chosen):
+    mock_gpu.share_one_file(monkeypatch, [case.kernel for case in chosen], TARGET)
+    found = {
+        case.name: cases.difference(case, run_on("cuda", case.kernel, case.launch, TARGET).outputs)
+        for case in chosen
+    }
+    return {name: str(difference) for name, difference in found.items() if difference}
+
+
+def test_every_op_and_corner_matches_the_interpreter(driver, monkeypatch):
+    assert differences(monkeypatch, cases.for_cuda()) == {}
+
+
+def test_textbook_kernels_match_before_and_after_optimising(driver, monkeypatch):
+    chosen = [case for name in cases.TEXTBOOK for case in cases.textbook(name)]
+    assert differences(monkeypatch, chosen) == {}
+
+
+def test_real_kernels_match_before_and_after_optimising(driver, monkeypatch):
+    chosen = [case for path in cases.real_paths(race_free=True) for case in cases.real(path)]
+    assert differences(monkeypatch, chosen) == {}
+
+
+def counting(a, b, grid=(1, 1, 1), timed=False):
+    return run_on("cuda", cases.parse(COUNT), Launch(grid, {}, {"a": a, "b": b}), TARGET, timed)
+
+
+def test_timing_gives_the_outputs_of_one_launch_and_restores_its_inputs(driver):
+    zeros = np.zeros(4, np.uint32)
+    result = counting(zeros, zeros.copy(), timed=True)
+    assert result.device_name == "Mock GPU"
+    assert result.seconds > 0
+    assert result.outputs["a"].tolist() == [1] * 4
+    assert not zeros.any()
+
+
+def test_bindings_that_may_alias_share_an_array(driver):
+    zeros = np.zeros(4, np.uint32)
+    assert counting(zeros, zeros).outputs["b"].tolist() == [2] * 4
+
+
+def test_an_empty_buffer_is_left_alone(driver):
+    assert counting(np.zeros(0, np.uint32), np.zeros(1, np.uint32)).outputs["a"].size == 0
+
+
+def test_a_trap_is_located(driver):
+    with pytest.raises(Trapped, match=r"test.vyre:11:5: error: a thread trapped"):
+        counting(np.full(4, 2, np.uint32), np.zeros(4, np.uint32))
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "grid", "message"),
+    [
+        (4, np.uint32, (1, 70000, 1), "70000 workgroups along y, but Mock GPU allows 65535"),
+        (17 << 20, np.uint32, (1, 1, 1), "cuMemAlloc failed: CUDA_ERROR_OUT_OF_MEMORY"),
+        (4, np.uint8, (1, 1, 1), "the buffer 'b' has 4 of uint8"),
+    ],
+)
+def test_what_the_device_cannot_do_is_named(driver, length, dtype, grid, message):
+    with pytest.raises(VyreError, match=message):
+        counting(np.zeros(4, np.uint32), np.zeros(length, dtype), grid)
+
+
+def test_a_broken_promise_of_in_bounds_faults(driver):
+    kernel = cases.parse(COUNT.replace("1] {", "1] attributes {in_bounds} {"))
+    launch = prepare_launch(kernel, TARGET, {"a": np.zeros(4, "u4"), "b": np.zeros(3, "u4")})
+    with pytest.raises(VyreError, match=r"ILLEGAL_ADDRESS\n.*--device sim"):
+        run_on("cuda", kernel, launch, TARGET)
+
+
+def test_nvrtc_compiles_with_no_toolkit_and_no_gpu():
+    package("cuda")
+    chosen = [cases.corners()["cuda_only"], cases.textbook("transpose_f16")[0]]
+    source = write_file([case.kernel for case in chosen], TARGET).text
+    # In a process of its own, since NVRTC looks deeper into a driver than the mock goes.
+    done = command("python", "-c", COMPILE_TWICE, stdin=source)
+    assert done.stdout.startswith("ELF\nerror: NVRTC cannot compile for sm_20: "), done.stderr
+
+
+def test_with_no_gpu_the_message_says_what_is_needed():
+    package("cuda")
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = command("vyre-run", "--device", "cuda", EXAMPLES / "scan.vyre", env=hidden)
+    assert done.returncode == 1
+    assert "no CUDA device was found" in done.stderr
+    assert "NVIDIA GPU and a driver" in done.stderr
+
+
+def test_with_no_extra_the_message_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    with pytest.raises(VyreError, match=r"pip install 'vyreir\[cuda\]'"):
+        cuda_driver.Gpu()
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(VyreError, match="unknown device 'tpu', expected wgpu or cuda"):
+        run_on("tpu", cases.parse(COUNT), Launch((1, 1, 1), {}, {}), TARGET)

@@ -1,0 +1,197 @@
+"""benchmarks/gpu, with a mock driver for the GPU and a script for ncu."""
+
+import json
+import re
+import sys
+
+import pytest
+from devices import mock_gpu
+from devices.cases import TARGET
+
+from support import ROOT, command, shared
+from vyreir.diagnostics import VyreError
+from vyreir.formats.cuda.writer import write_file
+
+sys.path.insert(0, str(ROOT))
+from benchmarks.gpu import __main__ as benchmark
+from benchmarks.gpu import counters, nsight, probes, timings
+
+HEADER = (
+    '"ID","Process ID","Process Name","Host Name","Kernel Name","Context","Stream","Block Size",'
+    '"Grid Size","Device","CC","Section Name","Metric Name","Metric Unit","Metric Value"'
+)
+NCU = """#!{python}
+import shutil, sys
+assert sys.argv[-4:-2] == ["--launch", "--target=sm_90"], sys.argv
+shutil.copy({log!r}, sys.argv[sys.argv.index("--log-file") + 1])
+"""
+ROW = {
+    "id": "two-way",
+    "target": "sm_80",
+    "space": "shared",
+    "op": "load",
+    "bytes_per_lane": 4,
+    "lane_byte_address": "lane * 8 if lane < 31 else None",
+    "expected": {"wavefronts": 2},
+}
+
+
+def as_csv(profiles):
+    rows = (
+        f'"{number}","7","python","host","{kernel}","1","7","(32, 1, 1)","(1, 1, 1)","0","9.0",'
+        f'"Command line profiler metrics","{metric}","","{value:,}"'
+        for number, (kernel, metrics) in enumerate(profiles)
+        for metric, value in metrics.items()
+    )
+    return "\n".join(
+        ["==PROF== Connected to process 7", "==PROF== Disconnected", HEADER, *rows, ""]
+    )
+
+
+def as_modelled(experiments):
+    """What a GPU that obeyed the model would count."""
+    profiles = []
+    for _, kernel, launches, _ in experiments:
+        for launch in launches:
+            metrics = {}
+            for kind, counts in counters.modelled(kernel, launch, TARGET).items():
+                unit, metric, requests = nsight.COUNTERS[kind]
+                metrics |= {metric: getattr(counts, unit), requests or "other": counts.requests}
+            profiles.append(nsight.Profile(kernel.sym_name.data, metrics))
+    return profiles
+
+
+def table(tmp_path, *rows):
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    return tmp_path / "rows.json"
+
+
+def test_each_probe_makes_the_request_that_was_published():
+    experiments = counters.plan([], probes.published(shared("hardware/measured.json")), TARGET)
+    rows = list(counters.compare(experiments, as_modelled(experiments), TARGET))
+    assert len(rows) == 43
+    assert [row.model for row in rows] == [row.published for row in rows]
+
+
+def test_each_probe_compiles_to_one_instruction_of_its_width(tmp_path):
+    every = probes.published(shared("hardware/measured.json")) + probes.unconfirmed()
+    by_kernel = {probes.launches(probe, TARGET)[0]: probe for probe in every}
+    file = write_file(by_kernel, TARGET)
+    (tmp_path / "probes.cu").write_text(file.text + timings.PADDED_TRANSPOSE)
+    done = command("nvcc", "-ptx", "-arch=sm_90", "probes.cu", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    bodies = re.split(r"\.entry ", (tmp_path / "probes.ptx").read_text())[1:]
+    for probe, body in zip(by_kernel.values(), bodies, strict=False):
+        op = {"load": "ld", "store": "st", "atomic": "atom"}[probe.direction]
+        found = re.findall(rf"\b{op}\.{probe.space[:5]}\S*?\.(?:v(\d)\.)?[ubf](\d+)\s", body)
+        assert probe.bytes_per_lane * 8 in [int(n or 1) * int(bits) for n, bits in found], probe
+
+
+@pytest.mark.parametrize(
+    ("extra", "status", "said"),
+    [
+        ({}, 0, "| transpose | shared load wavefronts | 4096 | 4096 |  | equal |"),
+        (
+            {"metric": 1},
+            1,
+            "| transpose | shared load wavefronts | 4096 | 4097 |  | MODEL DIFFERS |",
+        ),
+        ({"metric": -8, "requests": -1}, 1, "DIFFERS: 127 instructions for 128 requests"),
+    ],
+)
+def test_counters_are_compared(monkeypatch, tmp_path, capsys, extra, status, said):
+    mock_gpu.install(monkeypatch)
+    monkeypatch.setattr(probes, "unconfirmed", list)
+    rows = table(tmp_path, ROW, ROW | {"target": "gfx942"})
+    profiles = as_modelled(counters.plan(["transpose"], probes.published(rows), TARGET))
+    for field, more in extra.items():
+        profiles[0].metrics[getattr(nsight.COUNTERS["shared", "load"], field)] += more
+    (tmp_path / "log").write_text(as_csv(profiles))
+    ncu = tmp_path / "ncu"
+    ncu.write_text(NCU.format(python=sys.executable, log=str(tmp_path / "log")))
+    ncu.chmod(0o755)
+    flags = ["--only=counters", "--kernel=transpose", f"--ncu={ncu}", f"--measured={rows}"]
+    assert benchmark.main(flags) == status
+    output = capsys.readouterr().out
+    assert said in output
+    assert "| two-way | shared load wavefronts | 2 | 2 | 2 | equal |" in output
+    assert f"{9 - status} of 9 counters match" in output
+
+
+def test_the_launches_for_ncu_are_those_that_are_compared(monkeypatch, tmp_path):
+    mock_gpu.install(monkeypatch)
+    launched = []
+    monkeypatch.setattr(benchmark, "run_on", lambda _, kernel, *rest: launched.append(kernel))
+    rows = table(tmp_path, ROW)
+    assert benchmark.main(["--launch", "--kernel=scan", f"--measured={rows}"]) == 0
+    experiments = counters.plan(["scan"], probes.published(rows) + probes.unconfirmed(), TARGET)
+    profiles = as_modelled(experiments)
+    assert [each.sym_name.data for each in launched] == [each.kernel for each in profiles]
+    with pytest.raises(VyreError, match="kernels profiled are not the"):
+        list(counters.compare(experiments, profiles[1:], TARGET))
+
+
+def test_timings_run_and_check_their_results(monkeypatch, capsys):
+    driver = mock_gpu.install(monkeypatch)
+    monkeypatch.setattr("vyreir.devices.nvidia.median_seconds", lambda once: once())
+    benchmark.main(
+        ["--only=timings", "--size=64", "--kernel=transpose_naive", "--kernel=convolution"]
+    )
+    output, errors = capsys.readouterr()
+    assert errors == ""
+    rows = re.findall(r"(?m)^\| ([\w ]+) \| 0 \| [0-9.]+ ms", output)
+    assert rows == ["transpose_naive", "convolution", "device copy", "padded in plain CUDA"]
+    assert driver.mock_live_allocations() == 0
+
+    monkeypatch.setattr(
+        timings, "PADDED_TRANSPOSE", timings.PADDED_TRANSPOSE.replace("__sync", "// ")
+    )
+    with pytest.raises(VyreError, match="'padded_transpose' is wrong on the GPU"):
+        timings.time_baselines(64)
+
+
+@pytest.mark.parametrize(
+    ("naive", "scan", "met"), [(1.04, 1.01, [True, True]), (1.06, 1.03, [False, False])]
+)
+def test_timings_are_judged(naive, scan, met):
+    results = [
+        timings.Timing("transpose_naive", 8, 4.0, naive),
+        timings.Timing("scan", 8, 1.0, scan),
+    ]
+    assert [each for each, _ in benchmark.judge(results, timings.Baselines(0.9, 1.0))] == met
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "may not read"),
+        ("==ERROR== The application returned an error code (1).", "failed: The application"),
+        (as_csv([("k", {nsight.METRICS[0]: 1})]), "gave no smsp__inst_executed_op_shared_ld.sum"),
+        (as_csv([("k", {nsight.METRICS[0]: 12345})]).replace("12,345", "n/a"), "gave no number"),
+    ],
+)
+def test_a_profile_with_no_counters_is_refused(text, message):
+    with pytest.raises(VyreError, match=message):
+        nsight.parse(text)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"lane_byte_address": "len('ab')"},
+        {"lane_byte_address": "lane.real"},
+        {"lane_byte_address": "lane // 0"},
+        {"lane_byte_address": "lane"},
+        {"bytes_per_lane": 3},
+        {"space": "texture"},
+    ],
+)
+def test_a_bad_row_is_refused(tmp_path, change):
+    with pytest.raises(VyreError, match=r"rows.json: error: not a table of measurements"):
+        probes.published(table(tmp_path, ROW | change))
+
+
+def test_with_no_ncu_the_message_says_what_to_install(monkeypatch, tmp_path, capsys):
+    mock_gpu.install(monkeypatch)
+    assert benchmark.main(["--only=counters", f"--ncu={tmp_path}/absent"]) == 1
+    assert "install Nsight Compute" in capsys.readouterr().err

@@ -1,0 +1,173 @@
+"""`--device wgpu`: a compiler and a device that share no code with us meet the interpreter."""
+
+import sys
+
+import numpy as np
+import pytest
+from devices import cases
+from devices.cases import TARGET
+
+from support import EXAMPLES, command, missing, package
+from vyreir.devices import run_on, webgpu_device
+from vyreir.diagnostics import VyreError
+from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.execution.outcomes import Trapped
+
+WORDS = ("i1", "ui32", "si32", "f16", "f32")
+
+SUM = """
+vyre.kernel @sum workgroup [1, 1, 1] {
+  %a = vyre.binding "a" slot 0 global read_write {may_alias} : memref<?xui32>
+  %b = vyre.binding "b" slot 1 global read_only {may_alias} : memref<?xui32>
+  %n = vyre.param "n" : ui32
+  %c0 = vyre.const 0 : ui32
+  %c1 = vyre.const 1 : ui32
+  %first = vyre.load %a[%c0] : ui32
+  %sum = vyre.for %i = %c0 to %n step %c1 iter_args(%acc = %first) -> (ui32) {
+    %0 = vyre.load %b[%i] : ui32
+    %1 = vyre.add %acc, %0 : ui32
+    vyre.yield %1 : ui32
+  }
+  %2 = vyre.cmp eq, %sum, %c0 : ui32
+  vyre.if %2 {
+    vyre.trap "the sum is zero"
+  }
+  vyre.store %sum, %a[%c0] : ui32
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def device():
+    package("wgpu")
+    try:
+        return webgpu_device.open_device()
+    except VyreError:
+        missing("a WebGPU device, such as Debian's mesa-vulkan-drivers")
+
+
+def difference(case, target=TARGET, **options):
+    outputs = run_on("wgpu", case.kernel, case.launch, target).outputs
+    return cases.difference(case, outputs, target, **options)
+
+
+@pytest.mark.parametrize("name", cases.TEXTBOOK)
+def test_textbook_kernels_match_before_and_after_optimising(device, name):
+    for case in cases.textbook(name):
+        assert difference(case) is None, case.name
+
+
+def test_real_kernels_match_before_and_after_optimising_or_are_refused(device):
+    paths, refused, wrong = cases.real_paths(race_free=True), {}, {}
+    for path in paths:
+        try:
+            wrong |= {case.name: found for case in cases.real(path) if (found := difference(case))}
+        except VyreError as error:
+            refused[path] = error.diagnostics[0].message
+    assert wrong == {}
+    assert len(paths) == 141
+    assert len(paths) - len(refused) >= 125, refused
+    reasons = ("WGSL has no grid barrier", "over the 32 lanes of sm_90")
+    assert all(any(reason in message for reason in reasons) for message in refused.values())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(pytest.param(lambda n=name: cases.operations(n, WORDS), id=name) for name in WORDS),
+        *(
+            pytest.param(lambda n=name, make=make: make(n), id=f"{title}-{name}")
+            for title, make, names in (
+                ("flushed", lambda name: cases.operations(name, WORDS, True), ("f16", "f32")),
+                ("constants", cases.on_constants, ("ui32", "si32", "f32", "f16")),
+                ("atomics", cases.atomics, ("ui32", "si32", "f32")),
+                ("shared", lambda name: cases.atomics(name, "shared", True), ("si32", "f32")),
+                ("pairs", lambda name: cases.on_vectors(name, 2), ("f16", "si32")),
+                ("fours", lambda name: cases.on_vectors(name, 4), ("f32", "i1")),
+                ("eights", lambda name: cases.on_vectors(name, 8), ("f16",)),
+            )
+            for name in names
+        ),
+    ],
+)
+def test_every_op_matches_on_every_edge(device, make):
+    assert difference(make()) is None
+
+
+@pytest.mark.parametrize("name", ["f16", "f32"])
+def test_maths_is_as_close_as_wgsl_promises(device, name):
+    assert difference(cases.maths(name, lacking=("erf",)), slack=2e-3) is None
+
+
+@pytest.mark.parametrize("name", sorted(set(cases.corners()) - {"subgroups", "cuda_only"}))
+def test_corners_match(device, name):
+    assert difference(cases.corners()[name]) is None
+
+
+def test_subgroup_ops_run_only_at_the_targets_width(device):
+    case = cases.corners()["subgroups"]
+    assert difference(case, TARGET._replace(lanes=device.subgroup_width)) is None
+    with pytest.raises(VyreError, match=r"cannot run 'vyre.shuffle' over the 256 lanes"):
+        difference(case, TARGET._replace(lanes=256))
+
+
+def summing(a, b, grid=(1, 1, 1), timed=False):
+    launch = Launch(grid, {"n": len(b)}, {"a": a, "b": b})
+    return run_on("wgpu", cases.parse(SUM), launch, TARGET, timed)
+
+
+def test_timing_gives_the_outputs_of_one_launch(device):
+    result = summing(np.ones(1, np.uint32), np.ones(10, np.uint32), timed=True)
+    assert result.outputs["a"].tolist() == [11]
+    assert result.seconds > 0
+    assert result.device_name == device.name
+
+
+def test_a_trap_is_located(device):
+    with pytest.raises(Trapped, match=r"test.vyre:16:5: error: a thread trapped: the sum is zero"):
+        summing(np.zeros(1, np.uint32), np.zeros(0, np.uint32))
+
+
+def test_a_long_loop_is_right_or_refused(device):
+    assert summing(np.ones(1, np.uint32), np.ones(60000, np.uint32)).outputs["a"] == 60001
+    try:
+        assert summing(np.ones(1, np.uint32), np.ones(70000, np.uint32)).outputs["a"] == 70001
+    except VyreError as error:
+        assert "65,535 trips" in str(error)
+
+
+def test_what_the_device_cannot_do_is_named(device):
+    ones = np.ones(1, np.uint32)
+    with pytest.raises(VyreError, match="cannot bind one written buffer twice, as 'a' and 'b'"):
+        summing(ones, ones)
+    with pytest.raises(VyreError, match="maxComputeWorkgroupsPerDimension of 4294967295"):
+        summing(ones, ones.copy(), grid=(2**32 - 1, 1, 1))
+
+
+def test_shared_memory_that_does_not_fit_is_not_timed(device):
+    case = cases.corners()["large_shared"]
+    with pytest.raises(VyreError, match="maxComputeWorkgroupStorageSize of 80032"):
+        run_on("wgpu", case.kernel, prepare_launch(case.kernel, TARGET), TARGET, timed=True)
+
+
+def test_the_command_compares_results_and_times(device):
+    kernel = EXAMPLES / "transpose.vyre"
+    done = command("vyre-run", kernel, "--device", "wgpu", "--time", "--against", kernel)
+    assert done.returncode == 0, done.stderr
+    assert "GB/s" in done.stdout + done.stderr
+    assert "XDG_RUNTIME_DIR" not in done.stderr
+
+
+def test_with_no_extra_the_message_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wgpu", None)
+    with pytest.raises(VyreError, match=r"pip install 'vyreir\[wgpu\]'"):
+        webgpu_device.Device()
+
+
+def test_with_no_adapter_the_message_says_what_to_install(device, monkeypatch):
+    def no_adapter(**options):
+        raise RuntimeError("Request adapter failed")
+
+    monkeypatch.setattr(device.wgpu.gpu, "request_adapter_sync", no_adapter)
+    with pytest.raises(VyreError, match=r"no WebGPU device was found\n.*mesa-vulkan-drivers"):
+        webgpu_device.Device()
