@@ -1,0 +1,86 @@
+"""The reports against the interpreter's counters, and against independently counted totals."""
+
+import json
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from report.audited import audit, facts_of
+
+from support import descriptors, shared, shared_files
+from vyreir.analysis.bank_conflict import Conflict, analyze_bank_conflict
+from vyreir.analysis.coalesce import analyze_coalesce
+from vyreir.analysis.sites import numbered_ops
+from vyreir.dialect.semantics import storage_dtype
+from vyreir.execution.dependence import Cause
+from vyreir.execution.interpreter import RunOptions, run
+from vyreir.execution.launch import prepare_launch
+
+CONFLICTING = r"sized_(flash_attention.*|mla_decode_s8_h2_d8|matmul_tiled_16x64x16_t32)"
+
+
+def counters(facts, case):
+    given = {
+        each.label.data: np.frombuffer(bytes.fromhex(data), storage_dtype(each.buffer.element))
+        for each in facts.kernel.bindings
+        if (data := case["inputs"].get(str(each.slot.value.data))) is not None
+    }
+    launch = prepare_launch(facts.kernel, facts.target, given)
+    options = RunOptions(sanitize=False, counters=True)
+    return run(facts.kernel, launch, facts.target, options).counters
+
+
+def test_the_150_real_kernels():
+    paths, conflicts, certainties = descriptors("kernels"), Counter(), Counter()
+    for path in map(shared, paths):
+        case = json.loads(path.with_suffix(".run.json").read_text())["cases"][0]
+        facts = facts_of(path, grid=tuple(case["grid"]))
+        counted, numbered = counters(facts, case), numbered_ops(facts.kernel)
+        banks = analyze_bank_conflict(facts, find_layouts=False).sites
+        sites = [*banks, *analyze_coalesce(facts).sites]
+        assert len(sites) == len(counted)
+        for site in sites:
+            op, where = numbered[site.op_index], (path.stem, site.op_index)
+            true = counted[op]
+            certainties[site.certainty] += 1
+            if site.certainty == "data_dependent":
+                by_index = facts.dependence.value_depends(op.index, Cause.DATA)
+                assert by_index or facts.dependence.control_depends(op, Cause.DATA), where
+            elif site.space == "shared":
+                ours = site.requests, site.wavefronts, site.ideal_wavefronts, site.way_count
+                theirs = true.requests, true.wavefronts, true.ideal_wavefronts, max(true.ways, 1)
+                assert ours == theirs, where
+            else:
+                ours = site.requests, site.sectors, site.ideal_sectors
+                assert ours == (true.requests, true.sectors, true.ideal_sectors), where
+        found = [site.op_index for site in banks if isinstance(site.conflict, Conflict)]
+        assert found == [s.op_index for s in banks if counted[numbered[s.op_index]].ways > 1], path
+        conflicts.update([path.stem] * len(found))
+    assert (len(paths), certainties.total(), certainties["sampled"]) == (150, 2448, 0)
+    assert (conflicts.total(), len(conflicts)) == (69, 6)
+    assert all(re.fullmatch(CONFLICTING, name) for name in conflicts)
+
+
+@pytest.mark.parametrize("path", shared_files("kernels/*.vyre"))
+def test_the_textbook_totals(path):
+    (kernel,) = audit(shared(path)).kernels
+    table = shared("kernels/TARGETS.md").read_text()
+    row = re.search(rf"\| `{kernel.kernel_id}` \| (.*) \|", table)[1].split(" | ")
+    ways, wavefronts, _, best, requests, sectors = row
+    banks, others = kernel.bank_conflict.sites, kernel.coalesce.sites
+    assert sum(site.requests for site in others) == int(requests)
+    assert sum(site.sectors for site in others) == int(sectors)
+    if ways == "depends on data":
+        assert "Unknown" in [site.conflict for site in banks]
+        return
+    assert {site.certainty for site in kernel.sites.values()} == {"exact"}
+    assert max((site.way_count for site in banks), default=0) == int(ways)
+    assert sum(site.wavefronts for site in banks) == int(wavefronts)
+    assert sum(site.fixed_wavefronts or site.wavefronts for site in banks) == int(best)
+
+
+def test_a_large_grid_is_sampled_and_says_so():
+    path = shared("kernels/transpose_naive.vyre")
+    (load, _) = analyze_coalesce(facts_of(path, grid=(2000, 2, 1))).sites
+    assert (load.certainty, load.requests, load.sectors) == ("sampled", 128_000, 4_096_000)

@@ -1,0 +1,164 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from report.audited import kernel_text
+
+from support import EXAMPLES, command, package, program
+from vyreir.cli.driver import run_command
+
+CONFLICT = kernel_text("x * 8", space="shared")
+
+
+@pytest.fixture
+def audit(tmp_path, monkeypatch, capsys):
+    """Runs the command in an empty folder. Gives its status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def audit(*argv, files=None):
+        for name, text in (files or {}).items():
+            (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+            (tmp_path / name).write_text(text)
+        return run_command("audit", list(map(str, argv))), *capsys.readouterr()
+
+    return audit
+
+
+def files_of(output):
+    return [kernel["location"]["file"] for kernel in json.loads(output)["kernels"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ([], 0),
+        *((["--fail-on", level], 3) for level in ("note", "warning", "mild", "severe")),
+        (["--fail-on", "critical"], 0),
+        (["--fail-on", "note", "--ignore", "W-BANK-CONFLICT:k.vyre:11"], 0),
+        (["--fail-on", "note", "--ignore", "W-BANK-CONFLICT:k.vyre:10"], 3),
+        (["--fail-on", "note", "missing.vyre"], 1),
+        (["--fail-on", "grave"], 2),
+        (["--ignore", "W-BANK"], 2),
+        (["--diff", "--format", "json"], 2),
+    ],
+)
+def test_exit_status(audit, flags, status):
+    assert audit("k.vyre", *flags, files={"k.vyre": CONFLICT})[0] == status
+
+
+def test_a_comment_silences_a_finding(audit):
+    text = CONFLICT.replace("] : f32", "] : f32  // vyre-audit: ignore W-BANK-CONFLICT")
+    status, out, _ = audit("k.vyre", "--fail-on=note", files={"k.vyre": text})
+    assert (status, out.count("\n")) == (0, 1) and "clean, 1 silenced" in out
+
+
+def test_folders_are_searched_in_order_and_other_json_is_passed_over(audit):
+    files = dict.fromkeys(["d/b.vyre", "d/a/z.vyre", "d/c.VYRE", "d/.git/x.vyre"], CONFLICT)
+    files |= {"d/a.run.json": '{"cases": []}', "d/tsconfig.json": "{ // no\n}", "d/notes.txt": "?"}
+    audit("d", "--format=json", "-o", "d/report.json", files=files)
+    status, out, err = audit("d", "d/b.vyre", "--format=json")
+    assert (status, err, files_of(out)) == (0, "", ["d/a/z.vyre", "d/b.vyre", "d/c.VYRE"])
+    assert audit("d/a.run.json")[0] == 1
+    assert audit("d", files={"d/cut.json": '{"bindings": {"slots": ['})[0] == 1
+
+
+def test_a_folder_with_nothing_to_audit_is_an_error(audit):
+    status, out, err = audit("d", files={"d/notes.txt": ""})
+    assert (status, out) == (1, "") and "the folder has no .vyre, " in err
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_one_bad_file_does_not_stop_the_rest(audit, tmp_path, jobs):
+    files = {"a.vyre": CONFLICT, "b.vyre": "vyre.kernel @", "c.vyre": CONFLICT}
+    status, _, err = audit(*files, "--format=json", "-o", "out", "-j", jobs, files=files)
+    out = (tmp_path / "out").read_text()
+    assert (status, files_of(out)) == (1, ["a.vyre", "c.vyre"]) and err.startswith("b.vyre:1:")
+    assert [error["location"]["file"] for error in json.loads(out)["errors"]] == ["b.vyre"]
+
+
+def test_the_output_is_left_alone_if_nothing_was_audited(audit, tmp_path):
+    assert audit("bad.vyre", "-o", "out", files={"bad.vyre": "?", "out": "old"})[0] == 1
+    assert (tmp_path / "out").read_text() == "old"
+
+
+def test_an_argument_or_a_kernel_must_match_in_some_file(audit):
+    both = EXAMPLES / "transpose_naive.vyre", EXAMPLES / "scan.vyre"
+    status, out, err = audit(*both, "--arg", "n=7")
+    assert (status, err) == (0, "") and "uses stride 7" in out
+    status, out, err = audit(*both, "--kernel", "scan", "--format=json")
+    assert (status, err, files_of(out)) == (0, "", [str(both[1])])
+    for flags, message in [
+        ([*both, "--arg", "nn=7"], "no input has a parameter 'nn'"),
+        ([*both, "--kernel", "scam"], "no input has a kernel 'scam'"),
+        ([both[1], "--kernel", "scam"], "did you mean 'scan'?"),
+    ]:
+        status, _, err = audit(*flags)
+        assert status == 1 and message in err
+
+
+def test_budgets(audit):
+    flags = "--const-budget=10", "--shared-budget=20", "--format=json"
+    (kernel,) = json.loads(audit(EXAMPLES / "convolution.vyre", *flags)[1])["kernels"]
+    budgets = [
+        kernel[key]["budget_bytes"] for key in ("const_buffer_promote", "shared_mem_promote")
+    ]
+    assert budgets == [10, 20]
+
+
+def test_a_diff_applies_and_removes_the_conflict(audit, tmp_path):
+    package("clang")
+    shutil.copy(EXAMPLES / "transpose.cu", tmp_path)
+    status, patch, err = audit("transpose.cu", "--diff", "--fail-on=mild")
+    assert status == 3 and "32-way bank conflict" in err
+    assert command("git", "apply", stdin=patch, cwd=tmp_path).returncode == 0
+    assert audit("transpose.cu", "--diff", "--fail-on=mild")[:2] == (0, "")
+
+
+def test_a_diff_is_for_cuda_only(audit):
+    status, out, err = audit(EXAMPLES / "scan.vyre", "--diff")
+    assert (status, out) == (1, "") and "vyre-opt -p bank-pad" in err
+
+
+def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
+    package("clang")
+    good = "__global__ void good(float *p) { p[threadIdx.x] = 0; }\n"
+    bad = "__device__ void elsewhere(float *);\n__global__ void bad(float *p) { elsewhere(p); }\n"
+    files = {"d/k.cu": good + bad, "d/host.cuh": "int twice(int n);"}
+    status, out, err = audit("d", "--block=32", files=files)
+    assert status == 1 and "good: clean" in out and "elsewhere" in err and "host.cuh" not in err
+
+
+def test_output_is_the_same_for_any_hash_seed_and_number_of_jobs():
+    inputs = [EXAMPLES / f"{name}.vyre" for name in ("convolution", "transpose_vec4")]
+    runs = [
+        command(
+            *("vyre-audit", inputs[0], "-", inputs[1], "--format=html", "-j", jobs),
+            stdin=CONFLICT,
+            env=os.environ | {"PYTHONHASHSEED": str(jobs)},
+        )
+        for jobs in (1, 3)
+    ]
+    assert runs[0].stdout == runs[1].stdout and runs[0].stdout.count("<section") == 3
+
+
+def test_ctrl_c_stops_every_worker(tmp_path):
+    """The workers wait on pipes, so they are surely at work when the signal comes."""
+    pipes = [tmp_path / name for name in ("a.vyre", "b.vyre")]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    argv = [program("vyre-audit"), *pipes, "-j2"]
+    process = subprocess.Popen(
+        argv,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with open(pipes[0], "w"), open(pipes[1], "w"):
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=60)[1] == b"vyre-audit: interrupted\n"
+    assert process.returncode == 130
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)

@@ -1,0 +1,124 @@
+import re
+
+import pytest
+from report.audited import audit, kernel_text, read
+
+from support import EXAMPLES, ROOT
+from vyreir.diagnostics import Diagnostic, Source
+from vyreir.hardware.targets import TARGETS
+from vyreir.report.audit import audit_module
+from vyreir.report.codes import RULES
+from vyreir.report.silence import Ignore, ignores_in
+from vyreir.report.text import render_text
+from vyreir.syntax.printer import print_module
+
+
+def findings(source, **options):
+    return audit(source, **options).kernels[0].findings
+
+
+def test_repeats_of_one_cause_are_one_finding_led_by_the_worst():
+    (found,) = findings(kernel_text("x * 2", "x", "x * 32", space="shared", length=1024))
+    assert (found.code, found.severity, found.excess) == ("W-BANK-CONFLICT", "critical", 32)
+    assert found.message == "32-way bank conflict in the load from 'm'"
+    assert (found.op_indices, found.location.line) == ((11, 7), 15)
+    assert (found.fix.pipeline, found.fix.gain) == ("bank-pad", 32)
+
+
+def test_the_costliest_finding_and_kernel_come_first():
+    excesses = [each.excess for each in findings(EXAMPLES / "transpose_vec4.vyre")]
+    assert excesses[:2] == [384, 224]
+    names = ("matmul", "scan", "transpose")
+    text = render_text(audit("".join((EXAMPLES / f"{name}.vyre").read_text() for name in names)))
+    assert re.findall(r"(?m)^k.vyre: (\w+):", text) == ["transpose", "scan", "matmul"]
+
+
+def test_a_clean_kernel_takes_one_line():
+    assert render_text(audit(kernel_text("x").replace(" grid [1, 1, 1]", ""))) == (
+        "k.vyre: k: clean; 4 sectors (modelled for sm_90, grid 1,1,1 assumed)\n"
+    )
+
+
+def test_a_rewrite_is_offered_as_the_fix_and_not_again():
+    found = findings(EXAMPLES / "particles.vyre")
+    assert [(each.code, each.fix.pipeline) for each in found] == 2 * [
+        ("W-COALESCE-STRIDED", "vec-pack")
+    ]
+    # 256 sectors become 64, and 16 requests, at 2 each, become 4.
+    assert [each.fix.gain for each in found] == [216, 216]
+
+
+def test_a_budget_is_part_of_the_fix():
+    (found,) = findings(kernel_text("0", "2", length=16), const_budget=64)
+    assert (found.code, found.fix.pipeline) == ("N-CONST-PROMOTE", "const-promote{budget=64}")
+    assert not findings(kernel_text("0", "2", length=16), const_budget=63)
+
+
+def test_a_lower_bound_is_never_a_fact():
+    report = audit(kernel_text("data[x]", space="shared"))
+    assert [each.code for each in report.kernels[0].findings] == ["N-DATA-DEPENDENT"]
+    text = render_text(report)
+    assert text.count("1 wavefront") == text.count("at least 1 wavefront") == 2
+
+
+def test_every_parameter_that_matters_is_asked_for_at_once():
+    text = kernel_text("x * n", when="x < w").replace(
+        "%x =", '%w = vyre.param "w" : ui32\n%unused = vyre.param "unused" : ui32\n%x ='
+    )
+    (found,) = findings(text)
+    assert found.advice.startswith("add --arg n=VALUE --arg w=VALUE,")
+
+
+def test_an_audit_leaves_the_kernel_alone():
+    module = read(EXAMPLES / "convolution.vyre")
+    before = print_module(module)
+    audit_module(module, TARGETS["sm_90"])
+    assert print_module(module) == before
+
+
+@pytest.mark.parametrize(
+    ("where", "silenced"),
+    [
+        *((where, [True]) for where in (None, "k", "m", "k.vyre", "./k.vyre")),
+        *((where, [False]) for where in ("other", "k.vyre:12")),
+        ("k.vyre:14", [True, False]),
+    ],
+)
+def test_silencing(where, silenced):
+    text = kernel_text("x * 2", "x * 32", space="shared")
+    found = findings(text, ignores=[Ignore("W-BANK-CONFLICT", where), Ignore("N-VEC-PACK")])
+    assert [each.silenced for each in found] == silenced
+
+
+def test_comments():
+    lines = [
+        "a; // vyre-audit: ignore W-BANK-CONFLICT, n-vec-pack because it is rare",
+        "// vyre-audit: ignore W-COALESCE-STRIDED",
+        "  // more words",
+        "b;",
+        'puts("// vyre-audit: ignore W-BANK-CONFLICT");',
+        "c = '\"'; // vyre-audit: ignore W-BANK-CONFLIT",
+        "d; // vyre-audit: off",
+    ]
+    *ignores, misspelt, malformed = ignores_in(Source("f.cu", "\r\n".join(lines)))
+    assert ignores == [
+        *(("W-BANK-CONFLICT", "f.cu:1"), ("N-VEC-PACK", "f.cu:1")),
+        ("W-COALESCE-STRIDED", "f.cu:4"),
+    ]
+    assert isinstance(misspelt, Diagnostic) and misspelt.location == ("f.cu", 6, 10)
+    assert (misspelt.severity, misspelt.help) == ("warning", "did you mean 'W-BANK-CONFLICT'?")
+    assert malformed.message == "this comment silences nothing"
+
+
+def test_names_cannot_drive_the_terminal():
+    text = kernel_text("x * 32", space="shared").replace('"m"', r'"\1B[2Jm\0D"')
+    assert all(char.isprintable() for char in render_text(audit(text)).replace("\n", ""))
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_the_manual_has_a_failing_and_a_fixed_kernel(code):
+    page = (ROOT / "docs/findings.md").read_text("utf-8")
+    section = page.split(f"\n## {code}\n")[1].split("\n## ")[0]
+    failing, fixed = re.findall(r"```mlir\n(.*?)```", section, re.DOTALL)
+    assert [each.code for each in findings(failing)] == [code]
+    assert [each.code for each in findings(fixed)] == []

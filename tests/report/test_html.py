@@ -1,0 +1,115 @@
+"""The page, as a browser shows it."""
+
+import re
+
+import pytest
+from report.audited import kernel_text
+
+from support import EXAMPLES, package, program
+from vyreir.cli.driver import run_command
+
+HOSTILE = "</code></title><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"
+QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    package("playwright")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page(viewport={"width": 1280, "height": 900}, offline=True)
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    def show(*inputs, scheme="light"):
+        path = tmp_path / "report.html"
+        assert run_command("audit", [*map(str, inputs), "--format=html", "-o", str(path)]) == 0
+        tab.emulate_media(color_scheme=scheme)
+        tab.goto(path.as_uri())
+        return tab
+
+    return show
+
+
+def test_a_finding_is_drawn_before_and_after(show):
+    page = show(EXAMPLES / "transpose.vyre")
+    assert page.locator("article figcaption").all_inner_texts() == [
+        "Before: 32 wavefronts, lanes 0-31 take 32 turns at bank 0",
+        "After bank-pad: 1 wavefront, no lane waits",
+    ]
+    before, after = (each.bounding_box() for each in page.locator("article use").all())
+    assert before["height"] > 5 * after["height"] > 0
+    assert (
+        page.locator("summary", has_text="vyre.load %tile")
+        .inner_text()
+        .endswith("4,096 wavefronts 32\N{MULTIPLICATION SIGN} ideal")
+    )
+
+
+def test_sectors_are_drawn_after_a_rewrite(show):
+    page = show(EXAMPLES / "particles.vyre")
+    assert page.locator("article figcaption").all_inner_texts()[:2] == [
+        "Before: 16 sectors, 128 of 512 bytes used",
+        "After vec-pack, load from 'src': 16 sectors, 512 of 512 bytes used",
+    ]
+
+
+def test_every_access_opens_by_keyboard(show):
+    page = show(EXAMPLES / "transpose.vyre")
+    page.keyboard.press("Tab")
+    assert page.locator("a:focus").inner_text().endswith("transpose.vyre:32:11")
+    for _ in range(4):
+        page.keyboard.press("Tab")
+        picture = page.locator("summary:focus + div svg").first
+        assert not picture.is_visible()
+        page.keyboard.press("Enter")
+        assert picture.is_visible()
+
+
+def luminance(colour):
+    channels = [int(each) / 255 for each in re.findall(r"\d+", colour)[:3]]
+    red, green, blue = (c / 12.92 if c < 0.04 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_both_schemes_are_legible_without_hue(show, scheme):
+    page = show(EXAMPLES / "transpose.vyre", scheme=scheme)
+
+    def shade(selector, property):
+        style = f"element => getComputedStyle(element).{property}"
+        return luminance(page.locator(selector).first.evaluate(style)) + 0.05
+
+    assert (shade("body", "backgroundColor") < 0.5) == (scheme == "dark")
+    card = shade("article", "backgroundColor")
+    for pair in [
+        *((shade(each, "color"), card) for each in ("dd", "dt", "a", ".cost b")),
+        (shade(".waits-label", "fill"), shade("rect.waits", "fill")),
+        (shade(".served-label", "fill"), shade("rect.served", "fill")),
+        (shade("rect.waits", "fill"), shade("rect.served", "fill")),
+    ]:
+        assert max(pair) / min(pair) >= 4.5
+
+
+def test_names_and_source_stay_text_and_nothing_is_fetched(show, tab, tmp_path):
+    text = kernel_text("x * 32", "data[x]", space="shared").replace("@k", f'@"{HOSTILE}"')
+    path = tmp_path / "<img src=x>\"'.vyre"
+    path.write_text(text.replace('"m"', f'"{HOSTILE}"').replace('"data"', f'"{HOSTILE}2"'))
+    requests = []
+    tab.on("request", lambda request: requests.append(request.url))
+    page = show(path, EXAMPLES / "matmul.vyre")
+    assert page.locator("img, script").count() == 0
+    assert page.locator("h2").all_inner_texts() == [HOSTILE, "matmul"]
+    assert f'vyre.binding "{HOSTILE}"' in page.locator(".listing").first.inner_text()
+    assert requests == [page.url]
+    broken = "links => links.filter(a => !document.querySelector(a.getAttribute('href'))).length"
+    assert page.locator("a, use").evaluate_all(broken) == 0

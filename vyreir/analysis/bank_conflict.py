@@ -1,0 +1,196 @@
+"""Bank conflicts: what each access to shared memory costs, and what `bank-pad` would make of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.sites import (
+    Addresses,
+    Candidate,
+    Severity,
+    SiteReport,
+    is_broadcast,
+    lane_addresses,
+    op_indices,
+    severity_of,
+    site_fields,
+    slot_of,
+    worst_request,
+)
+from vyreir.dialect.navigation import location_of
+from vyreir.execution.costs import byte_addresses, count
+from vyreir.execution.trace import Site
+from vyreir.hardware.requests import IDLE, WORD_BYTES, Ints, bank_columns, bank_cost, lane_groups
+from vyreir.hardware.targets import Target
+
+if TYPE_CHECKING:
+    from vyreir.analysis.bank_plan import LayoutPlan
+
+
+@dataclass(frozen=True)
+class Conflict:
+    way_count: int
+
+
+Verdict = Literal["NoConflict", "BroadcastSafe", "Unknown"] | Conflict
+
+
+@dataclass(frozen=True, kw_only=True)
+class BankSite(SiteReport):
+    """An access to shared memory. If its addresses are unknown, its costs are lower bounds."""
+
+    conflict: Verdict
+    way_count: int
+    severity: Severity | None
+    wavefronts: int
+    ideal_wavefronts: int
+    colliding_lanes: tuple[int, ...]
+    """In the busiest bank of `example`."""
+    rule_confirmed: bool
+    """Whether a source confirms how the target groups lanes for this kind of access."""
+    fixed_wavefronts: int | None
+    """Under the layout that `bank-pad` would choose, if it would choose one."""
+    fixed_example: Addresses
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayoutCandidate(Candidate):
+    """A shared binding that has conflicts, with its wavefronts before and after `bank-pad`."""
+
+    binding_slot: int
+    wavefronts: int
+    fixed_wavefronts: int
+    advice: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BankConflictReport:
+    """Every access to shared memory, in reading order."""
+
+    kernel_id: str
+    bank_count: int
+    sites: tuple[BankSite, ...]
+    layouts: tuple[LayoutCandidate, ...]
+
+
+def analyze_bank_conflict(facts: KernelFacts, find_layouts: bool = True) -> BankConflictReport:
+    sites = [site for op, site in facts.trace.sites.items() if op.binding.space.data == "shared"]
+    conflicting = {site.op.binding for site in sites if isinstance(_verdict(site), Conflict)}
+    plans = {}
+    if conflicting and find_layouts:
+        from vyreir.analysis.bank_plan import plan_layouts
+
+        plans = {plan.binding: plan for plan in plan_layouts(facts) if plan.binding in conflicting}
+    numbers = op_indices(facts.kernel)
+    return BankConflictReport(
+        kernel_id=facts.kernel.sym_name.data,
+        bank_count=facts.target.banks,
+        sites=tuple(_site(site, numbers[site.op], plans.get(site.op.binding)) for site in sites),
+        layouts=tuple(map(_candidate, plans.values())),
+    )
+
+
+def _verdict(site: Site) -> Verdict:
+    if site.addresses == "unknown":
+        return "Unknown"
+    if site.counts.ways > 1:
+        return Conflict(site.counts.ways)
+    return "BroadcastSafe" if is_broadcast(site.requests.indices) else "NoConflict"
+
+
+def _site(site: Site, op_index: int, plan: LayoutPlan | None) -> BankSite:
+    op, target, verdict = site.op, site.target, _verdict(site)
+    (rows, weights), width = site.requests, op.value_type.bytes
+    ways, waste = 1, None
+    if isinstance(verdict, Conflict):
+        ways = verdict.way_count
+        waste = bank_cost(target, op.direction, width, byte_addresses(op, rows)).ways
+    example = worst_request(site, waste)
+    fields = site_fields(site, op_index, example)
+    colliding: tuple[int, ...] = ()
+    if ways > 1:
+        colliding = _colliding_lanes(target, op.direction, width, fields["example"])
+    fixed_wavefronts, fixed_example = None, None
+    if plan is not None and (layout := plan.layout) is not None and example is not None:
+
+        def moved(indices: Ints) -> Ints:
+            return np.where(indices == IDLE, IDLE, layout.apply(np.maximum(indices, 0)))
+
+        fixed_wavefronts = count(target, op, moved(rows), weights).wavefronts
+        fixed_example = lane_addresses(op, moved(example))
+    return BankSite(
+        **fields,
+        conflict=verdict,
+        way_count=ways,
+        severity=severity_of(ways) if ways > 1 else None,
+        wavefronts=site.counts.wavefronts,
+        ideal_wavefronts=site.counts.ideal_wavefronts,
+        colliding_lanes=colliding,
+        rule_confirmed=target.bank_rule(op.direction, width).confirmed,
+        fixed_wavefronts=fixed_wavefronts,
+        fixed_example=fixed_example or (),
+    )
+
+
+def _candidate(plan: LayoutPlan) -> LayoutCandidate:
+    applies = plan.layout is not None
+    return LayoutCandidate(
+        binding=plan.binding.label.data,
+        location=location_of(plan.binding),
+        applies=applies,
+        reason=None if applies else plan.reason,
+        summary=plan.summary if applies else None,
+        binding_slot=slot_of(plan.binding),
+        wavefronts=round(plan.before),
+        fixed_wavefronts=round(plan.after if applies else plan.before),
+        advice=plan.advice,
+    )
+
+
+class Group(NamedTuple):
+    """Lanes that shared memory serves together."""
+
+    lanes: list[int]
+    queues: dict[int, list[list[int]]]
+    """By bank, the turns that it takes, each with the lanes that it serves."""
+
+    @property
+    def ways(self) -> int:
+        return max(map(len, self.queues.values()))
+
+
+def bank_groups(target: Target, direction: str, width: int, request: Addresses) -> Iterator[Group]:
+    """
+    How one request is served. A wide access is listed under the first of its banks.
+
+    >>> from vyreir.hardware.targets import TARGETS
+    >>> request = (0, 128, 0, 4) + (None,) * 28
+    >>> next(bank_groups(TARGETS["sm_90"], "load", 4, request)).queues
+    {0: [[0, 2], [1]], 1: [[3]]}
+    """
+    rule = target.bank_rule(direction, width)
+    unit, columns = bank_columns(width, rule.banks)
+    row = np.array([[IDLE if at is None else at for at in request]])
+    _, groups = next(lane_groups(rule, row))
+    for lanes in groups.tolist():
+        turns: dict[int, dict[int, list[int]]] = {}
+        for lane in lanes:
+            if (address := request[lane]) is not None:
+                bank = address // unit % columns * unit // WORD_BYTES
+                turn = lane if direction == "atomic" else address // unit
+                turns.setdefault(bank, {}).setdefault(turn, []).append(lane)
+        if turns:
+            yield Group(lanes, {bank: list(turns[bank].values()) for bank in sorted(turns)})
+
+
+def _colliding_lanes(
+    target: Target, direction: str, width: int, request: Addresses
+) -> tuple[int, ...]:
+    groups = bank_groups(target, direction, width, request)
+    busiest = max((queue for group in groups for queue in group.queues.values()), key=len)
+    return tuple(sorted(lane for turn in busiest for lane in turn))

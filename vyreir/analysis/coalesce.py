@@ -1,0 +1,150 @@
+"""Coalescing: what each access to global or constant memory costs, and the pattern behind it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.lane_patterns import Pattern, Shape, Strided, classify, throughput_of
+from vyreir.analysis.sites import SiteReport, op_indices, site_fields, worst_request
+from vyreir.execution.costs import byte_addresses
+from vyreir.execution.trace import Site
+from vyreir.hardware.requests import distinct_addresses
+
+WarningCode = Literal[
+    "W-COALESCE-STRIDED",
+    "W-COALESCE-SCATTERED",
+    "W-COALESCE-BROADCAST-STORE",
+    "W-COALESCE-MISALIGNED",
+    "W-CONSTANT-DIVERGENT",
+]
+
+REMEDIES: dict[WarningCode, tuple[str, str]] = {
+    "W-COALESCE-STRIDED": (
+        "VectorPackOrTile",
+        "give neighbouring lanes neighbouring elements, access a vector at a time, "
+        "or go through a shared tile",
+    ),
+    "W-COALESCE-SCATTERED": (
+        "SharedMemoryGather",
+        "copy the region into shared memory in order, and gather or scatter there",
+    ),
+    "W-COALESCE-BROADCAST-STORE": (
+        "BroadcastStoreReduction",
+        "let one lane store, or combine the values with a reduction or an atomic",
+    ),
+    "W-COALESCE-MISALIGNED": (
+        "AlignBase",
+        "pad the rows or move the base so that each warp starts on a sector boundary",
+    ),
+    "W-CONSTANT-DIVERGENT": (
+        "GlobalOrSharedTable",
+        "keep a table that lanes index differently in global or shared memory",
+    ),
+}
+"""For each warning, its family of rewrites and the fix in words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoalesceSite(SiteReport):
+    """An access to global or constant memory. With unknown addresses, costs are lower bounds."""
+
+    pattern: Pattern
+    throughput_factor: float
+    misaligned: bool
+    sectors: int
+    ideal_sectors: int
+    constant_addresses: int
+    """Constant memory has no sectors: it serves one distinct address at a time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoalesceWarning:
+    """A site whose pattern has a known remedy."""
+
+    code: WarningCode
+    site: CoalesceSite
+    rewrite: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoalesceReport:
+    """Every access to global or constant memory, in reading order."""
+
+    kernel_id: str
+    sites: tuple[CoalesceSite, ...]
+    problematic_count: int
+    """The sites that are strided or scattered."""
+    waste_score: float
+    """The sum of 1 - `throughput_factor`."""
+    warnings: tuple[CoalesceWarning, ...]
+
+
+def analyze_coalesce(facts: KernelFacts) -> CoalesceReport:
+    numbers = op_indices(facts.kernel)
+    sites = tuple(
+        _site(site, numbers[op]) for op, site in facts.trace.sites.items() if op.binding.is_external
+    )
+    return CoalesceReport(
+        kernel_id=facts.kernel.sym_name.data,
+        sites=sites,
+        problematic_count=sum(site.throughput_factor < 1 for site in sites),
+        waste_score=sum((1 - site.throughput_factor for site in sites), 0.0),
+        warnings=tuple(filter(None, map(_warning, sites))),
+    )
+
+
+def _site(site: Site, op_index: int) -> CoalesceSite:
+    op, counts = site.op, site.counts
+    addresses = byte_addresses(op, site.requests.indices)
+    if site.addresses == "unknown":
+        # vyre-lower's four patterns have no word for unknown; this is the one that it uses.
+        shape = Shape("Scattered")
+    else:
+        shape = classify(site.target, op.value_type.bytes, addresses, site.requests.weights)
+    waste = distinct_addresses(addresses) if op.binding.space.data == "constant" else shape.waste
+    return CoalesceSite(
+        **site_fields(site, op_index, worst_request(site, waste)),
+        pattern=shape.pattern,
+        throughput_factor=throughput_of(shape.pattern),
+        # Where an unknown amount is added, so is the alignment unknown.
+        misaligned=shape.misaligned and site.addresses == "known" and counts.sectors > 0,
+        sectors=counts.sectors,
+        ideal_sectors=counts.ideal_sectors,
+        constant_addresses=counts.wavefronts,
+    )
+
+
+def _warning(site: CoalesceSite) -> CoalesceWarning | None:
+    if (fault := fault_of(site)) is None:
+        return None
+    code, words = fault
+    rewrite, remedy = REMEDIES[code]
+    subject = f"binding {site.binding_slot} {site.kind} at op {site.op_index}"
+    message = f"Fix: {subject} {words}; {remedy}."
+    return CoalesceWarning(code=code, site=site, rewrite=rewrite, message=message)
+
+
+def fault_of(site: CoalesceSite) -> tuple[WarningCode, str] | None:
+    """The warning that a site earns, with the words that follow its name in a sentence."""
+    if site.space == "constant":
+        if site.is_lower_bound:
+            return "W-CONSTANT-DIVERGENT", f"may diverge, as it depends on {site.depends_on}"
+        if site.constant_addresses > site.requests:
+            most = len(set(site.example) - {None})
+            return "W-CONSTANT-DIVERGENT", f"asks constant memory for {most} addresses at once"
+        return None
+    if site.is_lower_bound:
+        return "W-COALESCE-SCATTERED", f"may be scattered, as it depends on {site.depends_on}"
+    if isinstance(site.pattern, Strided):
+        return "W-COALESCE-STRIDED", f"uses stride {site.pattern.stride}"
+    if site.pattern == "Scattered":
+        return "W-COALESCE-SCATTERED", "is scattered"
+    if site.pattern == "Broadcast" and site.kind == "Store":
+        writes = "may write" if site.depends_on else "writes"
+        return "W-COALESCE-BROADCAST-STORE", f"{writes} one address from several lanes"
+    if site.misaligned:
+        return "W-COALESCE-MISALIGNED", "starts off a sector boundary"
+    return None

@@ -1,0 +1,114 @@
+"""Shared promotion: global buffers that a workgroup loads repeatedly, and the tile each needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.sites import (
+    Candidate,
+    Plan,
+    candidate_fields,
+    plans_by_binding,
+    repeated_loads,
+    slot_of,
+)
+from vyreir.dialect.ops import BindingOp
+from vyreir.execution.trace import CERTAINTIES, Certainty, Site
+from vyreir.hardware.requests import IDLE, Ints, distinct_addresses
+
+_NO_PLAN = "shared-promote does not consider this binding"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedCandidate(Candidate):
+    """A global binding that two or more ops load."""
+
+    binding_slot: int
+    access_count: int
+    bytes_per_element: int
+    """Of the narrowest load."""
+    distinct_indices_per_workgroup: int
+    """In the workgroup that loads most. Unless `certainty` is exact, only those that were seen."""
+    tile_bytes: int
+    certainty: Certainty
+    estimated_speedup_factor: float
+    """vyre-lower's rule of thumb. Nothing measures it, and no decision uses it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedPromoteReport:
+    """The candidates for a shared tile, by falling estimate and then by slot."""
+
+    kernel_id: str
+    candidates: tuple[SharedCandidate, ...]
+    total_tile_bytes: int
+    budget_bytes: int
+    fits_in_budget: bool
+
+
+def analyze_shared_promote(
+    facts: KernelFacts, budget: int | None = None, plans: Sequence[Plan] | None = None
+) -> SharedPromoteReport:
+    """`plans` are those of `plan_tiles` for this budget, for a caller that has them already."""
+    limit = facts.target.static_shared_bytes if budget is None else budget
+    loads_of = repeated_loads(facts.kernel)
+    if plans is None and loads_of:
+        from vyreir.analysis.tile_plan import plan_tiles
+
+        plans = plan_tiles(facts, budget)
+    plans_of = plans_by_binding(plans or ())
+    candidates = [
+        _candidate(binding, [facts.trace.sites[op] for op in loads], plans_of.get(binding, ()))
+        for binding, loads in loads_of.items()
+    ]
+    candidates.sort(key=lambda candidate: -candidate.estimated_speedup_factor)
+    total = sum(candidate.tile_bytes for candidate in candidates)
+    return SharedPromoteReport(
+        kernel_id=facts.kernel.sym_name.data,
+        candidates=tuple(candidates),
+        total_tile_bytes=total,
+        budget_bytes=limit,
+        fits_in_budget=total <= limit,
+    )
+
+
+def _candidate(binding: BindingOp, sites: list[Site], plans: Iterable[Plan]) -> SharedCandidate:
+    span = min(site.op.span for site in sites)
+    element_bytes = span * binding.buffer.element.bytes
+    distinct = _distinct_elements(sites, span)
+    if binding.buffer.length is not None:
+        distinct = min(distinct, -(-binding.buffer.length // span))
+    return SharedCandidate(
+        **candidate_fields(binding, binding, plans, _NO_PLAN),
+        binding_slot=slot_of(binding),
+        access_count=len(sites),
+        bytes_per_element=element_bytes,
+        distinct_indices_per_workgroup=distinct,
+        tile_bytes=distinct * element_bytes,
+        certainty=max((site.certainty for site in sites), key=CERTAINTIES.index),
+        estimated_speedup_factor=5.0 + 2 * (len(sites) - 1),
+    )
+
+
+def _distinct_elements(sites: list[Site], span: int) -> int:
+    """The most elements, of `span` scalars each, that one traced workgroup loads."""
+    by_all: list[Ints] = [np.full((1, 1), IDLE)]
+    by_each: list[Ints] = []
+    for site in sites:
+        for visit in site.visits:
+            first = visit.indices // span
+            (by_all if len(first) == 1 else by_each).extend(
+                np.where(first == IDLE, IDLE, first + part) if part else first
+                for part in range(site.op.span // span)
+            )
+    common = np.unique(np.concatenate(by_all, axis=1))
+    if not by_each:
+        return len(common) - 1
+    own = np.concatenate(by_each, axis=1)
+    if len(common) > 1:
+        own[np.isin(own, common)] = IDLE
+    return len(common) - 1 + int(distinct_addresses(own).max())

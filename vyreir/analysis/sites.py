@@ -1,0 +1,182 @@
+"""What the reports of the five analyses share: sites, their numbers, and a rewrite's verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from xdsl.ir import Operation
+
+from vyreir.diagnostics import Location
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import location_of, walk
+from vyreir.execution.costs import byte_addresses
+from vyreir.execution.trace import Certainty, Site
+from vyreir.hardware.requests import IDLE, Ints
+
+Severity = Literal["note", "mild", "severe", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("note", "mild", "severe", "critical")
+
+Addresses = tuple[int | None, ...]
+"""One request: each lane's byte address, or None if it is idle."""
+
+
+def severity_of(factor: float) -> Severity:
+    """
+    Of an access that costs `factor` times what it might.
+
+    >>> [severity_of(ways) for ways in (2, 4, 5, 15, 16)]
+    ['mild', 'mild', 'severe', 'severe', 'critical']
+    """
+    return "critical" if factor >= 16 else "severe" if factor >= 5 else "mild"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteReport:
+    """One load, store or atomic in the text. Its counts are totals over the launch."""
+
+    op_index: int
+    kind: Literal["Load", "Store", "Atomic"]
+    binding_slot: int
+    binding: str
+    space: Literal["global", "shared", "constant"]
+    bytes_per_lane: int
+    location: Location | None
+    requests: int
+    certainty: Certainty
+    addresses: Literal["known", "shifted", "unknown"]
+    depends_on: str | None
+    """The loaded data or the parameter that makes it `data_dependent`."""
+    example: Addresses
+    """Its worst request. Empty if it makes none, or if the addresses are unknown."""
+
+    @property
+    def is_lower_bound(self) -> bool:
+        """Its costs are only the ideal, since nothing is known of its addresses."""
+        return self.addresses == "unknown"
+
+
+def numbered_ops(kernel: ops.KernelOp) -> list[Operation]:
+    """An op's place in this list is its `op_index`."""
+    return [op for op in walk(kernel) if not isinstance(op, ops.BindingOp)]
+
+
+def op_indices(kernel: ops.KernelOp) -> dict[Operation, int]:
+    return {op: index for index, op in enumerate(numbered_ops(kernel))}
+
+
+def slot_of(binding: ops.BindingOp) -> int:
+    return int(binding.slot.value.data)
+
+
+def site_fields(site: Site, op_index: int, example: Ints | None) -> dict[str, Any]:
+    """The fields of a `SiteReport`. `example` holds the indices of one request."""
+    op = site.op
+    return {
+        "op_index": op_index,
+        "kind": op.direction.title(),
+        "binding_slot": slot_of(op.binding),
+        "binding": op.binding.label.data,
+        "space": op.binding.space.data,
+        "bytes_per_lane": op.value_type.bytes,
+        "location": location_of(op),
+        "requests": site.counts.requests,
+        "certainty": site.certainty,
+        "addresses": site.addresses,
+        "depends_on": None if site.cause is None else _describe_cause(site.cause),
+        "example": () if example is None else lane_addresses(op, example),
+    }
+
+
+def lane_addresses(op: ops.AccessOp, indices: Ints) -> Addresses:
+    return tuple(None if at == IDLE else at for at in byte_addresses(op, indices).tolist())
+
+
+def worst_request(site: Site, waste: Ints | None = None) -> Ints | None:
+    """The request that wastes most, and among equals the first that has most lanes."""
+    rows = site.requests.indices
+    if site.addresses == "unknown" or not len(rows):
+        return None
+    score = (rows != IDLE).sum(axis=1)
+    if waste is not None:
+        score = score + waste * (rows.shape[1] + 1)
+    row: Ints = rows[int(np.argmax(score))]
+    return row
+
+
+def is_broadcast(rows: Ints) -> bool:
+    """Whether each request names one address, and some request names it from several lanes."""
+    idle = rows == IDLE
+    agree = (rows == rows.max(axis=1, keepdims=True)) | idle
+    return bool(agree.all() and ((~idle).sum(axis=1) > 1).any())
+
+
+def _describe_cause(cause: Operation) -> str:
+    if isinstance(cause, ops.ParamOp):
+        return f"the parameter '{cause.label.data}'"
+    if isinstance(cause, ops.LengthOp):
+        return f"the length of '{cause.binding.label.data}'"
+    if isinstance(cause, ops.AccessOp):
+        return f"data loaded from '{cause.binding.label.data}'"
+    return "loaded data"
+
+
+class Plan(Protocol):
+    """What vec-pack, const-promote and shared-promote each say of some accesses."""
+
+    @property
+    def binding(self) -> ops.BindingOp: ...
+    @property
+    def accesses(self) -> Sequence[ops.AccessOp]: ...
+    @property
+    def reason(self) -> str | None: ...
+    @property
+    def summary(self) -> str: ...
+    @property
+    def gain(self) -> float: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """Something that a rewrite might take up, and whether it would."""
+
+    binding: str
+    location: Location | None
+    applies: bool
+    reason: str | None
+    """Why not."""
+    summary: str | None
+    """Each cost before and after, if it applies."""
+
+
+def candidate_fields(
+    binding: ops.BindingOp, at: Operation, plans: Iterable[Plan], otherwise: str
+) -> dict[str, Any]:
+    """The fields of a `Candidate`, from the plans that concern it. With none, it is `otherwise`."""
+    best = max(plans, key=lambda plan: (plan.reason is None, plan.gain), default=None)
+    reason = otherwise if best is None else best.reason
+    return {
+        "binding": binding.label.data,
+        "location": location_of(at),
+        "applies": reason is None,
+        "reason": reason,
+        "summary": best.summary if best is not None and reason is None else None,
+    }
+
+
+def plans_by_binding(plans: Iterable[Plan]) -> dict[ops.BindingOp, list[Plan]]:
+    grouped: dict[ops.BindingOp, list[Plan]] = {}
+    for plan in plans:
+        grouped.setdefault(plan.binding, []).append(plan)
+    return grouped
+
+
+def repeated_loads(kernel: ops.KernelOp) -> dict[ops.BindingOp, list[ops.LoadOp]]:
+    """The global bindings that two or more ops load from, by rising slot."""
+    loads: dict[ops.BindingOp, list[ops.LoadOp]] = {}
+    for op in walk(kernel):
+        if isinstance(op, ops.LoadOp) and op.binding.space.data == "global":
+            loads.setdefault(op.binding, []).append(op)
+    return {each: loads[each] for each in sorted(loads, key=slot_of) if len(loads[each]) > 1}

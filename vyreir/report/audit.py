@@ -1,0 +1,75 @@
+"""Runs the five analyses on a kernel, and gathers their findings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyreir.analysis.bank_conflict import analyze_bank_conflict
+from vyreir.analysis.coalesce import analyze_coalesce
+from vyreir.analysis.const_plan import plan_constants
+from vyreir.analysis.const_promote import analyze_const_promote
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.pack_plan import plan_packs
+from vyreir.analysis.shared_promote import analyze_shared_promote
+from vyreir.analysis.tile_plan import plan_tiles
+from vyreir.analysis.vec_pack import analyze_vec_pack
+from vyreir.dialect.navigation import kernels, location_of
+from vyreir.dialect.ops import KernelOp
+from vyreir.hardware.targets import Target
+from vyreir.report.findings import Offer, find
+from vyreir.report.model import KernelReport, Report
+from vyreir.report.silence import Ignore, Silencer
+
+__all__ = ["AuditOptions", "Ignore", "KernelReport", "Report", "audit_kernel", "audit_module"]
+
+
+class AuditOptions(NamedTuple):
+    const_budget: int | None = None
+    """In bytes. The target's constant memory unless set."""
+    shared_budget: int | None = None
+    """In bytes, for shared promotion. The target's static shared memory unless set."""
+    ignores: Sequence[Ignore] = ()
+
+
+def audit_module(module: ModuleOp, target: Target, options: AuditOptions | None = None) -> Report:
+    return Report(tuple(audit_kernel(kernel, target, options) for kernel in kernels(module)))
+
+
+def audit_kernel(
+    kernel: KernelOp, target: Target, options: AuditOptions | None = None
+) -> KernelReport:
+    """The kernel is left as it was."""
+    const_budget, shared_budget, ignores = options or AuditOptions()
+    facts, name = KernelFacts(kernel, target), kernel.sym_name.data
+    banks, coalesce = analyze_bank_conflict(facts), analyze_coalesce(facts)
+    packs = plan_packs(facts)
+    constants = plan_constants(facts, const_budget)
+    tiles = plan_tiles(facts, shared_budget)
+    promote_const = _with_budget("const-promote", const_budget)
+    promote_shared = _with_budget("shared-promote", shared_budget)
+    offers = [
+        *(Offer("N-VEC-PACK", "vec-pack", plan) for plan in packs),
+        *(Offer("N-CONST-PROMOTE", promote_const, plan) for plan in constants),
+        *(Offer("N-SHARED-PROMOTE", promote_shared, plan) for plan in tiles),
+    ]
+    return KernelReport(
+        kernel_id=name,
+        target=target.name,
+        location=location_of(kernel),
+        workgroup=tuple(kernel.workgroup_size),
+        grid=tuple(kernel.grid_size),
+        grid_assumed=kernel.grid is None,
+        findings=find(facts, banks, coalesce, offers, Silencer(ignores, name)),
+        bank_conflict=banks,
+        coalesce=coalesce,
+        vec_pack=analyze_vec_pack(facts, packs),
+        const_buffer_promote=analyze_const_promote(facts, const_budget, constants),
+        shared_mem_promote=analyze_shared_promote(facts, shared_budget, tiles),
+    )
+
+
+def _with_budget(name: str, budget: int | None) -> str:
+    return name if budget is None else f"{name}{{budget={budget}}}"

@@ -1,0 +1,144 @@
+"""
+Typed reports to JSON, back, and to a JSON Schema, all from the dataclasses' annotations.
+
+A dataclass among literals is written as vyre-lower writes an enum's variant:
+`"Broadcast"`, or `{"Strided": {"stride": 4}}`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from dataclasses import is_dataclass
+from functools import cache, lru_cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from vyreir.diagnostics import Location, VyreError, one_of
+
+T = TypeVar("T")
+
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneType: "null"}
+# Most keys and values recur at every site.
+_plain = lru_cache(maxsize=4096, typed=True)(json.dumps)
+
+
+@cache
+def _fields(record: Any) -> dict[str, Any]:
+    return get_type_hints(record)
+
+
+def _is_record(type: Any) -> bool:
+    return type is Location or is_dataclass(type)
+
+
+def _alternatives(type: Any) -> tuple[Any, ...]:
+    return get_args(type) if get_origin(type) in (Union, UnionType) else ()
+
+
+@cache
+def _is_tagged(type: Any) -> bool:
+    return any(get_origin(each) is Literal for each in _alternatives(type))
+
+
+def encode(value: Any, declared: Any = None) -> Any:
+    if type(value) in _JSON_TYPES:
+        return value
+    if type(value) is tuple:
+        return [item if type(item) is int else encode(item) for item in value]
+    fields = {name: encode(getattr(value, name), of) for name, of in _fields(type(value)).items()}
+    return {type(value).__name__: fields} if _is_tagged(declared) else fields
+
+
+def dumps(data: Any) -> str:
+    """Indented, but with each list of plain values on one line."""
+
+    def dump(value: Any, indent: str) -> str:
+        inner = indent + "  "
+        if isinstance(value, dict) and value:
+            lines = (f"{inner}{_plain(key)}: {dump(v, inner)}" for key, v in value.items())
+            return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return "[\n" + ",\n".join(inner + dump(v, inner) for v in value) + f"\n{indent}]"
+        return json.dumps(value) if isinstance(value, (list, dict)) else _plain(value)
+
+    return dump(data, "") + "\n"
+
+
+def loads(record: type[T], text: str | bytes) -> T:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise VyreError.at(None, f"the report is not JSON: {error}") from None
+    result: T = _decode(record, data, "report")
+    return result
+
+
+def _decode(declared: Any, data: Any, path: str) -> Any:
+    for type in _alternatives(declared) or (declared,):
+        if get_origin(type) is Literal:
+            if data in get_args(type) and not isinstance(data, bool):
+                return data
+        elif get_origin(type) is tuple:
+            if isinstance(data, list):
+                item = get_args(type)[0]
+                return tuple(_decode(item, each, f"{path}[{n}]") for n, each in enumerate(data))
+        elif not _is_record(type):
+            if data.__class__ is type or (type is float and data.__class__ is int):
+                return data
+        elif isinstance(data, dict):
+            if not _is_tagged(declared):
+                return _decode_record(type, data, path)
+            if list(data) == [type.__name__]:
+                return _decode(type, data[type.__name__], f"{path}.{type.__name__}")
+    raise VyreError.at(None, f"{path} must be {one_of(_expected(declared))}")
+
+
+def _decode_record(record: Any, data: dict[str, Any], path: str) -> Any:
+    values = {}
+    for name, type in _fields(record).items():
+        if name not in data:
+            raise VyreError.at(None, f"{path} has no field '{name}'")
+        values[name] = _decode(type, data[name], f"{path}.{name}")
+    return record(**values)
+
+
+def _expected(type: Any) -> list[str]:
+    if alternatives := _alternatives(type):
+        return [words for each in alternatives for words in _expected(each)]
+    if get_origin(type) is Literal:
+        return [json.dumps(each) for each in get_args(type)]
+    if _is_record(type):
+        return [f"a {type.__name__} object"]
+    return ["null" if type is NoneType else f"a JSON {_JSON_TYPES.get(type, 'array')}"]
+
+
+def schema(record: type) -> dict[str, Any]:
+    definitions: dict[str, Any] = {}
+
+    def of_record(record: Any) -> dict[str, Any]:
+        described = " ".join(inspect.cleandoc(record.__doc__).split())
+        # An undocumented dataclass has its signature for a docstring.
+        words = {} if described.startswith(f"{record.__name__}(") else {"description": described}
+        properties = {name: of(type) for name, type in _fields(record).items()}
+        return {**words, "type": "object", "required": list(properties), "properties": properties}
+
+    def of(type: Any, tagged: bool = False) -> dict[str, Any]:
+        if alternatives := _alternatives(type):
+            return {"anyOf": [of(each, _is_tagged(type)) for each in alternatives]}
+        if get_origin(type) is Literal:
+            return {"enum": list(get_args(type))}
+        if get_origin(type) is tuple:
+            return {"type": "array", "items": of(get_args(type)[0])}
+        if not _is_record(type):
+            return {"type": _JSON_TYPES[type]}
+        name = type.__name__
+        if name not in definitions:
+            definitions[name] = of_record(type)
+        link = {"$ref": f"#/$defs/{name}"}
+        return (
+            {"type": "object", "required": [name], "properties": {name: link}} if tagged else link
+        )
+
+    root = of_record(record)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

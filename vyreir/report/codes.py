@@ -1,0 +1,54 @@
+"""Every finding code. docs/findings.md shows a failing and a fixed kernel for each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from vyreir.analysis.coalesce import REMEDIES
+
+
+class Rule(NamedTuple):
+    meaning: str
+    remedy: str
+    """What to do by hand, where no rewrite applies."""
+
+
+RULES: dict[str, Rule] = {
+    "W-BANK-CONFLICT": Rule(
+        "Lanes ask one bank of shared memory for different words, and take turns",
+        "pad the rows, or change which lane takes which element",
+    ),
+    **{
+        code: Rule(meaning, REMEDIES[code][1])
+        for code, meaning in zip(
+            REMEDIES,
+            (
+                "Lanes are a fixed distance apart in global memory, and use part of each sector",
+                "Lanes touch global memory in no regular order, and use part of each sector",
+                "Several lanes store to one global address",
+                "A run of neighbouring elements starts inside a sector, and spills into one more",
+                "Lanes read different addresses of constant memory, which serves one at a time",
+            ),
+            strict=True,
+        )
+    },
+    "N-VEC-PACK": Rule(
+        "Neighbouring accesses would cost less as one vector", "access a vector at a time"
+    ),
+    "N-CONST-PROMOTE": Rule(
+        "A table that all lanes read alike would cost less in constant memory",
+        "move the table to constant memory",
+    ),
+    "N-SHARED-PROMOTE": Rule(
+        "Data that a workgroup loads again and again would cost less in a shared tile",
+        "load the data once into shared memory",
+    ),
+    "N-UNKNOWN-PARAMETER": Rule(
+        "A parameter with no value decides an address, or which lanes run",
+        "give the parameter a typical value with --arg",
+    ),
+    "N-DATA-DEPENDENT": Rule(
+        "Loaded data decides an address, so its cost is not known",
+        "count it on real data with 'vyre-run --counters --in NAME=FILE.npy'",
+    ),
+}

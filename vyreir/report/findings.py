@@ -1,0 +1,204 @@
+"""From sites and plans to findings: one for each cause, with its fix, the costliest first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from shlex import quote
+from typing import NamedTuple
+
+from vyreir.analysis.bank_conflict import BankConflictReport, BankSite
+from vyreir.analysis.coalesce import CoalesceReport, CoalesceSite, fault_of
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.sites import (
+    SEVERITIES,
+    Plan,
+    Severity,
+    SiteReport,
+    op_indices,
+    severity_of,
+)
+from vyreir.diagnostics import plural
+from vyreir.dialect.ops import AccessOp, ParamOp
+from vyreir.execution.trace import CERTAINTIES
+from vyreir.report.codes import RULES
+from vyreir.report.model import AnySite, Finding, Fix
+from vyreir.report.wording import Totals, access_name
+
+
+class Offer(NamedTuple):
+    """One plan of a rewrite that trades one cost for another."""
+
+    code: str
+    pipeline: str
+    plan: Plan
+
+
+class _Fault(NamedTuple):
+    """What is wrong with one site. Faults with one code and one `cause` make one finding."""
+
+    code: str
+    cause: Hashable
+    site: AnySite
+    severity: Severity
+    message: str
+    advice: str | None = None
+    offer: int | None = None
+
+
+_COSTS_SECTORS = ("W-COALESCE-STRIDED", "W-COALESCE-SCATTERED", "W-COALESCE-MISALIGNED")
+_OPPORTUNITIES = {
+    "N-VEC-PACK": "neighbouring accesses to '{}' can be merged into vectors",
+    "N-CONST-PROMOTE": "'{}' would cost less in constant memory",
+    "N-SHARED-PROMOTE": "'{}' would cost less through a shared tile",
+}
+
+
+def find(
+    facts: KernelFacts,
+    banks: BankConflictReport,
+    coalesce: CoalesceReport,
+    offers: Sequence[Offer],
+    is_silenced: Callable[[str, SiteReport], bool],
+) -> tuple[Finding, ...]:
+    finder = _Finder(facts, banks, coalesce, offers)
+    groups: dict[tuple[str, Hashable, bool], list[_Fault]] = {}
+    for fault in finder.faults():
+        key = fault.code, fault.cause, is_silenced(fault.code, fault.site)
+        groups.setdefault(key, []).append(fault)
+    findings = [finder.finding(faults, silenced) for (*_, silenced), faults in groups.items()]
+    findings.sort(key=lambda each: (-each.excess, -SEVERITIES.index(each.severity)))
+    return tuple(findings)
+
+
+class _Finder:
+    def __init__(
+        self,
+        facts: KernelFacts,
+        banks: BankConflictReport,
+        coalesce: CoalesceReport,
+        offers: Sequence[Offer],
+    ) -> None:
+        self._target, self._offers = facts.target, offers
+        self._numbers = numbers = op_indices(facts.kernel)
+        sites: list[AnySite] = [*banks.sites, *coalesce.sites]
+        self._sites: Mapping[int, AnySite] = {site.op_index: site for site in sites}
+        self._layouts = {layout.binding_slot: layout for layout in banks.layouts}
+        waiting = [op for op, site in facts.trace.sites.items() if isinstance(site.cause, ParamOp)]
+        self._wants_parameter = {numbers[op] for op in waiting}
+        self._parameters = _missing_parameters(facts, waiting) if waiting else ("", "")
+        self._offers_at: dict[int, list[int]] = {}
+        for number, offer in enumerate(offers):
+            for op in offer.plan.accesses:
+                self._offers_at.setdefault(numbers[op], []).append(number)
+
+    def faults(self) -> Iterator[_Fault]:
+        offered: set[tuple[str, int]] = set()
+        for index in sorted(self._sites):
+            for fault in self._faults_of(self._sites[index]):
+                if (best := self._best_offer(fault)) is not None:
+                    offered.add((self._offers[best].code, fault.site.binding_slot))
+                yield fault._replace(offer=best)
+        for number, (code, _, plan) in enumerate(self._offers):
+            for op in plan.accesses if plan.reason is None else ():
+                site = self._sites.get(self._numbers[op])
+                # A rewrite that is some warning's fix needs no finding of its own.
+                if site is not None and (code, site.binding_slot) not in offered:
+                    message = _OPPORTUNITIES[code].format(site.binding)
+                    yield _Fault(code, site.binding_slot, site, "note", message, offer=number)
+
+    def _faults_of(self, site: AnySite) -> Iterator[_Fault]:
+        slot, subject = site.binding_slot, access_name(site)
+        if site.op_index in self._wants_parameter:
+            yield _Fault("N-UNKNOWN-PARAMETER", None, site, "note", *self._parameters)
+        elif site.is_lower_bound:
+            message = f"the addresses of the {subject} depend on {site.depends_on}"
+            yield _Fault("N-DATA-DEPENDENT", slot, site, "note", message)
+        if site.is_lower_bound:
+            return
+        if isinstance(site, BankSite):
+            if site.severity is not None:
+                doubt = "possible " if site.depends_on else ""
+                message = f"{doubt}{site.way_count}-way bank conflict in the {subject}"
+                yield _Fault("W-BANK-CONFLICT", slot, site, site.severity, message)
+        elif fault := fault_of(site):
+            code, words = fault
+            severity = severity_of(Totals.of([site]).factor)
+            yield _Fault(code, slot, site, severity, f"the {subject} {words}")
+
+    def _best_offer(self, fault: _Fault) -> int | None:
+        if not isinstance(fault.site, CoalesceSite) or fault.code not in _COSTS_SECTORS:
+            return None
+        numbers = self._offers_at.get(fault.site.op_index, ())
+        applying = [number for number in numbers if self._offers[number].plan.reason is None]
+        return max(applying, key=lambda number: self._offers[number].plan.gain, default=None)
+
+    def finding(self, faults: list[_Fault], silenced: bool) -> Finding:
+        weights = self._target.weights
+        faults = sorted(faults, key=lambda fault: -Totals.of([fault.site]).excess(weights))
+        first = faults[0]
+        sites = list({fault.site.op_index: fault.site for fault in faults}.values())
+        totals = Totals.of(sites)
+        fix, declined, advice = self._offered_fix(faults), None, first.advice
+        excess = totals.excess(weights)
+        if first.code == "W-BANK-CONFLICT" and (
+            layout := self._layouts.get(first.site.binding_slot)
+        ):
+            declined, advice = layout.reason and f"bank-pad: {layout.reason}", layout.advice
+            if layout.summary is not None:
+                gain = (layout.wavefronts - layout.fixed_wavefronts) * weights.wavefronts
+                fix = Fix(pipeline="bank-pad", summary=layout.summary, gain=gain)
+        elif first.severity == "note":
+            excess = fix.gain if fix else 0.0
+        elif fix is None and first.code in _COSTS_SECTORS:
+            declined = self._declined(first.site)
+        return Finding(
+            code=first.code,
+            severity=max((fault.severity for fault in faults), key=SEVERITIES.index),
+            message=first.message,
+            location=first.site.location,
+            binding=first.site.binding,
+            op_indices=tuple(site.op_index for site in sites),
+            certainty=max((site.certainty for site in sites), key=CERTAINTIES.index),
+            cost=totals.describe(),
+            excess=excess,
+            fix=fix,
+            declined=declined,
+            advice=advice or (None if fix else RULES[first.code].remedy),
+            silenced=silenced,
+        )
+
+    def _offered_fix(self, faults: list[_Fault]) -> Fix | None:
+        """Of the rewrites that apply to these sites, the one whose plans gain most together."""
+        plans: dict[str, list[Plan]] = {}
+        for number in dict.fromkeys(fault.offer for fault in faults):
+            if number is not None:
+                offer = self._offers[number]
+                plans.setdefault(offer.pipeline, []).append(offer.plan)
+        fixes = []
+        for pipeline, each in plans.items():
+            summary = max(each, key=lambda plan: plan.gain).summary
+            if len(each) > 1:
+                summary += f" (and {plural(len(each) - 1, 'other group')})"
+            gain = float(sum(plan.gain for plan in each))
+            fixes.append(Fix(pipeline=pipeline, summary=summary, gain=gain))
+        return max(fixes, key=lambda fix: fix.gain, default=None)
+
+    def _declined(self, site: AnySite) -> str | None:
+        nearest = [self._offers[number] for number in self._offers_at.get(site.op_index, ())]
+        reasons = {
+            offer.pipeline.partition("{")[0]: offer.plan.reason
+            for offer in nearest
+            if offer.code != "N-CONST-PROMOTE"
+        }
+        return "; ".join(f"{name}: {reason}" for name, reason in reasons.items()) or None
+
+
+def _missing_parameters(facts: KernelFacts, accesses: Sequence[AccessOp]) -> tuple[str, str]:
+    """The message and the advice. They name all that is missing, so that one more run will do."""
+    needed = facts.dependence.needed_for((op.index for op in accesses), accesses)
+    params = (each for each in facts.kernel.params if each.result in needed)
+    names = [param.label.data for param in params if param.typical is None]
+    listed = ", ".join(f"'{name}'" for name in names)
+    what = f"parameters {listed}, which have" if names[1:] else f"parameter {listed}, which has"
+    flags = " ".join(f"--arg {quote(name)}=VALUE" for name in names)
+    return f"costs depend on the {what} no value", f"add {flags}, as in a typical launch"

@@ -1,0 +1,237 @@
+"""The report as one page that needs no script and no network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+
+from vyreir.analysis.bank_conflict import BankSite
+from vyreir.analysis.sites import Addresses
+from vyreir.diagnostics import Source, plural, printable
+from vyreir.hardware.targets import get_target
+from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.pictures import Picture, Request, draw
+from vyreir.report.preview import Previews
+from vyreir.report.wording import (
+    Totals,
+    access_name,
+    costliest_first,
+    launch_of,
+    remedies,
+    short_name,
+    tally,
+)
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_LONGEST_LINE = 240
+_LONGEST_GAP, _CONTEXT = 40, 3
+
+_HATCH = (
+    '<pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse"'
+    ' patternTransform="rotate(45)"><path class="hatch" d="M1 0v5"/></pattern>'
+)
+_LEGEND = (
+    '<p class="legend">Each picture is one warp\'s worst request. A number is a lane, and 3+ is lane 3'
+    ' with others that share its word. <span class="key served">3</span> is served at once,'
+    ' <span class="key waits">3</span> waits its turn, and <span class="key unused"></span>'
+    " is moved but not used.</p>"
+)
+
+
+def render_html(
+    report: Report, sources: Mapping[str, Source] = {}, previews: Sequence[Previews] = ()
+) -> str:
+    """`previews` has an entry for each kernel, from `preview_fixes`, or none at all."""
+    gallery = _Gallery()
+    previews_of = dict(zip(map(id, report.kernels), previews, strict=False))
+    kernels = costliest_first(report)
+    sections = [
+        _Section(f"k{number}", kernel, sources, previews_of.get(id(kernel), {}), gallery).render()
+        for number, kernel in enumerate(kernels)
+    ]
+    findings = [finding for kernel in kernels for finding in kernel.findings]
+    subject = short_name(kernels[0]) if len(kernels) == 1 else plural(len(kernels), "kernel")
+    style = files("vyreir.report").joinpath("page.css").read_text("utf-8")
+    errors = [
+        f'<p class="error"><b>Not audited:</b> {_e(each.location or "")} {_e(each.message)}</p>'
+        for each in report.errors
+    ]
+    lines = [
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>vyre-audit: {_e(subject)}</title>\n<style>\n{style}</style>\n</head>\n<body>",
+        f"<header><h1>vyre-audit</h1><p>{plural(len(kernels), 'kernel')}: {tally(findings)}.",
+        "Every cost is modelled; nothing ran on a GPU.</p></header>\n<main>",
+        *errors,
+        *(_contents(kernels) if len(kernels) > 1 else ()),
+        *sections,
+        f'</main>\n<svg class="defs" aria-hidden="true">{_HATCH}{gallery.symbols()}</svg>',
+        "</body>\n</html>\n",
+    ]
+    return "\n".join(lines)
+
+
+def _e(text: object) -> str:
+    return escape(printable(str(text).replace("\t", "    ")))
+
+
+def _contents(kernels: list[KernelReport]) -> Iterator[str]:
+    yield '<nav aria-label="Kernels"><table><tr><th>Kernel<th>File<th>Findings<th>Cost'
+    for number, kernel in enumerate(kernels):
+        file = kernel.location.file if kernel.location else ""
+        cost = Totals.of(list(kernel.sites.values())).amounts(with_ideal=False)
+        link = f'<a href="#k{number}">{_e(short_name(kernel))}</a>'
+        yield f"<tr><td>{link}<td>{_e(file)}<td>{tally(kernel.findings)}<td>{cost}"
+    yield "</table></nav>"
+
+
+class _Gallery:
+    """Many accesses look alike, so each picture is drawn once and then referred to."""
+
+    def __init__(self) -> None:
+        self._pictures: dict[Request, tuple[int, Picture]] = {}
+
+    def figure(self, title: str, request: Request) -> str:
+        if request not in self._pictures:
+            self._pictures[request] = len(self._pictures), draw(request)
+        number, picture = self._pictures[request]
+        caption = f"<b>{_e(title)}: {picture.cost}</b>, {picture.description}"
+        return (
+            f"<figure><figcaption>{caption}</figcaption>"
+            f'<svg role="img" aria-label="{picture.cost}: {picture.description}"'
+            f' viewBox="0 0 {picture.width} {picture.height}"><use href="#p{number}"/></svg></figure>'
+        )
+
+    def symbols(self) -> str:
+        drawn = self._pictures.values()
+        return "".join(f'\n<symbol id="p{n}">{picture.shapes}</symbol>' for n, picture in drawn)
+
+
+class _Section:
+    def __init__(
+        self,
+        id: str,
+        kernel: KernelReport,
+        sources: Mapping[str, Source],
+        previews: Previews,
+        gallery: _Gallery,
+    ) -> None:
+        self._id, self._kernel, self._sources = id, kernel, sources
+        self._previews, self._gallery = previews, gallery
+        self._sites = kernel.sites
+        self._weights = get_target(kernel.target).weights
+        self._lines: dict[str, dict[int, list[AnySite]]] = {}
+        for site in self._sites.values():
+            file, line = site.location[:2] if site.location else ("", 0)
+            self._lines.setdefault(file, {}).setdefault(line, []).append(site)
+        self._file_numbers = {file: number for number, file in enumerate(self._lines)}
+        self._dearest = max(
+            Totals.of(sites).weighted(self._weights)
+            for lines in (*self._lines.values(), {0: []})
+            for sites in lines.values()
+        )
+
+    def render(self) -> str:
+        kernel = self._kernel
+        totals = Totals.of(list(self._sites.values())).amounts(with_ideal=False) or "no accesses"
+        workgroup = ",".join(map(str, kernel.workgroup))
+        facts = f"{tally(kernel.findings)}; {totals} ({launch_of(kernel)}, workgroup {workgroup})"
+        parts = [f'<section id="{self._id}"><h2>{_e(short_name(kernel))}</h2><p>{_e(facts)}</p>']
+        parts += map(self._finding, kernel.open_findings)
+        if self._sites:
+            parts.append(_LEGEND)
+        for file in self._lines:
+            parts += [f"<h3>Cost by line <small>{_e(file)}</small></h3>", '<div class="listing">']
+            parts += [*self._listing(file), "</div>"]
+        return "\n".join([*parts, "</section>"])
+
+    def _anchor(self, file: str, line: int) -> str:
+        return f"{self._id}-{self._file_numbers[file]}-{line}"
+
+    def _finding(self, finding: Finding) -> str:
+        rows = [("cost", finding.cost), *remedies(finding)]
+        where = ""
+        if at := finding.location:
+            where = f'<a href="#{self._anchor(at.file, at.line)}">{_e(at)}</a> '
+        if others := len(finding.op_indices) - 1:
+            where += f"and {plural(others, 'more access')} "
+        facts = "".join(
+            f"<dt>{label}<dd>{'<br>'.join(map(_e, text.splitlines()))}" for label, text in rows
+        )
+        first = self._sites[finding.op_indices[0]]
+        return (
+            f'<article class="{finding.severity}"><h3><span class="badge">{finding.severity}</span> '
+            f'{_e(finding.message)}</h3><p class="where">{where}<code>{finding.code}</code></p>'
+            f"<dl>{facts}</dl>{self._pictures(first) if first.example else ''}</article>"
+        )
+
+    def _pictures(self, site: AnySite) -> str:
+        if site.is_lower_bound:
+            return f"<p>No picture: the addresses depend on {_e(site.depends_on)}.</p>"
+        if not site.example:
+            return "<p>No lane makes this access in this launch.</p>"
+        after = []
+        if isinstance(site, BankSite) and site.fixed_example:
+            after.append(self._figure("After bank-pad", site, site.fixed_example))
+        elif preview := self._previews.get(site.op_index):
+            after += [
+                self._figure(f"After {preview.pipeline}, {access_name(each)}", each, each.example)
+                for each in preview.sites
+                if each.example
+            ]
+        before = self._figure("Before" if after else "As written", site, site.example)
+        return f'<div class="pictures"><div>{before}</div><div>{"".join(after)}</div></div>'
+
+    def _figure(self, title: str, site: AnySite, addresses: Addresses) -> str:
+        direction, width = site.kind.lower(), site.bytes_per_lane
+        request = Request(self._kernel.target, site.space, direction, width, addresses)
+        return self._gallery.figure(title, request)
+
+    def _listing(self, file: str) -> Iterator[str]:
+        """The kernel's lines, less the middle of any long stretch that has no access."""
+        source, by_line = self._sources.get(file), self._lines[file]
+        at = self._kernel.location
+        marks = sorted({*by_line, *([at.line] if at and at.file == file else [])})
+        numbers: dict[int, None] = {}
+        for mark, following in zip(marks, [*marks[1:], None], strict=True):
+            near = following is not None and following - mark <= _LONGEST_GAP
+            end = following if following and near else mark + _CONTEXT + 1
+            numbers |= dict.fromkeys(range(mark - (_CONTEXT if numbers else 0), end))
+        previous = None
+        for number in sorted(numbers):
+            text = source.line(number) if source else None
+            if text is None and number not in by_line:
+                continue
+            if previous is not None and number > previous + 1:
+                yield '<div class="line gap"><i></i><code>…</code></div>'
+            previous = number
+            yield self._line(file, number, text, by_line.get(number))
+
+    def _line(self, file: str, number: int, text: str | None, sites: list[AnySite] | None) -> str:
+        if text is None:
+            text = ", ".join(map(access_name, sites or ()))
+        cut = text[:_LONGEST_LINE] + ("…" if len(text) > _LONGEST_LINE else "")
+        code = f"<i>{number or ''}</i><code>{_e(cut)}</code>"
+        if not sites:
+            return f'<div class="line">{code}</div>'
+        totals = Totals.of(sites)
+        scale = 100 / (self._dearest or 1)
+        wasted = totals.excess(self._weights) * scale
+        needed = totals.weighted(self._weights) * scale - wasted
+        bar = (
+            f'<span class="bar" aria-hidden="true"><span class="needed" style="width:{needed:.1f}%">'
+            f'</span><span class="wasted" style="width:{wasted:.1f}%"></span></span>'
+        )
+        factor = f" <b>{totals.factor:.3g}&times; ideal</b>" if totals.factor > 1 else ""
+        cost = f'<span class="cost">{totals.amounts(with_ideal=False)}{factor}</span>'
+        accesses = "".join(
+            f"<h4>{_e(access_name(site))} <small>{_e(Totals.of([site]).describe())}</small></h4>"
+            + self._pictures(site)
+            for site in sites
+        )
+        return (
+            f'<details id="{self._anchor(file, number)}"><summary class="line">{code}{bar}{cost}'
+            f'</summary><div class="accesses">{accesses}</div></details>'
+        )

@@ -1,0 +1,109 @@
+"""An audit's results as values. They hold no IR, and go to JSON and back unchanged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vyreir.analysis.bank_conflict import BankConflictReport, BankSite
+from vyreir.analysis.coalesce import CoalesceReport, CoalesceSite
+from vyreir.analysis.const_promote import ConstPromoteReport
+from vyreir.analysis.shared_promote import SharedPromoteReport
+from vyreir.analysis.sites import Severity
+from vyreir.analysis.vec_pack import VecPackReport
+from vyreir.diagnostics import Location
+from vyreir.execution.trace import Certainty
+from vyreir.report import codec
+
+AnySite = BankSite | CoalesceSite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """A rewrite that applies, with its costs recounted."""
+
+    pipeline: str
+    """For `vyre-opt -p`."""
+    summary: str
+    gain: float
+    """The fall in the weighted cost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause, with every access that suffers from it."""
+
+    code: str
+    severity: Severity
+    message: str
+    location: Location | None
+    binding: str
+    op_indices: tuple[int, ...]
+    """The costliest first. `location` and `binding` are that one's."""
+    certainty: Certainty
+    cost: str
+    excess: float
+    """The weighted cost above the ideal. Findings are sorted by it."""
+    fix: Fix | None
+    declined: str | None
+    """Why the nearest rewrite does not apply."""
+    advice: str | None
+    """What to do by hand."""
+    silenced: bool
+
+    @property
+    def level(self) -> Literal["note", "warning"]:
+        return "note" if self.severity == "note" else "warning"
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelReport:
+    """The findings and the five analyses of one kernel, for one launch on one target."""
+
+    kernel_id: str
+    target: str
+    location: Location | None
+    workgroup: tuple[int, ...]
+    grid: tuple[int, ...]
+    grid_assumed: bool
+    findings: tuple[Finding, ...]
+    bank_conflict: BankConflictReport
+    coalesce: CoalesceReport
+    vec_pack: VecPackReport
+    const_buffer_promote: ConstPromoteReport
+    shared_mem_promote: SharedPromoteReport
+
+    @property
+    def sites(self) -> dict[int, AnySite]:
+        """Every access by its `op_index`, in reading order."""
+        sites: list[AnySite] = [*self.bank_conflict.sites, *self.coalesce.sites]
+        return {site.op_index: site for site in sorted(sites, key=lambda site: site.op_index)}
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.silenced]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """An input, or a kernel in one, that could not be audited."""
+
+    message: str
+    location: Location | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What vyre-audit finds. Every cost is modelled: nothing in it was measured on a GPU."""
+
+    format_version: Literal[1] = field(default=1, kw_only=True)
+    kernels: tuple[KernelReport, ...]
+    errors: tuple[Failure, ...] = ()
+
+    def to_json(self) -> str:
+        return codec.dumps(codec.encode(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        """Fields that a later release adds are ignored. Raises VyreError for anything else."""
+        return codec.loads(cls, text)

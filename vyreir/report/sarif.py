@@ -1,0 +1,97 @@
+"""The report as SARIF 2.1.0, which code-scanning services read."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from vyreir import __version__
+from vyreir.diagnostics import Location, printable
+from vyreir.report.codec import dumps
+from vyreir.report.codes import RULES
+from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.wording import access_name, launch_of, remedies
+
+Json = dict[str, Any]
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+
+
+def render_sarif(report: Report) -> str:
+    rules = [
+        {
+            "id": code,
+            "shortDescription": {"text": rule.meaning},
+            "fullDescription": {"text": f"{rule.meaning}."},
+            "help": {"text": f"{rule.remedy[0].upper()}{rule.remedy[1:]}."},
+            "defaultConfiguration": {"level": "warning" if code.startswith("W-") else "note"},
+        }
+        for code, rule in RULES.items()
+    ]
+    errors = [
+        {"level": "error", "message": _message(each.message), "locations": _place(each.location)}
+        for each in report.errors
+    ]
+    run = {
+        "tool": {"driver": {"name": "vyre-audit", "version": __version__, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": errors}],
+        "results": [result for kernel in report.kernels for result in _results(kernel)],
+    }
+    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _results(kernel: KernelReport) -> list[Json]:
+    sites = kernel.sites
+    return [
+        _result(kernel, finding, [sites[index] for index in finding.op_indices[1:]])
+        for finding in kernel.findings
+    ]
+
+
+def _result(kernel: KernelReport, finding: Finding, others: list[AnySite]) -> Json:
+    lines = [finding.message, f"cost: {finding.cost} ({launch_of(kernel)})"]
+    lines += [f"{label}: {text}" for label, text in remedies(finding)]
+    logical = {"logicalLocations": [{"name": kernel.kernel_id, "kind": "function"}]}
+    related = [
+        {"id": site.op_index, **place, "message": _message(f"also the {access_name(site)}")}
+        for site in others
+        for place in _place(site.location)
+    ]
+    return {
+        "ruleId": finding.code,
+        "ruleIndex": list(RULES).index(finding.code),
+        "level": finding.level,
+        "message": _message("\n".join(lines)),
+        "locations": [place | logical for place in _place(finding.location) or [{}]],
+        "relatedLocations": related,
+        "suppressions": [{"kind": "external"}] if finding.silenced else [],
+        "properties": {
+            "severity": finding.severity,
+            "certainty": finding.certainty,
+            "excess": finding.excess,
+        },
+    }
+
+
+def _message(text: str) -> Json:
+    """In SARIF, `[text](target)` is a link; a name that looks like one must stay text."""
+    lines = "\n".join(map(printable, text.split("\n")))
+    return {"text": lines.replace("](", "] (")}
+
+
+def _place(location: Location | None) -> list[Json]:
+    if location is None:
+        return []
+    path = Path(location.file)
+    name = os.path.normpath(path).replace(os.sep, "/").encode("utf-8", "surrogateescape")
+    physical: Json = {
+        "artifactLocation": {"uri": path.as_uri() if path.is_absolute() else quote(name)}
+    }
+    if location.line > 0:
+        physical["region"] = {"startLine": location.line, "startColumn": max(location.column, 1)}
+    return [{"physicalLocation": physical}]

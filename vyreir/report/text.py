@@ -1,0 +1,129 @@
+"""The report for a terminal: what costs most, where, which lanes, and the fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from vyreir.analysis.bank_conflict import BankSite, bank_groups
+from vyreir.analysis.sites import Addresses
+from vyreir.diagnostics import Source, excerpt, plural, printable
+from vyreir.hardware.requests import WORD_BYTES
+from vyreir.hardware.targets import Target, get_target
+from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.wording import (
+    Totals,
+    costliest_first,
+    lane_list,
+    launch_of,
+    remedies,
+    short_name,
+    tally,
+)
+
+_COLOURS = {"warning": "1;33", "note": "1;36", "fix": "1;32", "help": "1;32"}
+_PICTURE_COLUMNS = 96
+_LISTED_LINES = 8
+
+
+def render_text(report: Report, sources: Mapping[str, Source] = {}, colour: bool = False) -> str:
+    """Source lines come from `sources` only: a location never opens a file."""
+    page = _Page(sources, colour)
+    lines: list[str] = []
+    for kernel in costliest_first(report):
+        sites, target = kernel.sites, get_target(kernel.target)
+        for finding in kernel.open_findings:
+            if lines and lines[-1]:
+                lines.append("")
+            lines += [*page.finding(finding, [sites[n] for n in finding.op_indices], target), ""]
+        lines.append(_summary(kernel))
+    if len(report.kernels) > 1:
+        findings = [finding for kernel in report.kernels for finding in kernel.findings]
+        failed = f"; {plural(len(report.errors), 'error')}" if report.errors else ""
+        lines += ["", f"{plural(len(report.kernels), 'kernel')}: {tally(findings)}{failed}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _summary(kernel: KernelReport) -> str:
+    where = f"{kernel.location.file}: " if kernel.location else ""
+    totals = Totals.of(list(kernel.sites.values())).amounts(with_ideal=False) or "no accesses"
+    verdict = f"{short_name(kernel)}: {tally(kernel.findings)}; {totals} ({launch_of(kernel)})"
+    return printable(where + verdict)
+
+
+class _Page:
+    def __init__(self, sources: Mapping[str, Source], colour: bool) -> None:
+        self._sources, self._colour = sources, colour
+
+    def _paint(self, text: str, role: str) -> str:
+        return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self._colour and role in _COLOURS else text
+
+    def _labelled(self, label: str, text: str) -> Iterator[str]:
+        """Advice to paste may take several lines."""
+        first, *rest = map(printable, text.split("\n"))
+        yield f"{self._paint(f'{label}:'.rjust(7), label)} {first}"
+        yield from (f"{'':8}{line}" for line in rest)
+
+    def finding(self, finding: Finding, sites: list[AnySite], target: Target) -> Iterator[str]:
+        where = f"{printable(str(finding.location))}: " if finding.location else ""
+        level = self._paint(f"{finding.level}:", finding.level)
+        grade = "" if finding.level == "note" else f" ({finding.severity})"
+        yield f"{where}{level} {printable(finding.message)}{grade} [{finding.code}]"
+        if finding.location and (shown := excerpt(finding.location, self._sources)):
+            yield from shown
+        if len(sites) > 1:
+            yield from self._labelled("also", _others(sites))
+        yield from self._labelled("cost", finding.cost)
+        if finding.level == "warning":
+            yield from _picture(sites[0], target)
+        for label, text in remedies(finding):
+            yield from self._labelled(label, text)
+
+
+def _others(sites: list[AnySite]) -> str:
+    first, *others = sites
+    file = first.location.file if first.location else None
+    places = sorted({site.location[:2] for site in others if site.location})
+    listed = [str(line) if name == file else f"{name}:{line}" for name, line in places]
+    more = ", ..." if len(listed) > _LISTED_LINES else ""
+    lines = f"line{'s' if len(listed) > 1 else ''} {', '.join(listed[:_LISTED_LINES])}{more}"
+    return plural(len(others), "more access") + (f", on {lines}" if listed else "")
+
+
+def _picture(site: AnySite, target: Target) -> Iterator[str]:
+    """The worst request, lane by lane."""
+    request = site.example
+    if isinstance(site, BankSite):
+        direction, width = site.kind.lower(), site.bytes_per_lane
+        group = max(bank_groups(target, direction, width, request), key=lambda each: each.ways)
+        banks = target.bank_rule(direction, width).banks
+        lanes = [lane for lane in group.lanes if request[lane] is not None]
+        rows = {"bank": _places(request, lanes, WORD_BYTES, banks)}
+        if site.fixed_example:
+            rows["fixed"] = _places(site.fixed_example, lanes, WORD_BYTES, banks)
+        yield from _table(lanes, rows)
+        bank = rows["bank"][lanes.index(site.colliding_lanes[0])]
+        who = lane_list(site.colliding_lanes)
+        yield f"{'':8}lanes {who} take {site.way_count} turns at bank {bank}"
+        return
+    lanes = [lane for lane, address in enumerate(request) if address is not None]
+    if site.space == "constant":
+        yield from _table(lanes, {"byte": _places(request, lanes, 1)})
+    else:
+        yield from _table(lanes, {"sector": _places(request, lanes, target.sector_bytes)})
+
+
+def _places(request: Addresses, lanes: Sequence[int], unit: int, count: int = 0) -> list[int]:
+    places = [(request[lane] or 0) // unit for lane in lanes]
+    return [place % count for place in places] if count else places
+
+
+def _table(lanes: Sequence[int], rows: Mapping[str, Sequence[int]]) -> Iterator[str]:
+    """As many lanes to a line as fit, and at most two lines of them."""
+    rows = {"lane": lanes, **rows}
+    width = 1 + max(2, *(len(str(number)) for row in rows.values() for number in row))
+    fit = 1 << (_PICTURE_COLUMNS // width).bit_length() - 1
+    for start in range(0, min(len(lanes), 2 * fit), fit):
+        cut = " ..." if start and start + fit < len(lanes) else ""
+        for label, row in rows.items():
+            cells = "".join(f"{number:>{width}}" for number in row[start : start + fit])
+            yield f"{label:>6} |{cells}{cut}"
