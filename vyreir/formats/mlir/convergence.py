@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import ancestors, walk
 
+_COMPUTED = (ops.ParamOp, ops.BindingOp, ops.PureOp)
 _PER_THREAD = (ops.LocalIdOp, ops.GlobalIdOp, ops.LaneIdOp)
 
 
@@ -32,13 +33,13 @@ class Convergence:
         self._visit(kernel.block, together=True)
 
     def _classify(self, op: Operation) -> None:
+        is_computed = isinstance(op, _COMPUTED) and not isinstance(op, _PER_THREAD)
         for known in (self.steady, self._uniform):
             if isinstance(op, ops.ForOp):
                 if known.issuperset(controls(op)):
                     known.add(op.counter)
-            elif isinstance(op, (ops.ParamOp, ops.BindingOp, ops.PureOp)):
-                if known.issuperset(op.operands) and not isinstance(op, _PER_THREAD):
-                    known.add(op.result)
+            elif is_computed and known.issuperset(op.operands):
+                known.add(op.results[0])
         if self._is_uniform_anyway(op):
             self._uniform.add(op.results[0])
 

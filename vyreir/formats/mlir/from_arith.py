@@ -224,7 +224,7 @@ def lift(rule: Rule) -> Callable[[Scope, Op, list[Value]], list[Value]]:
             return list(once([as_scalar(arg) for arg in args]))
         (shape,) = shapes
         rows = [
-            once([arg[at] if isinstance(arg, np.ndarray) else as_scalar(arg) for arg in args])
+            once([as_scalar(arg[at] if isinstance(arg, np.ndarray) else arg) for arg in args])
             for at in np.ndindex(shape)
         ]
         return [vector_of(column, shape) for column in zip(*rows, strict=True)]

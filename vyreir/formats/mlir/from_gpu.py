@@ -70,6 +70,13 @@ def _subgroup_query(scope: Scope, op: Op, args: list[Value]) -> Value:
     return size
 
 
+def _barrier(scope: Scope, op: Op, args: list[Value]) -> None:
+    reach = text.keyword(op.attributes.get("scope", "workgroup"))
+    if args or reach not in ("workgroup", "subgroup"):
+        raise ValueError("only a barrier for a whole workgroup or subgroup is supported")
+    scope.builder.barrier(reach)
+
+
 def _from_lane(scalars: Scalars, value: Scalar, lane: SSAValue) -> Scalar:
     if isinstance(value, Index):
         raise ValueError("an index cannot pass between lanes")
@@ -183,7 +190,7 @@ HANDLERS: dict[str, Handler] = {
     "gpu.global_id": _global_id,
     **dict.fromkeys(("gpu.lane_id", "gpu.subgroup_id"), _subgroup_query),
     **dict.fromkeys(("gpu.subgroup_size", "gpu.num_subgroups"), _subgroup_query),
-    "gpu.barrier": lambda scope, op, args: scope.builder.barrier(),
+    "gpu.barrier": _barrier,
     "gpu.shuffle": _shuffle,
     "gpu.subgroup_broadcast": _broadcast,
     "gpu.subgroup_reduce": lift(_subgroup_reduce),

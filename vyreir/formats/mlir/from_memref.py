@@ -26,7 +26,7 @@ def _result(op: Op) -> text.MemRef:
     return text.memref_type(op.results[0].type)
 
 
-def _sizes(scope: Scope, type: text.MemRef, dynamic: Sequence[Value]) -> list[Index]:
+def sizes_of(scope: Scope, type: text.MemRef, dynamic: Sequence[Value]) -> list[Index]:
     rest = list(reversed(dynamic))
     return [as_index(rest.pop()) if n is None else scope.scalars.index(n) for n in type.shape]
 
@@ -34,7 +34,7 @@ def _sizes(scope: Scope, type: text.MemRef, dynamic: Sequence[Value]) -> list[In
 def _allocate(scope: Scope, op: Op, args: list[Value]) -> View:
     """Any memory but the workgroup's is the thread's own."""
     type = _result(op)
-    shape = tuple(size.known for size in _sizes(scope, type, args))
+    shape = tuple(size.known for size in sizes_of(scope, type, args))
     offset, strides = strided_layout(type)
     if None in (*shape, offset, *(strides or ())):
         raise ValueError("its size must be a constant")
@@ -47,7 +47,7 @@ def _get_global(scope: Scope, op: Op, args: list[Value]) -> View:
     name, type = text.string(required(op, "name")), _result(op)
     if None in type.shape or (found := scope.around.symbols.get(name)) is None:
         raise ValueError(f"'{name}' is not a memref.global with a fixed shape")
-    if f"@{name}" not in scope.named_memory:
+    if f"@{name}" not in scope.shared_values:
         if type.space == "shared" and 0 in type.shape:
             raise ValueError("use gpu.dynamic_shared_memory for memory that is sized at launch")
         if found.attributes.get("initial_value", "") not in ("", "unit"):
@@ -56,18 +56,18 @@ def _get_global(scope: Scope, op: Op, args: list[Value]) -> View:
         alignment = {"llvm.align": found.attributes.get("alignment", "1")}
         with scope.at(found.where, f"'{name}'"):
             view = scope.declarations.memory(name, type, type.space, alignment)
-        scope.named_memory[f"@{name}"] = view
-    return scope.named_memory[f"@{name}"]
+        scope.shared_values[f"@{name}"] = view
+    return as_view(scope.shared_values[f"@{name}"])
 
 
 def _dynamic_shared(scope: Scope, op: Op, args: list[Value]) -> View:
     """All uses share one binding. Each reads the length anew, since none need dominate another."""
     scalars, size = scope.scalars, scope.around.shared_bytes
-    if "dynamic" not in scope.named_memory:
+    if "dynamic" not in scope.shared_values:
         type, name = _result(op)._replace(shape=(size,)), scope.result_names(op)[0] or "dynamic"
-        scope.named_memory["dynamic"] = scope.declarations.memory(name, type, "shared")
-        scope.declarations.implied.append(scope.named_memory["dynamic"].buffer)
-    view = scope.named_memory["dynamic"]
+        view = scope.shared_values["dynamic"] = scope.declarations.memory(name, type, "shared")
+        scope.declarations.implied.append(view.buffer)
+    view = as_view(scope.shared_values["dynamic"])
     length = scalars.index_of(scope.builder.length(view.buffer))
     return view.restrided(scalars, scalars.index(0), [length], None)
 
@@ -80,7 +80,7 @@ def _view(scope: Scope, op: Op, args: list[Value]) -> View:
         raise ValueError("it needs a buffer of i8, and gives none of i1")
     start = scalars.on_indices("add", source.start(scalars), as_index(args[1]))
     retyped = replace(source, element=type.element, base=start)
-    return retyped.restrided(scalars, start, _sizes(scope, type, args[2:]), None)
+    return retyped.restrided(scalars, start, sizes_of(scope, type, args[2:]), None)
 
 
 def _offsets_sizes_strides(scope: Scope, op: Op, args: list[Value]) -> list[list[Index]]:

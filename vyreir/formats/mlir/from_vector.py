@@ -12,6 +12,7 @@ from xdsl.ir import SSAValue
 
 from vyreir.dialect.types import I1, type_of, vector_type
 from vyreir.formats.mlir import text
+from vyreir.formats.mlir.affine_maps import affine_map
 from vyreir.formats.mlir.from_arith import combine
 from vyreir.formats.mlir.from_memref import mixed
 from vyreir.formats.mlir.generic import Op
@@ -39,9 +40,9 @@ def _array(value: Value) -> Vector:
     return value if isinstance(value, np.ndarray) else vector_of([as_scalar(value)], ())
 
 
-def _rearranged(rule: Callable[..., Vector]) -> Handler:
+def _rearranged(rule: Callable[[Op, list[Vector]], Vector]) -> Handler:
     def handler(scope: Scope, op: Op, args: list[Value]) -> Value:
-        return _shaped(op, list(rule(op, [_array(arg) for arg in args]).flat))
+        return _shaped(op, leaves([rule(op, [_array(arg) for arg in args])]))
 
     return handler
 
@@ -122,7 +123,7 @@ def _bitcast(scope: Scope, op: Op, args: list[Value]) -> Value:
 
 
 def _combiner(scope: Scope, op: Op) -> Callable[[Scalar, Scalar], Scalar]:
-    return partial(combine, scope.scalars, text.keyword(required(op, "kind")))
+    return partial(combine, scope.scalars, text.keyword(op.attributes.get("kind", "add")))
 
 
 def _reduction(scope: Scope, op: Op, args: list[Value]) -> Value:
@@ -137,6 +138,36 @@ def _multi_reduction(scope: Scope, op: Op, args: list[Value]) -> Value:
     return _shaped(
         op, [reduce(combiner, row, first) for row, first in zip(rows, start, strict=True)]
     )
+
+
+def _contract(scope: Scope, op: Op, args: list[Value]) -> Value:
+    """Each point of the maps' domain adds one product to one element of the result."""
+    maps = [affine_map(each) for each in text.items(required(op, "indexing_maps"))]
+    arrays = [_array(arg) for arg in args]
+    axes = [[n for n in each.positions() if n is not None] for each in maps]
+    sizes = {
+        axis: size
+        for own, array in zip(axes, arrays, strict=True)
+        for axis, size in zip(own, array.shape, strict=True)
+    }
+    lhs, rhs, result = arrays[0], arrays[1], arrays[2].copy()
+    scalars, type, accumulate = scope.scalars, result_type(op).scalar, _combiner(scope, op)
+    for point in product(*(range(sizes.get(n, 1)) for n in range(len(maps[0].inputs)))):
+        left, right, place = (tuple(point[n] for n in own) for own in axes)
+        factors = [as_plain(lhs[left]), as_plain(rhs[right])]
+        if type_of(factors[0]).bits != type.bits:
+            signed = [each if type.is_float else scalars.read_as(each, True) for each in factors]
+            factors = [scalars.cast(each, type) for each in signed]
+        result[place] = accumulate(result[place], combine(scalars, "mul", *factors))
+    return _shaped(op, leaves([result]))
+
+
+def _outer_product(scope: Scope, op: Op, args: list[Value]) -> Value:
+    multiply = partial(combine, scope.scalars, "mul")
+    products = [multiply(*pair) for pair in product(leaves(args[:1]), leaves(args[1:2]))]
+    if args[2:]:
+        products = list(map(_combiner(scope, op), leaves(args[2:]), products))
+    return _shaped(op, products)
 
 
 def _mask(scope: Scope, op: Op, args: list[Value]) -> Value:
@@ -176,6 +207,8 @@ HANDLERS: dict[str, Handler] = {
     "vector.bitcast": _bitcast,
     "vector.reduction": _reduction,
     "vector.multi_reduction": _multi_reduction,
+    "vector.contract": _contract,
+    "vector.outerproduct": _outer_product,
     "vector.create_mask": _mask,
     "vector.constant_mask": _mask,
     "vector.step": _step,

@@ -23,6 +23,8 @@ class Launch:
     shared_bytes: str | None
     arguments: list[str | None]
     """A scalar's value, or the type that a memref was cast from."""
+    origins: list[Op | generic.Value | None] = field(default_factory=list)
+    """What defines each argument, whose name an outlined kernel lacks."""
 
 
 @dataclass
@@ -48,7 +50,9 @@ def kernel_functions(root: Op) -> list[Function]:
         found = [
             each
             for each in functions
-            if each.name not in called and any(op.name in _THREAD_IDS for op in each.op.walk())
+            if each.name not in called
+            and each.op.attributes.get("function_type", "").endswith("()")
+            if any(op.name in _THREAD_IDS for op in each.op.walk())
         ]
     by_path = {(each.module_name, each.name): each for each in found}
     for host in functions:
@@ -69,28 +73,42 @@ def _functions(root: Op) -> Iterator[Function]:
 
 def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
     known: dict[str, str] = {}
+    origins: dict[str, Op | generic.Value] = {}
 
     def visit(block: generic.Block) -> Iterator[tuple[tuple[str, ...], Launch]]:
         for argument in block.args:
             known.pop(argument.name, None)
+            origins[argument.name] = argument
         for op in block.ops:
             for inner in (each for region in op.regions for each in region):
                 yield from visit(inner)
             if op.name == "gpu.launch_func":
                 path = re.findall(rf"@(?:{text.STRING}|[\w$.-]+)", op.attributes.get("kernel", ""))
-                yield tuple(map(text.string, path[-2:])), _launch(op, known)
+                yield tuple(map(text.string, path[-2:])), _launch(op, known, origins)
             for result in op.results:
                 known.pop(result.name, None)
+                origins[result.name] = op
                 if op.name == "arith.constant" and "value" in op.attributes:
                     known[result.name] = op.attributes["value"]
                 elif op.name == "memref.cast" and op.operands:
                     known[result.name] = op.operands[0].type
+                elif op.name == "memref.dim" and (size := _static_size(op, known)):
+                    known[result.name] = size
 
     for block in host.regions[0]:
         yield from visit(block)
 
 
-def _launch(op: Op, known: dict[str, str]) -> Launch:
+def _static_size(dim: Op, known: dict[str, str]) -> str | None:
+    memref, position = dim.operands
+    sizes = re.match(r"memref<((?:(?:[0-9]+|\?)x)*)", known.get(memref.name, memref.type))
+    if not sizes or position.name not in known:
+        return None
+    size = dict(enumerate(sizes[1].split("x"))).get(text.integer(known[position.name]))
+    return None if size == "?" else size
+
+
+def _launch(op: Op, known: dict[str, str], origins: dict[str, Op | generic.Value]) -> Launch:
     """The segments are: dependencies, grid, block, cluster, shared bytes, arguments, a stream."""
     sizes = text.integers(op.attributes.get("operandSegmentSizes", "[]"))
     values = [known.get(operand.name) for operand in op.operands]
@@ -102,4 +120,5 @@ def _launch(op: Op, known: dict[str, str]) -> Launch:
         values[dims + 3 : dims + 6],
         values[shared] if sizes[10] else None,
         values[arguments : arguments + sizes[11]],
+        [origins.get(operand.name) for operand in op.operands[arguments : arguments + sizes[11]]],
     )

@@ -45,7 +45,9 @@ def find() -> str | None:
 def convert(source: Source, reason: Location) -> generic.Op:
     """The text's ops, with each `gpu.launch` outlined, located in `source`."""
     outlines = bool(re.search(r"\bgpu\.launch\b", source.text))
-    flags = [*(_OUTLINE if outlines else ()), *_GENERIC]
+    # mlir-opt lifts branches in a func.func only, and so in a launch only before it is outlined.
+    lifts = outlines and "cf.cond_br" in source.text
+    flags = [*["--lift-cf-to-scf"] * lifts, *_OUTLINE * outlines, *_GENERIC]
     program = find()
     if program is None:
         what = "custom syntax or a gpu.launch" if outlines else "MLIR's custom syntax"

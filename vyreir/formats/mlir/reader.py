@@ -22,6 +22,7 @@ from vyreir.formats.mlir import (
     from_arith,
     from_control,
     from_gpu,
+    from_iree,
     from_memref,
     from_vector,
     generic,
@@ -32,10 +33,9 @@ from vyreir.formats.mlir.launches import Function, Launch, kernel_functions
 from vyreir.formats.mlir.scope import Handler, Scope, Surroundings, Value, vector_of
 from vyreir.formats.options import ReadOptions
 
+_DIALECTS = from_arith, from_control, from_memref, from_access, from_vector, from_gpu, from_iree
 HANDLERS: dict[str, Handler] = {
-    name: handler
-    for dialect in (from_arith, from_control, from_memref, from_access, from_vector, from_gpu)
-    for name, handler in dialect.HANDLERS.items()
+    name: handler for dialect in _DIALECTS for name, handler in dialect.HANDLERS.items()
 }
 
 _SPLIT_MARKER = re.compile(r"(?m)^// -----$")
@@ -99,8 +99,11 @@ def _sizes(function: Function, what: str, stated: Sequence[str]) -> ops.Dims | N
     attributes = function.op.attributes
     written = next((attributes[name] for name in stated if name in attributes), None)
     given = {tuple(each.grid if what == "grid" else each.block) for each in function.launches}
+    in_iree = re.search(rf"{what}_size = \[([0-9, ]+)\]", attributes.get("translation_info", ""))
     if written is not None:
         sizes = text.integers(written)
+    elif in_iree:
+        sizes = [*text.integers(f"[{in_iree[1]}]"), 1, 1][:3]
     elif len(given) == 1 and None not in (only := given.pop()):
         sizes = [text.integer(size or "") for size in only]
     else:
@@ -170,13 +173,21 @@ def _arguments(scope: Scope, op: generic.Op, launch: Launch) -> list[Value]:
     values, typical = dict[int, Value](), dict(enumerate(launch.arguments))
     for position, argument in enumerate(arguments):
         space = "" if position < own else "shared" if position < own + shared else "private"
-        name = scope.argument_name(argument) or f"{space or 'arg'}{position}"
+        name = scope.argument_name(argument) or _host_name(scope, launch, position)
+        name = name or f"{space or 'arg'}{position}"
         with scope.at(argument.location or op.where, f"the argument '{name}'"):
             given = text.entries(marks.get(position, "{}"))
             values[position] = _argument(
                 scope, name, argument.type, space, given, typical.get(position)
             )
     return list(values.values())
+
+
+def _host_name(scope: Scope, launch: Launch, position: int) -> str | None:
+    origin = launch.origins[position] if position < len(launch.origins) else None
+    if isinstance(origin, generic.Op):
+        return scope.result_names(origin)[0]
+    return origin and scope.argument_name(origin)
 
 
 def _argument(

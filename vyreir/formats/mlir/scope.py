@@ -36,6 +36,7 @@ _TERMINATORS = (
 _ADVICE = {
     "cf": "use structured control flow, as mlir-opt --lift-cf-to-scf gives",
     "linalg": "lower it to loops first",
+    "scf": "distribute it over threads first",
     "tensor": "bufferize the kernel first",
 }
 
@@ -116,8 +117,8 @@ class Scope:
         self.declarations = Declarations(self.builder, self.scalars)
         self.depth = 0
         self.calling: set[str] = set()
-        self.named_memory: dict[str, View] = {}
-        """Globals and dynamic shared memory, which several ops may ask for."""
+        self.shared_values: dict[str, Value] = {}
+        """Declarations that several ops may ask for, such as globals."""
         self._handlers = handlers
         self._values: dict[str, tuple[Value, str]] = {}
         self._work = 0

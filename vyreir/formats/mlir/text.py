@@ -23,6 +23,7 @@ _SHAPED = re.compile(r"(vector|memref)\s*<\s*((?:(?:[0-9]+|\?)\s*x\s*)*+)(.*)>",
 _SPACES = {"0": "global", "1": "global", "3": "shared", "4": "constant", "5": "private"}
 _SPACE_WORDS = {
     **dict.fromkeys(("global", "StorageBuffer", "CrossWorkgroup", "storage_buffer"), "global"),
+    "uniform_buffer": "global",
     **dict.fromkeys(("workgroup", "Workgroup", "shared"), "shared"),
     **dict.fromkeys(("private", "Private", "Function", "local"), "private"),
     "constant": "constant",

@@ -1,0 +1,65 @@
+"""The ops through which IREE's kernels reach their buffers, constants and workgroup ids."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+
+from vyreir.dialect.signatures import AXES
+from vyreir.formats.mlir import from_gpu, text
+from vyreir.formats.mlir.affine_maps import strided_layout
+from vyreir.formats.mlir.from_memref import sizes_of
+from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.scalars import as_index
+from vyreir.formats.mlir.scope import Handler, Scope, Value, required, result_type, segments
+from vyreir.formats.mlir.views import as_view
+
+
+def _subspan(scope: Scope, op: Op, args: list[Value]) -> Value:
+    """The subspans of one ordinal are windows on one binding."""
+    if not text.is_memref(op.results[0].type):
+        raise ValueError("it gives a tensor, so the kernel must be bufferized first")
+    scalars, type = scope.scalars, text.memref_type(op.results[0].type)
+    name, (offset, dynamic) = f"binding{text.integer(required(op, 'binding'))}", segments(op, args)
+    if name not in scope.shared_values:
+        flat = type._replace(shape=(None,), layout="")
+        scope.shared_values[name] = scope.declarations.memory(name, flat, "global")
+    whole = as_view(scope.shared_values[name])
+    if whole.element != type.element:
+        raise ValueError("another subspan gives this binding another type")
+    bytes_in = as_index(offset[0]) if offset else scalars.index(0)
+    start = scalars.on_indices("div", bytes_in, scalars.index(whole.scalar.bytes), signed=False)
+    promised = text.integer(op.attributes.get("alignment", "0"))
+    if start.known == 0 and promised > whole.binding.alignment:
+        whole.binding.attributes["align"] = IntegerAttr(min(promised, 16), i64)
+    _, strides = strided_layout(type)
+    known = [scalars.index(stride) for stride in strides or () if stride is not None]
+    # A dynamic stride here is the product of the sizes within it.
+    steps = known if len(known) == len(type.shape) else None
+    return whole.restrided(scalars, start, sizes_of(scope, type, dynamic), steps)
+
+
+def _constant(scope: Scope, op: Op, args: list[Value]) -> Value:
+    name = f"constant{text.integer(required(op, 'ordinal'))}"
+    if name not in scope.shared_values:
+        scope.shared_values[name] = scope.declarations.parameter(name, result_type(op), {}, None)
+    return scope.shared_values[name]
+
+
+def _as_gpu_op(name: str) -> Handler:
+    def handler(scope: Scope, op: Op, args: list[Value]) -> Value | list[Value] | None:
+        axis = AXES[text.integer(required(op, "dimension"))]
+        return from_gpu.HANDLERS[name](scope, replace(op, attributes={"dimension": axis}), args)
+
+    return handler
+
+
+HANDLERS: dict[str, Handler] = {
+    "hal.interface.binding.subspan": _subspan,
+    "hal.interface.constant.load": _constant,
+    "hal.interface.workgroup.id": _as_gpu_op("gpu.block_id"),
+    "hal.interface.workgroup.count": _as_gpu_op("gpu.grid_dim"),
+    "hal.interface.workgroup.size": _as_gpu_op("gpu.block_dim"),
+    **dict.fromkeys(("util.assume.int", "iree_codegen.index_hint"), lambda scope, op, args: args),
+}
