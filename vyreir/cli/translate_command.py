@@ -17,5 +17,8 @@ def add_arguments(parser: Parser) -> None:
 
 def main(args: argparse.Namespace, console: Console) -> int:
     module = console.load(args.input, args)
-    console.write(formats.write(module, args.to, get_target(args.target)), args.output)
+    text = formats.write(module, args.to, get_target(args.target))
+    for caveat in formats.caveats(module, args.to):
+        console.report(caveat)
+    console.write(text, args.output)
     return 0

@@ -53,14 +53,14 @@ class VyreError(Exception):
         return "\n".join(map(str, self.diagnostics))
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """
     >>> did_you_mean("bank-pda", ["cse", "bank-pad"])
     "did you mean 'bank-pad'?"
     """
     from difflib import get_close_matches
 
-    close = get_close_matches(word[:200], list(choices), n=1)
+    close = get_close_matches(word[:200], list(choices), n=1, cutoff=cutoff)
     return f"did you mean '{close[0]}'?" if close else None
 
 

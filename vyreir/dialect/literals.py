@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+from functools import lru_cache
 
 from xdsl.dialects.builtin import FloatAttr, FloatData, IntegerAttr, IntegerType
 from xdsl.ir import Attribute
@@ -56,8 +57,13 @@ def literal(value: Number, type: ValueType) -> Attribute:
     if type.is_float:
         exact = float_from_bits(float_to_bits(float(value), type), type)
         return FloatAttr.new([FloatData(exact), type.attr])
+    return _integer_literal(type.wrap(int(value)), type)
+
+
+@lru_cache(maxsize=4096)
+def _integer_literal(value: int, type: ValueType) -> Attribute:
     assert isinstance(type.attr, IntegerType)
-    return IntegerAttr(type.wrap(int(value)), type.attr)
+    return IntegerAttr(value, type.attr)
 
 
 def literal_value(attr: Attribute) -> Number:

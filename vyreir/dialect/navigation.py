@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -61,9 +62,16 @@ def location_of(op: Operation) -> Location | None:
     return None
 
 
+_file_attr = lru_cache(maxsize=64)(StringAttr)
+_column_attr = lru_cache(maxsize=1024)(IntAttr)
+
+
 def location_attr(location: Location) -> FileLineColLoc:
     file, line, column = location
-    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+    # xDSL's constructor checks its parameters, which takes as long as making an op.
+    attr = object.__new__(FileLineColLoc)
+    vars(attr).update(filename=_file_attr(file), line=IntAttr(line), column=_column_attr(column))
+    return attr
 
 
 def set_name(value: SSAValue, name: str | None) -> None:

@@ -48,7 +48,8 @@ def check_launch(what: str, dims: Sequence[int]) -> None:
     if len(dims) != 3:
         raise Invalid(f"a {what} has 3 sizes, found {len(dims)}")
     if min(dims) < 1 or max(dims) > UI32.maximum:
-        raise Invalid(f"each {what} size must be from 1 to {UI32.maximum}, found {list(dims)}")
+        most = MAX_THREADS if what == "workgroup" else UI32.maximum
+        raise Invalid(f"each {what} size must be from 1 to {most}, found {list(dims)}")
     if what == "workgroup" and prod(dims) > MAX_THREADS:
         raise Invalid(f"a workgroup of {prod(dims)} threads is over the limit of {MAX_THREADS}")
 
@@ -111,7 +112,10 @@ def _binding(op: ops.BindingOp) -> None:
     if buffer is None:
         if isinstance(type, MemRefType) and describe(type.element_type) is None:
             raise why_not_a_value_type(type.element_type)
-        raise Invalid(f"a binding must be a flat memref of scalars, found {type}")
+        raise Invalid(
+            f"a binding must be a flat memref of scalars, found {type}",
+            "write it as in memref<1024xf32> or memref<?xf32>",
+        )
     if not op.label.data:
         raise Invalid("a binding needs a name")
     if not 0 <= op.slot.value.data <= UI32.maximum:
@@ -267,7 +271,8 @@ def _shuffle(op: ops.ShuffleOp) -> None:
 
 def _subgroup_reduce(op: ops.SubgroupReduceOp) -> None:
     kind = _choice(op.kind, "reduction", signatures.REDUCE_KINDS)
-    _has(op.value, _scalar(op.result, "the result", signatures.REDUCE_KINDS[kind]), "the value")
+    _scalar(op.value, "the value", signatures.REDUCE_KINDS[kind])
+    _has(op.value, _type(op.result), "the value")
 
 
 def _all_have(values: Sequence[SSAValue], types: Sequence[ValueType], role: str) -> None:
@@ -287,7 +292,11 @@ def _region(block: Block, takes: Sequence[ValueType], yields: Sequence[ValueType
             raise Invalid(fault.message, fault.help, last) from None
     elif yields:
         types = ", ".join(type.name for type in yields)
-        raise Invalid(f"each region of this op must end with a 'vyre.yield' of {types}")
+        parent = block.parent_op()
+        which = "the body"
+        if isinstance(parent, ops.IfOp):
+            which = "the first region" if block is parent.then_region.block else "the else region"
+        raise Invalid(f"{which} must end with a 'vyre.yield' of {types}")
 
 
 def _if(op: ops.IfOp) -> None:

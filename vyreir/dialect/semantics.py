@@ -65,6 +65,10 @@ def rounded(x: Array, type: ValueType) -> Array:
     """To the nearest value of a float type, ties to even."""
     if type.scalar is not BF16:
         return x.astype(storage_dtype(type), copy=False)
+    if x.dtype.kind in "iu" and x.itemsize == 8:
+        # Fold the bits that an f64 would lose into one that it keeps.
+        folded = (x >> 11 | (x & 0x7FF != 0)) << 11
+        x = np.where(np.abs(x.astype(np.float64)) < 2.0**53, x, folded)
     if x.dtype != np.float32:
         wide = x.astype(np.float64)
         narrow = wide.astype(np.float32)

@@ -43,6 +43,8 @@ class _Verifier:
                 self.claim(op, op.sym_name.data, f"the kernel name '{op.sym_name.data}'")
                 self.check(op)
                 self.block(op.block, op, depth=0)
+            elif isinstance(op, ModuleOp):
+                self.error(op, "a module must be the outermost op, and the only one at that level")
             else:
                 self.error(op, f"'{op.name}' must be inside a kernel")
         if self.errors:

@@ -4,6 +4,7 @@ Every format in one table, and the one way in: `read`.
 A reader is `read(source, options, report) -> ModuleOp`. It raises VyreError for input that it
 cannot read, and gives `report` whatever does not stop it: an assumption as a note or warning,
 one refused kernel among several as an error. A writer is `write(module, target) -> str`.
+Its module may also have `caveats(module)`: warnings about what the format cannot keep.
 Both are imported on first use.
 """
 
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Reporter, Source
+from vyreir.diagnostics import Diagnostic, Reporter, Source
 from vyreir.dialect.verifier import verify
 from vyreir.formats.launch import apply_launch, select_kernel
 from vyreir.formats.options import ReadOptions
@@ -78,3 +79,8 @@ def read(source: Source, format: str | None, options: ReadOptions, report: Repor
 def write(module: ModuleOp, format: str, target: Target) -> str:
     text: str = import_module(f"{__name__}.{FORMATS[format].writer}").write(module, target)
     return text
+
+
+def caveats(module: ModuleOp, format: str) -> list[Diagnostic]:
+    writer = import_module(f"{__name__}.{FORMATS[format].writer}")
+    return list(writer.caveats(module)) if hasattr(writer, "caveats") else []

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, StringAttr
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
@@ -30,9 +30,6 @@ class Place(NamedTuple):
     parts: tuple[Location | Token, ...]
 
 
-_int_attr = lru_cache(maxsize=None)(IntAttr)
-
-
 @lru_cache(maxsize=4096)
 def _literal(text: str, type: ValueType) -> Attribute:
     return literal(parse_number(text, type), type)
@@ -41,7 +38,6 @@ def _literal(text: str, type: ValueType) -> Attribute:
 class AttributeReader:
     def begin(self, source: Source) -> None:
         self.source = source
-        self._file = StringAttr(source.name)
         self._depth = 0
         self._resolved: dict[str, Location | None] = {}
 
@@ -51,11 +47,7 @@ class AttributeReader:
         return VyreError.at(self.source.locate(token.start), message, help)
 
     def position(self, token: Token) -> FileLineColLoc:
-        # xDSL's constructor checks its parameters, which takes as long as making the op.
-        line, column = self.source.line_and_column(token.start)
-        location = object.__new__(FileLineColLoc)
-        vars(location).update(filename=self._file, line=IntAttr(line), column=_int_attr(column))
-        return location
+        return location_attr(self.source.locate(token.start))
 
     def _read(self, token: Token, reader: Callable[..., T], *more: object) -> T:
         try:
@@ -85,7 +77,7 @@ class AttributeReader:
         try:
             return self._read(token, lambda _: unquote(text)).decode()
         except UnicodeError:
-            raise self.error(token, "a name must be valid UTF-8") from None
+            raise self.error(token, "this string must be valid UTF-8") from None
 
     # Attributes
 

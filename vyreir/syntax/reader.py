@@ -11,14 +11,13 @@ from typing import Any
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
-from xdsl.utils.exceptions import VerifyException
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, did_you_mean, plural
-from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
 from vyreir.dialect import ops
 from vyreir.dialect.builder import dims_attr, word
-from vyreir.dialect.navigation import location_attr, location_of
-from vyreir.dialect.op_rules import why_not_a_value_type
+from vyreir.dialect.navigation import location_attr
+from vyreir.dialect.op_rules import Invalid, why_not_a_value_type
+from vyreir.dialect.shapes import check_shape
 from vyreir.dialect.signatures import ELEMENTWISE
 from vyreir.dialect.types import I1, UI32, ValueType, describe
 from vyreir.dialect.verifier import verify
@@ -45,7 +44,6 @@ class OpReader(AttributeReader):
         self.scopes = Scopes(source)
         self._errors: list[Diagnostic] = []
         self._places: list[tuple[Operation, Place]] = []
-        self._op_count = 0
 
     def finish(self) -> ModuleOp:
         top = self.scopes.block
@@ -99,10 +97,9 @@ class OpReader(AttributeReader):
 
     def _check_shape(self, op: IRDLOperation, head: Token) -> None:
         try:
-            op.get_irdl_definition().verify(op)
-        except VerifyException as error:
-            reason = " ".join(str(error).split())
-            raise self.error(head, f"malformed '{op.name}': {reason}") from None
+            check_shape(op)
+        except Invalid as fault:
+            raise self.error(head, fault.message, fault.help) from None
 
     def _value_type(self, token: Token) -> ValueType:
         described = describe(self.type(token))
@@ -123,8 +120,8 @@ class OpReader(AttributeReader):
         self, head: Token, tokens: Sequence[Token], types: Sequence[Attribute]
     ) -> list[SSAValue]:
         if len(tokens) != len(types):
-            counts = f"{plural(len(tokens), 'value')} but {plural(len(types), 'type')}"
-            raise self.error(head, f"there are {counts}")
+            wanted = plural(len(tokens), "type")
+            raise self.error(head, f"expected {wanted}, one for each value, found {len(types)}")
         return [self._annotated(token, type) for token, type in zip(tokens, types, strict=True)]
 
     def _operands(self, *tokens: Token | None) -> list[SSAValue]:
@@ -138,9 +135,6 @@ class OpReader(AttributeReader):
 
     def unnamed(self, children: Children) -> None:
         op, place = children
-        self._op_count += 1
-        if self._op_count > MAX_OPS:
-            raise VyreError.at(location_of(op), TOO_MANY_OPS)
         self.scopes.block.add_op(op)
         if place is not None:
             self._places.append((op, place))
@@ -368,8 +362,6 @@ class OpReader(AttributeReader):
         if name != ModuleOp.name:
             if name not in ops.OP_NAMES:
                 raise unknown_op(name, self.source.locate(head.start))
-            if properties:
-                raise self.error(head, f"'{name}' has attributes, not properties", "drop the < >")
             op_class = ops.op_class(name)
         op = op_class.create(
             operands=self._all_annotated(head, values or (), operand_types),
@@ -380,4 +372,6 @@ class OpReader(AttributeReader):
             location=self.position(head),
         )
         self._check_shape(op, head)
+        if isinstance(op, ModuleOp) and op.body.block.args:
+            raise self.error(head, "a module has no block arguments")
         return op

@@ -9,6 +9,7 @@ from functools import lru_cache
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
+from vyreir.diagnostics import one_of
 from vyreir.dialect.attributes import RecordAttr
 from vyreir.dialect.literals import format_number, literal_value, parse_integer
 from vyreir.dialect.ops import OP_NAMES
@@ -65,7 +66,7 @@ def read_type(text: str) -> Attribute:
         return _SCALAR_TYPES[text]
     shaped = re.fullmatch(r"(vector|memref)<((?:(?:[0-9]+|\?)x)*+)(.*)>", re.sub(r"\s", "", text))
     if shaped is None:
-        raise ValueError(f"unknown type '{text}'")
+        raise ValueError(f"unknown type '{text}', expected {one_of(SCALARS)}")
     container, dims, rest = shaped.groups()
     if "," in rest:
         raise ValueError("a memref here has no layout or memory space: the binding names its space")

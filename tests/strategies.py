@@ -1,0 +1,389 @@
+"""
+Hypothesis strategies for kernels with awkward indices, in flavours that make each pass fire.
+
+A flavour is a function from a `random.Random` to a kernel's text, so `tiles(Random(7))` makes one
+outside Hypothesis too. All but `racy` are race-free on any grid, whatever their data.
+"""
+
+from drafts import FLOATS, INTEGERS, Draft, edge_values, vector
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from reference_scalars import APPROXIMATE, WIDTH
+
+from vyreir.diagnostics import Source
+from vyreir.dialect.navigation import only_kernel
+from vyreir.dialect.signatures import ELEMENTWISE, PREDICATES, REDUCE_KINDS
+from vyreir.dialect.types import SCALARS
+from vyreir.syntax.parser import parse
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def kernels(*flavours):
+    """Hypothesis picks only the seed: left to choose each step, it favours the plainest kernels."""
+    return st.builds(
+        lambda flavour, random: flavour(random),
+        st.sampled_from(flavours),
+        st.randoms(use_true_random=True),
+    )
+
+
+def kernel_of(text):
+    return only_kernel(parse(Source("made_up.vyre", text)))
+
+
+def _draft(random, sizes=((32, 1, 1), (64, 1, 1), (16, 4, 1), (48, 1, 1), (32, 2, 1))):
+    grid = random.choice([(1, 1, 1), (2, 1, 1), (2, 1, 1), (1, 2, 1)])
+    flush = " attributes {flush_subnormals}" * (random.randrange(8) == 7)
+    return Draft(random, random.choice(sizes), grid, flush)
+
+
+def _view(draft, element, most):
+    """A type and vector width to access a buffer as, and how many elements that covers."""
+    span = draft.pick(1, 1, 1, 2, 4)
+    if span > most or span * WIDTH[element] > 128:
+        return element, 1, 1
+    if span * WIDTH[element] <= 64 and draft.chance(30):
+        return f"ui{span * WIDTH[element]}", 1, span
+    return element, span, span
+
+
+def _tile(draft):
+    """Each thread fills a row of a shared tile, and then anyone reads anywhere."""
+    element = draft.pick("f32", "f32", "ui32", "si32", "f16", "f64", "ui8")
+    pitch = draft.pick(32, 32, 16, 8, 24) * (4 if element == "ui8" else 1)
+    length = draft.threads * pitch + draft.pick(0, 0, 0, -5, 8, -pitch)
+    tile = draft.binding("tile", "shared read_write", length, element)
+    shift = draft.pick(0, 0, 0, 4, 40, -4)
+    type, width, span = _view(draft, element, 4)
+    by_column = span == 1 and draft.chance(25)
+
+    def write(column):
+        parts = (column, draft.threads, draft.local) if by_column else (draft.local, pitch, column)
+        index = draft.affine(*parts)
+        index = draft.apply("add", index, shift) if shift else index
+        draft.store(draft.data(type, width), tile, draft.disguised(index), vector(type, width))
+
+    def update():
+        index = draft.awkward(draft.apply("mul", draft.local, pitch), tile)
+        draft.op(
+            f"atomic {kind}, {draft.cast(draft.local, 'ui32', element)}, {tile}[{index}] : {element}"
+        )
+
+    def read():
+        type, width, span = _view(draft, element, 4)
+        row = (
+            draft.apply("xor", draft.local, draft.pick(0, 1, 7))
+            if draft.chance(30)
+            else draft.local
+        )
+        index = draft.awkward(draft.affine(row, pitch, draft.pick(0, 1, 3) * span), tile, span)
+        draft.observe(draft.load(tile, index, vector(type, width)), type, width)
+
+    def read_row(column):
+        draft.observe(draft.load(tile, draft.affine(draft.local, pitch, column), element), element)
+
+    draft.repeat(0, min(pitch, draft.pick(4, 8, 8, 32)), write, step=span)
+    if draft.chance(15):
+        draft.leave_early()
+    draft.barrier()
+    if element in INTEGERS and draft.chance(50):
+        kind = draft.pick("add", "xor", "max")
+        draft.nested(update)
+        draft.barrier()
+    draft.repeat(0, draft.pick(2, 4), read_row)
+    for _ in range(draft.pick(1, 2, 3)):
+        draft.nested(read)
+    if draft.chance(30):
+        draft.observe(draft.op(f"length {tile}"), "ui32")
+
+
+def _run(draft):
+    """Neighbouring loads and stores in eight elements that only this thread touches."""
+    element = draft.pick("f32", "f32", "ui32", "f16", "f64", "ui8")
+    length = draft.pick("?", "?", draft.total * 8, draft.total * 8 - 3)
+    marks = draft.pick("", "", "", " {may_alias}", " {may_alias}", " {align = 8}")
+    source = draft.binding("src", f"global read_only{marks}", length, element)
+    both = draft.binding("dst", f"global read_write{marks}", length, element)
+    shift = draft.pick(0, 0, 0, 0, 4, 1, 2, -4, -1)
+
+    def body():
+        base = draft.affine(draft.id, 8, shift) if shift else draft.apply("mul", draft.id, 8)
+        type = draft.pick("ui32", "ui32", "ui32", "si32", "ui64", "si16")
+        base = draft.cast(base, "ui32", type)
+
+        def at(offset):
+            return draft.apply("add", base, offset, type=type) if offset else base
+
+        def hazard():
+            near = at(draft.pick(0, 1, 2, 3, 5))
+            draft.pick(
+                lambda: draft.store(draft.data(element), both, near, element),
+                lambda: draft.observe(draft.load(both, near, element), element),
+                lambda: draft.op(f"atomic add, {draft.data(element)}, {both}[{near}] : {element}"),
+                lambda: draft.branch(
+                    draft.condition(), lambda: draft.store(draft.data(element), both, near, element)
+                ),
+                lambda: draft.barrier() if draft.depth == 1 else draft.line("vyre.fence"),
+                draft.leave_early,
+            )()
+
+        for buffer in (draft.pick(source, source, both), None):
+            offsets = draft.pick(
+                [0, 1, 2, 3], [0, 1, 2, 3], [3, 1, 0, 2], [1, 2, 3, 4], [4, 5], [0, 1, 1, 2, 3]
+            )
+            for offset in offsets:
+                if buffer:
+                    draft.observe(draft.load(buffer, at(offset), element), element)
+                else:
+                    draft.store(draft.data(element), both, at(offset), element)
+                if draft.chance(15):
+                    hazard()
+
+    draft.nested(body)
+
+
+def _table(draft):
+    """A small table that a whole warp reads at one index, and now and then at many."""
+    element = draft.pick("f32", "ui32", "f16", "si64")
+    marks = draft.pick(*[""] * 7, " {may_alias}")
+    table = draft.binding("table", f"global read_only{marks}", draft.pick(7, 16, 64), element)
+    type, width, span = _view(draft, element, 2)
+
+    def read(counter):
+        index = draft.affine(counter, span, draft.pick(0, 0, 2, -2) * span)
+        draft.observe(draft.load(table, draft.disguised(index), vector(type, width)), type, width)
+
+    draft.nested(lambda: draft.repeat(0, draft.pick(4, 9), read))
+    draft.observe(draft.load(table, draft.pick(0, 3, 64), element), element)
+    if draft.chance(25):
+        draft.observe(draft.load(table, draft.awkward(draft.local, table), element), element)
+
+
+def _stencil(draft):
+    """Each thread reads its neighbours' elements, or a column of a matrix, perhaps under a guard."""
+    element = draft.pick("f32", "f32", "ui32", "f64")
+    length = draft.pick("?", draft.total, draft.total + 8, draft.total * 8)
+    marks = draft.pick(*[""] * 7, " {may_alias}")
+    field = draft.binding("field", f"global read_only{marks}", length, element)
+    shape, radius = draft.pick("unrolled", "looped", "rows"), draft.pick(4, 6, 8)
+    is_guarded = draft.chance(30)
+
+    def tap(offset):
+        if shape == "rows":
+            index = draft.affine(draft.id, radius * 2, offset)
+        else:
+            index = draft.apply(
+                "sub", draft.apply("add", draft.id, offset), draft.pick(radius, radius, 0)
+            )
+
+        def read():
+            draft.observe(draft.load(field, draft.disguised(index), element), element)
+
+        if is_guarded:
+            bound = draft.pick("%n", 0) or draft.op(f"length {field}")
+            draft.branch(draft.apply("cmp lt,", index, bound), read)
+        else:
+            read()
+
+    def taps():
+        if shape == "unrolled":
+            for offset in range(radius * 2):
+                tap(offset)
+        else:
+            draft.repeat(0, radius * 2, tap)
+
+    if draft.chance(10):
+        draft.leave_early()
+    if draft.chance(30):
+        draft.branch(draft.apply("cmp lt,", draft.id, "%n"), taps)
+    else:
+        taps()
+
+
+def _transpose(draft):
+    """A matrix is copied to its transpose with no tile, so one side goes down a column."""
+    element = draft.pick("f32", "ui32", "f64")
+    side = draft.pick(32, 32, 30, 40)
+    length = draft.pick("?", side * side)
+    source = draft.binding("matrix", "global read_only", length, element)
+    target = draft.binding("flipped", "global write_only", length, element)
+    x, y = draft.op("global_id x"), draft.op("global_id y")
+    x, y = draft.pick((x, y), (y, x))
+    bound = draft.const(side)
+    if draft.chance(40):
+        draft.declarations.append(f'%side = vyre.param "side" default {side} : ui32')
+        bound = "%side"
+
+    def copy():
+        value = draft.load(source, draft.disguised(draft.affine(x, bound, y)), element)
+        draft.store(value, target, draft.affine(y, bound, x), element)
+
+    inside = [draft.apply("cmp lt,", each, bound) for each in (x, y)]
+    draft.branch(draft.apply("and", *inside, type="i1"), copy)
+
+
+def _arithmetic(draft, with_lanes=False):
+    """Ops on edge constants, repeated ops, dead ops, and ops that a loop need not repeat."""
+    type = draft.pick(*INTEGERS, *FLOATS, "ui32", "si32", "f32", "i1")
+    kinds = [
+        kind
+        for kind, signature in ELEMENTWISE.items()
+        # copysign would show the sign of a NaN.
+        if kind not in (*APPROXIMATE, "copysign") and not signature.is_test
+        if SCALARS[type].kind in signature.domain.kinds
+    ]
+    numbers = draft.binding("numbers", "global read_only", draft.total, type)
+    pool = [draft.load(numbers, draft.id, type), draft.cast(draft.local, "ui32", type)]
+
+    def operand():
+        if draft.chance(55):
+            return draft.pick(*pool)
+        if draft.chance(50):
+            return draft.const(draft.pick(0, 1, 2, 4, -1), type)
+        return draft.bits(draft.pick(*edge_values(type)), type)
+
+    def elementwise():
+        kind = draft.pick(*kinds[:7], *kinds)
+        args = [operand() for _ in range(ELEMENTWISE[kind].arity)]
+        draft.apply(kind, *args, type=type)
+        return draft.apply(kind, *args, type=type)
+
+    def select():
+        test = draft.apply(f"cmp {draft.pick(*PREDICATES)},", operand(), operand(), type=type)
+        return draft.apply("select", test, operand(), operand(), type=type)
+
+    def there_and_back():
+        other = draft.pick(*WIDTH)
+        return draft.cast(draft.cast(operand(), type, other), other, type)
+
+    def in_a_pair():
+        pair, kind = vector(type, 2), draft.pick(*kinds)
+        args = [
+            draft.op(f"pack {operand()}, {operand()} : {pair}")
+            for _ in range(ELEMENTWISE[kind].arity)
+        ]
+        return draft.op(
+            f"extract {draft.apply(kind, *args, type=pair)}[{draft.pick(0, 1)}] : {pair}"
+        )
+
+    def among_lanes():
+        lane = draft.cast(draft.apply("sub", draft.loaded(), 2), "ui32", draft.pick(*INTEGERS))
+        kind = draft.pick(*(kind for kind in REDUCE_KINDS if kind in kinds))
+        mask = draft.pick("ui32", "ui64")
+        draft.observe(draft.op(f"ballot {draft.condition()} : {mask}"), mask)
+        draft.observe(draft.op(f"shuffle {operand()}, {lane} : {type}"), type)
+        return draft.op(f"subgroup_reduce {kind}, {operand()} : {type}")
+
+    def body(counter=None):
+        visible = len(pool)
+        for _ in range(draft.pick(2, 3, 5)):
+            makers = [*[elementwise] * 4, select, there_and_back, in_a_pair]
+            pool.append(draft.pick(*makers, *[among_lanes] * 2 * with_lanes)())
+            draft.observe(pool[-1], type)
+        del pool[visible:]
+
+    draft.nested(body)
+    draft.repeat(0, draft.pick(2, 2, 1, 0), lambda counter: draft.nested(body))
+    if draft.chance(30):
+        draft.branch(draft.const(draft.pick(0, 1), "i1"), body, body)
+
+
+def _private(draft):
+    own = draft.binding("own", "private read_write", 6, "ui16")
+
+    def body():
+        draft.store(draft.data("ui16"), own, draft.apply("and", draft.loaded(), 7), "ui16")
+        draft.observe(draft.load(own, draft.pick(0, 2, 4, 6), "ui32"), "ui32")
+
+    draft.nested(body)
+
+
+def _histogram(draft):
+    type = draft.pick(*INTEGERS)
+    bins = draft.binding("bins", "global read_write", 40, type)
+    kind = draft.pick("add", "min", "max", "and", "or", "xor")
+
+    def body():
+        value, index = draft.data(type), draft.awkward(draft.local, bins)
+        draft.op(f"atomic {kind}, {value}, {bins}[{index}] : {type}")
+
+    draft.nested(body)
+
+
+def _flavour(piece):
+    def flavour(random):
+        draft = _draft(random)
+        piece(draft)
+        return draft.text()
+
+    flavour.__name__ = piece.__name__
+    return flavour
+
+
+tiles, runs, tables, stencils = map(_flavour, (_tile, _run, _table, _stencil))
+arithmetic = _flavour(_arithmetic)
+lanes = _flavour(lambda draft: _arithmetic(draft, with_lanes=True))
+
+
+def transposes(random):
+    draft = Draft(random, random.choice([(16, 16, 1), (32, 8, 1), (16, 8, 1)]), (2, 2, 1))
+    _transpose(draft)
+    return draft.text()
+
+
+def medleys(random):
+    draft = _draft(random, sizes=((32, 1, 1), (8, 5, 1), (70, 1, 1), (1, 1, 1), (5, 1, 1)))
+    pieces = [_tile, _run, _table, _stencil, _private, _histogram]
+    for piece in random.sample([*pieces, lambda draft: _arithmetic(draft, with_lanes=True)], 2):
+        piece(draft)
+    return draft.text()
+
+
+RACE_FREE = (tiles, runs, tables, stencils, transposes, arithmetic, lanes, medleys)
+
+
+def racy(random):
+    """A few accesses and barriers, about half of which race. No index depends on loaded data."""
+    draft = Draft(random, (random.choice([1, 2, 3, 34]), 1, 1), (random.choice([1, 2, 3]), 1, 1))
+    space = draft.pick("shared", "global")
+    cells = draft.binding("cells", f"{space} read_write", 256, "ui32")
+    scopes = ["", "", "subgroup", *["grid"] * draft.chance(30)]
+    own = draft.local if space == "shared" else draft.pick(draft.id, draft.id, draft.local)
+
+    def access(counter=None):
+        index = draft.pick(
+            *[lambda: own] * 4,
+            lambda: draft.apply("xor", own, draft.pick(1, 32)),
+            lambda: draft.apply("add", own, draft.pick(1, 128, *draft.counters)),
+            lambda: draft.pick(0, 1),
+        )()
+        value = draft.pick(draft.id, draft.const(5), draft.const(5), draft.const(6))
+        draft.pick(
+            lambda: draft.load(cells, index, "ui32"),
+            lambda: draft.load(cells, draft.apply("and", index, -2), "ui64"),
+            lambda: draft.store(value, cells, index, "ui32"),
+            lambda: draft.store(value, cells, index, "ui32"),
+            lambda: draft.op(f"atomic add, {value}, {cells}[{draft.value(index)}] : ui32"),
+        )()
+
+    def step(counter=None):
+        if draft.chance(35):
+            who = draft.pick(draft.id, draft.local)
+            draft.branch(draft.apply("cmp eq,", who, draft.pick(0, 1, 2, 33)), access)
+        else:
+            access()
+        if draft.chance(40):
+            draft.line(f"vyre.barrier {draft.pick(*scopes)}")
+
+    for _ in range(draft.pick(2, 3, 4)):
+        draft.repeat(0, 2, step) if draft.chance(20) else step()
+    return draft.text()
