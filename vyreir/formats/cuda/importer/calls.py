@@ -19,6 +19,8 @@ def _call(context: Context, node: Node) -> Result:
         raise Refusal("a call through a function pointer is not supported")
     if callee.has_attribute("global"):
         raise Refusal("launching a kernel from a kernel is not supported")
+    if callee.ask("CXXMethod_isVirtual"):
+        raise Refusal("a virtual function is not supported")
     if callee.kind == "CXXConstructor":
         place = context.memory.allocate(("made", context.key(node)), "", context.types.of(node))
         construct(context, place, node)

@@ -60,6 +60,7 @@ class Context:
         self.globals: dict[Node, Place] = {}
         self.launch_vectors: dict[str, list[Value]] = {}
         self.shared_bytes: int | None = None
+        self.clock: Value | None = None
         self.notes: dict[Hashable, Diagnostic] = {}
         self.called = {kernel: None}
         self._rules = rules

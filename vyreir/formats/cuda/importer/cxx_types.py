@@ -51,6 +51,8 @@ class CxxType:
         self.scalar = I1 if clang_kind == "Bool" else _FLOATS.get(clang_kind)
         if clang_kind in _UNSIGNED or clang_kind in _SIGNED:
             self.scalar = integer_type(self.size * 8, clang_kind in _SIGNED)
+        elif clang_kind == "Unexposed" and str(self) == "__bf16":
+            self.scalar = BF16
         elif clang_kind == "Enum":
             underlying = call("getEnumDeclIntegerType", self.declaration.cursor)
             self.scalar = types.of_raw(underlying).scalar

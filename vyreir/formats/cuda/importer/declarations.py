@@ -85,7 +85,9 @@ def _shared(context: Context, variable: Node) -> Place:
         size = context.shared_bytes if is_dynamic else type.size
         buffer = context.memory.buffer(key, variable.name, "shared", type, size)
         buffer.declaration, buffer.at = variable, context.position_of(variable) or buffer.at
-    return Place(Pointer(context.memory.buffers[key]), type)
+    buffer = context.memory.buffers[key]
+    buffer.has_other_names |= buffer.declaration is not variable
+    return Place(Pointer(buffer), type)
 
 
 def _global(context: Context, variable: Node) -> Place:

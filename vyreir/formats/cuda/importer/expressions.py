@@ -14,8 +14,16 @@ from vyreir.formats.cuda.importer.objects import initialise
 from vyreir.formats.cuda.importer.pointers import Aggregate, Offset, Place, Pointer, Scalar
 
 _ARITHMETIC = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem"},
-    **{"&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"},
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "%": "rem",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    ">>": "shr",
 }
 _PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
@@ -48,18 +56,19 @@ def _name(context: Context, node: Node) -> Result:
     return place._replace(pointer=place.pointer.located(context.position_of(node)))
 
 
-def _offset_of(context: Context, field: Node) -> int:
-    """libclang leaves out the steps through anonymous structs and unions."""
+def _offset_of(context: Context, field: Node, within: CxxType | None) -> int:
+    """libclang leaves out some of the steps through anonymous structs and unions."""
     record = field.related("getCursorSemanticParent")
     assert record is not None
     type = context.types.of(record)
     offset = type.fields[field]
-    if record.ask("Cursor_isAnonymousRecordDecl"):
+    if type is not within and record.ask("Cursor_isAnonymousRecordDecl"):
         outer = record.related("getCursorSemanticParent")
         if outer is None or context.types.of(outer).kind != "record":
             raise Refusal("an anonymous union outside a struct is not supported")
         siblings = context.types.of(outer).fields
-        offset += _offset_of(context, next(f for f in siblings if context.types.of(f) is type))
+        holder = next(each for each in siblings if context.types.of(each) is type)
+        offset += _offset_of(context, holder, within)
     return offset
 
 
@@ -70,7 +79,8 @@ def _member(context: Context, node: Node) -> Result:
             context.lower(operand)
         return _name(context, node)
     type = context.types.of(field)
-    place = Place(object_of(context, node).moved(_offset_of(context, field)), type)
+    within = context.types.of(node.operands[0]) if node.operands else None
+    place = Place(object_of(context, node).moved(_offset_of(context, field, within)), type)
     if type.kind == "reference":
         return Place(context.as_pointer(context.memory.load(place)), type.inner)
     return place

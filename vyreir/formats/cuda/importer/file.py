@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -34,7 +34,15 @@ class ImportedFile(NamedTuple):
     refusals: list[Diagnostic]
 
 
-def import_file(source: Source, options: ReadOptions) -> ImportedFile:
+class Pinned(NamedTuple):
+    block: Dims
+    shared_bytes: int | None
+
+
+def import_file(
+    source: Source, options: ReadOptions, pinned: Mapping[str, Pinned] | None = None
+) -> ImportedFile:
+    """With `pinned`, only the kernels that it names, each with its own launch."""
     if options.block is not None:
         try:
             check_launch("workgroup", options.block)
@@ -45,12 +53,17 @@ def import_file(source: Source, options: ReadOptions) -> ImportedFile:
     importer = _Importer(selection)
     kernels, refusals = [], []
     for choice in choices:
+        if pinned is not None and choice.name not in pinned:
+            continue
+        launch = pinned[choice.name] if pinned else (options.block, options.shared_bytes)
         try:
-            kernels.append(importer.kernel(choice))
+            kernels.append(importer.kernel(choice, *launch))
         except Refusal as refusal:
             where = selection.unit.locate(refusal.at or choice.at)
             message = f"cannot import '{choice.name}': {refusal.message}"
-            refusals.append(Diagnostic("error", message, where, refusal.help))
+            guessed = "its template arguments are a guess: give them with --kernel 'NAME<...>'"
+            advice = refusal.help or (guessed if choice.is_guess else None)
+            refusals.append(Diagnostic("error", message, where, advice))
     notes = [*_missing_headers(selection.unit), *importer.notes()]
     return ImportedFile(selection.unit, kernels, notes, refusals)
 
@@ -68,7 +81,7 @@ def _missing_headers(unit: Unit) -> list[Diagnostic]:
 
 class _Importer:
     def __init__(self, selection: Selection) -> None:
-        self.selection, self.options, self.unit = selection, selection.options, selection.unit
+        self.selection, self.unit = selection, selection.unit
         self._notes: dict[Hashable, Diagnostic] = {}
         self._assumed: dict[tuple[str, str | None], list[Choice]] = {}
 
@@ -81,7 +94,7 @@ class _Importer:
             shared.append(Diagnostic("note", message, self.unit.locate(choices[0].at), advice))
         return [*shared, *self._notes.values()]
 
-    def kernel(self, choice: Choice) -> Lowered:
+    def kernel(self, choice: Choice, block: Dims | None, shared_bytes: int | None) -> Lowered:
         function = choice.function
         if isinstance(function, Refusal):
             raise function
@@ -89,7 +102,6 @@ class _Importer:
         if choice.is_guess:
             example = f"--kernel '{choice.name}'"
             assumptions.append(("assuming the instance {}", f"name another as in {example}"))
-        block, shared_bytes = self.options.block, self.options.shared_bytes
         launches = [] if block and shared_bytes else self.selection.launches_of(function)
         launch = next((each for each in launches if each.block), None)
         if block is None and launch and launch.block:

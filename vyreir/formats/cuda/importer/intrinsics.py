@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vyreir.dialect.signatures import ELEMENTWISE
-from vyreir.dialect.types import UI32, ValueType
+from vyreir.dialect.types import SI64, UI32, ValueType
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.draft import Value
@@ -55,6 +55,8 @@ def lower_intrinsic(context: Context, name: str, call: Node) -> Result:
             return None
     if result is None or (name == "constant" and call.constant is None):
         raise Refusal(f"'{call.name}' is not supported")
+    if name == "clock":
+        return draft.cast(_clock(context), result)
     if name == "constant":
         return draft.const(call.constant or 0, result)
     if name in ("atomic", "atomic_cas"):
@@ -81,6 +83,15 @@ def _on_numbers(
     if name in ("shuffle", "ballot", "subgroup_reduce"):
         return draft.effect(name, args, variant, result)
     raise Refusal(f"'vyre.{name}' is not an annotation that the importer knows")
+
+
+def _clock(context: Context) -> Value:
+    """Time is not modelled, so it is a value that the launch gives."""
+    context.note("clock", "the clock stands still: it reads as the parameter 'clock'")
+    if context.clock is None:
+        with context.draft.at_start():
+            context.clock = context.draft.effect("param", detail="clock", type=SI64)
+    return context.clock
 
 
 def _assume_aligned(context: Context, arguments: list[Node]) -> Result:

@@ -143,13 +143,16 @@ class Memory:
 
     def _runs(self, place: Place) -> Iterator[list[Leaf]]:
         """The leaves that one access moves: as many as the type's alignment allows."""
+        if len(place.type.leaves) == 1 or isinstance(place.pointer.target, Variable):
+            yield from ([leaf] for leaf in place.type.leaves)
+            return
         width = min(place.type.alignment, MAX_VECTOR_BYTES)
         for _, group in groupby(place.type.leaves, lambda leaf: leaf.offset // width):
             run = list(group)
             is_packed = all(
                 leaf.scalar is not I1 and leaf.bytes * len(run) == width for leaf in run
             )
-            if is_packed and isinstance(place.pointer.target, Buffer):
+            if is_packed:
                 yield run
             else:
                 yield from ([leaf] for leaf in run)

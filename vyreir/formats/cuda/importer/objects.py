@@ -101,7 +101,8 @@ def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> N
             context, braces, place, index, lambda rest: _take(context, rest, deque(), braces)
         )
         return
-    if type.constructors:
+    # The prelude's pairs have constructors that only fill in their fields.
+    if type.constructors and not (type.is_trivial and (not items or type.declaration.in_prelude)):
         raise Refusal(f"name the type '{type}' before these braces", "as in T{...} or T(...)")
     for part, field in _parts(context, place):
         if not items and field and (default := _default_initialiser(context, field)):
@@ -181,13 +182,25 @@ def _by_default(context: Context, place: Place, node: Node, is_cleared: bool = F
     elif type.kind == "array":
         _each_object(context, node, place, lambda one: _by_default(context, one, node, is_cleared))
     elif type.constructors:
-        plain = [each for each in type.constructors if not each.parameters]
-        if plain and plain[0].related("getCursorSemanticParent") is type.declaration:
-            _run_constructor(context, place, plain[0], node, [])
-        elif not plain or plain[0].operands or (plain[0].body and plain[0].body.children):
-            raise Refusal(f"this use of the default constructor of '{type}' is not supported")
+        _run_default_constructor(context, place, node, is_cleared)
     else:
         _members(context, place, node, {}, is_cleared)
+
+
+def _run_default_constructor(context: Context, place: Place, node: Node, is_cleared: bool) -> None:
+    type = place.type
+    found = (each for each in type.members if each.ask("CXXConstructor_isDefaultConstructor"))
+    constructor = next(found, None)
+    if constructor is None:
+        raise Refusal(f"the default constructor of '{type}' cannot be found")
+    is_empty = constructor.body and not constructor.body.children and not constructor.operands
+    if is_empty or is_compiler_written(constructor):
+        _members(context, place, node, {}, is_cleared)
+    elif constructor.related("getCursorSemanticParent") is type.declaration:
+        defaults = [each.initializer for each in constructor.parameters if each.initializer]
+        _run_constructor(context, place, constructor, node, defaults)
+    else:  # libclang shows only the template's constructor, and not this instance's
+        raise Refusal(f"a member of type '{type}' must be initialised by name")
 
 
 def _members(

@@ -24,6 +24,8 @@ class Buffer:
     bytes: int | None
     at: Position | None
     declaration: Node | None = None
+    has_other_names: bool = False
+    """Several `extern __shared__` declarations name it."""
     may_alias: bool = False
     alignment: int = 16
     is_raw: bool = False
@@ -104,6 +106,8 @@ class Pointer:
     """The subscript that made it, where an access through it is reported."""
 
     def moved(self, offset: Offset | int) -> Pointer:
+        if offset == 0:
+            return self
         step = Offset(offset) if isinstance(offset, int) else offset
         return Pointer(self.target, self.offset.plus(step), self.at)
 

@@ -21,7 +21,12 @@
 #define __builtin_align__(n) __attribute__((aligned(n)))
 #define __cluster_dims__(...)
 #define __maxnreg__(n)
-#define __launch_bounds__(n, ...) __attribute__((annotate("vyre.threads", n, 0)))
+#define __launch_bounds__(n, ...) __attribute__((launch_bounds(n)))
+
+// nvcc lets `alignas` follow `__shared__`, and clang does not.
+template <class T> constexpr unsigned __vyre_alignment() { return alignof(T); }
+template <unsigned N> constexpr unsigned __vyre_alignment() { return N; }
+#define alignas(...) __attribute__((aligned(__vyre_alignment<__VA_ARGS__>())))
 
 #define VYRE(op) __host__ __device__ __attribute__((annotate("vyre." #op)))
 #define VYRE_FN __host__ __device__ inline
@@ -86,6 +91,8 @@ typedef unsigned long uint64_t, size_t, uintptr_t, ulong;
 #define CUDART_PI M_PI
 
 extern "C" VYRE(print) int printf(const char *, ...);
+VYRE(clock) long clock();
+VYRE(clock) long long clock64();
 VYRE(memcpy) void *memcpy(void *, const void *, size_t);
 
 namespace std {
@@ -290,6 +297,19 @@ VYRE_FN double frexp(double x, int *exponent) {
 VYRE_FN float frexpf(float x, int *exponent) { return frexp((double)x, exponent); }
 VYRE_FN float frexp(float x, int *exponent) { return frexpf(x, exponent); }
 
+typedef float2 cuComplex, cuFloatComplex, cufftComplex;
+typedef double2 cuDoubleComplex, cufftDoubleComplex;
+typedef float cufftReal;
+#define VYRE_COMPLEX(name, C, T, f) \
+  VYRE_FN C make_##name(T x, T y) { return {x, y}; } \
+  VYRE_FN T cuCreal##f(C a) { return a.x; } VYRE_FN T cuCimag##f(C a) { return a.y; } \
+  VYRE_FN C cuConj##f(C a) { return {a.x, -a.y}; } \
+  VYRE_FN C cuCadd##f(C a, C b) { return {a.x + b.x, a.y + b.y}; } \
+  VYRE_FN C cuCsub##f(C a, C b) { return {a.x - b.x, a.y - b.y}; } \
+  VYRE_FN C cuCmul##f(C a, C b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
+VYRE_COMPLEX(cuFloatComplex, float2, float, f) VYRE_COMPLEX(cuDoubleComplex, double2, double, )
+VYRE_FN float2 make_cuComplex(float x, float y) { return {x, y}; }
+
 // ---- Sixteen-bit floats, as arithmetic types, which accept all that CUDA's classes do
 
 #define VYRE_PAIRWISE(H2, name, symbol) \
@@ -297,7 +317,11 @@ VYRE_FN float frexp(float x, int *exponent) { return frexpf(x, exponent); }
   VYRE_FN H2 operator symbol(const H2 &a, const H2 &b) { return name(a, b); } \
   VYRE_FN H2 &operator symbol##=(H2 &a, const H2 &b) { return a = name(a, b); }
 #define VYRE_HALF(name, H, H2) \
-  struct __align__(4) H2 { H x, y; }; \
+  struct __align__(4) H2 { \
+    H x, y; \
+    H2() = default; \
+    VYRE_FN constexpr H2(H x, H y) : x(x), y(y) {} \
+  }; \
   VYRE_TO_INTEGERS(name, H) \
   VYRE_SAME_BITS(name, H, short, short) VYRE_SAME_BITS(name, H, ushort, unsigned short) \
   VYRE(cast) H __float2##name(float); VYRE(cast) H __float2##name##_rn(float); \
@@ -326,7 +350,7 @@ VYRE_FN float frexp(float x, int *exponent) { return frexpf(x, exponent); }
   VYRE_FN float2 __##name##22float2(H2 v) { return {(float)v.x, (float)v.y}; } \
   VYRE_FN H __low2##name(H2 v) { return v.x; } VYRE_FN H __high2##name(H2 v) { return v.y; } \
   VYRE_FN float __low2float(H2 v) { return v.x; } VYRE_FN float __high2float(H2 v) { return v.y; }
-typedef _Float16 __half, half;
+typedef __fp16 __half, half;
 typedef __bf16 __nv_bfloat16, nv_bfloat16;
 VYRE_HALF(half, __half, __half2) VYRE_HALF(bfloat16, __nv_bfloat16, __nv_bfloat162)
 typedef __half2 half2;

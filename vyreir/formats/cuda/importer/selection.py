@@ -140,12 +140,21 @@ class Selection:
         instances = self._launched(kernel) or self._resolved(self._spelled(kernel))
         guesses = [] if instances else self._resolved(self._guessed(kernel))
         found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
-        parameters = (each.name for each in kernel.children if each.kind in _TEMPLATE_PARAMETERS)
-        refusal = Refusal(
+        return found or [Choice(name, at, self._why_no_instance(kernel))]
+
+    def _why_no_instance(self, template: Node) -> Refusal:
+        """Asking for arguments would waste the user's time if no instance can be imported."""
+        try:
+            self.soundness.require(template)
+        except Refusal as refusal:
+            return refusal
+        if assembly := next((n for n in template.walk() if n.kind.endswith("AsmStmt")), None):
+            return Refusal("inline assembly is not supported", at=assembly.position)
+        parameters = (each.name for each in template.children if each.kind in _TEMPLATE_PARAMETERS)
+        return Refusal(
             "it is a template, and no launch in the file has constant arguments for it",
-            f"name an instance: --kernel '{name}<{', '.join(parameters)}>'",
+            f"name an instance: --kernel '{template.qualified_name}<{', '.join(parameters)}>'",
         )
-        return found or [Choice(name, at, refusal)]
 
     def _resolved(self, spellings: list[str]) -> list[Node]:
         functions = [self._instance(each) for each in spellings if each in self._instances]
@@ -167,8 +176,8 @@ class Selection:
         return found
 
     def launch_bound(self, function: Node) -> int | None:
-        """The most threads that `__launch_bounds__` allows. The prelude makes it an annotation."""
-        bound = re.search(r'annotate\("vyre\.threads", (.*?), 0\)\)\)', function.printed)
+        """The most threads that `__launch_bounds__` allows."""
+        bound = re.search(r"__attribute__\(\(launch_bounds\((.*?)\)\)\) ", function.printed)
         if bound is None or bound[1].isdigit():
             return int(bound[1]) if bound else None
         unit = Unit(self.source, self.options, f"const long {_PROBE} = ({bound[1]});")

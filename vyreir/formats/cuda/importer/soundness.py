@@ -22,13 +22,19 @@ _RECORDS = (
     *("StructDecl", "ClassDecl", "UnionDecl"),
     *("ClassTemplate", "ClassTemplatePartialSpecialization"),
 )
+_OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
 _FEATURES = {
     "tensor-core code (wmma)": r"wmma|nvcuda",
     "the cub library": r"cub",
     "the thrust library": r"thrust",
     "the CUTLASS library": r"cutlass|cute",
     "texture and surface access": r"texture|tex[123]D\w*|texCubemap\w*|surf[123]D\w*",
+    "the cuRAND library": r"curand\w*",
     "asynchronous copying": r"memcpy_async|__pipeline_\w+|make_pipeline|pipeline_shared_state",
+    "the libcu++ library": r"thread_scope_\w+",
+    "inline assembly": r"asm|__asm__|__cvta_generic_to_shared",
+    "an 8-bit float": r"__nv_fp8\w*",
+    "'new'": r"new",
 }
 _FEATURE = re.compile("|".join(f"({names})" for names in _FEATURES.values()))
 
@@ -48,15 +54,19 @@ class Soundness:
         named = list(identifiers(self.unit.code(file), start, end))
         own = {node.name for node in function.walk() if node.kind in ("VarDecl", "ParmDecl")}
         own.add(function.name)
+        fields = {node.position.offset for node in function.walk() if _names_a_field(node)}
+        named = [(name, offset) for name, offset in named if offset not in fields]
         error = self.error_in(function.extent)
         if error:
-            raise self._feature_among(file, named, own) or self._refusal(error.message, error.at)
+            raise self._feature_among(function, named, own) or self._refusal(
+                error.message, error.at
+            )
         for name, offset in named:
             if name not in own and (cause := self._error_behind(name)):
                 message = f"'{name}' rests on a declaration with an error, "
                 message += f"at {self.unit.locate(cause.at)}: {cause.message}"
                 at = self.unit.position_at(file, offset)
-                raise self._feature_among(file, named, own) or self._refusal(message, at)
+                raise self._feature_among(function, named, own) or self._refusal(message, at)
         if function.ask("isInvalidDeclaration"):
             raise self._refusal(f"the declaration of '{function.name}' is invalid", None)
         self._sound_functions.add(function)
@@ -76,14 +86,23 @@ class Soundness:
         return Refusal(message, advice, at)
 
     def _feature_among(
-        self, file: int, named: list[tuple[str, int]], own: set[str]
+        self, function: Node, named: list[tuple[str, int]], own: set[str]
     ) -> Refusal | None:
         """A better reason than clang's, where the code uses what the prelude leaves out."""
-        for name, offset in named:
-            if name not in own and (match := _FEATURE.fullmatch(name)):
-                feature = list(_FEATURES)[(match.lastindex or 1) - 1]
-                at = self.unit.position_at(file, offset)
-                return Refusal(f"{feature} is not supported", at=at)
+        file, start, end = function.extent
+        uses = [
+            (match.lastindex or 1, offset)
+            for name, offset in named
+            if name not in own and (match := _FEATURE.fullmatch(name))
+        ]
+        if uses:
+            number, offset = min(uses)
+            message = f"{list(_FEATURES)[number - 1]} is not supported"
+            return Refusal(message, at=self.unit.position_at(file, offset))
+        launch = self.unit.code(file).find(b"<<<", start, end)
+        if launch >= 0:
+            message = "launching a kernel from a kernel is not supported"
+            return Refusal(message, at=self.unit.position_at(file, launch))
         return None
 
     def _error_behind(self, name: str) -> ClangError | None:
@@ -92,24 +111,34 @@ class Soundness:
             current = pending.pop()
             if current in self._sound_names:
                 continue
-            for extent in (*self._texts.get(current, ()), *self.unit.macros.get(current, ())):
+            macros = [(extent, None) for extent in self.unit.macros.get(current, ())]
+            for extent, node in (*self._texts.get(current, ()), *macros):
+                extent = self._up_to_body(node) if node and _is_function(node) else extent
                 if error := self.error_in(extent):
                     return error
+                own = {each.name for each in node.children if each.kind in _OWN} if node else set()
                 for used, _ in identifiers(self.unit.code(extent.file), extent.start, extent.end):
-                    if used not in seen:
+                    if used not in seen and used not in own:
                         seen.add(used)
                         pending.append(used)
         self._sound_names |= seen
         return None
 
+    def _up_to_body(self, function: Node) -> Extent:
+        """But all of a constexpr function, which clang may run without our ever calling it."""
+        file, start, end = function.extent
+        head_end = function.body.extent.start if function.body else end
+        is_folded = b"constexpr" in self.unit.code(file)[start:head_end]
+        return Extent(file, start, end if is_folded else head_end)
+
     @cached_property
-    def _texts(self) -> dict[str, list[Extent]]:
+    def _texts(self) -> dict[str, list[tuple[Extent, Node]]]:
         """For each name, the text that its meaning rests on. Bodies are checked when called."""
-        texts: dict[str, list[Extent]] = {}
+        texts: dict[str, list[tuple[Extent, Node]]] = {}
         for declaration in self.unit.declarations:
-            for name, extent in _meanings(declaration):
+            for node, extent in _meanings(declaration):
                 if extent.file:
-                    texts.setdefault(name, []).append(extent)
+                    texts.setdefault(node.name, []).append((extent, node))
         return texts
 
 
@@ -117,26 +146,27 @@ def _place(error: ClangError) -> tuple[int, int]:
     return error.at.file, error.at.offset
 
 
+def _names_a_field(node: Node) -> bool:
+    member = node.referenced if node.kind == "MemberRefExpr" else None
+    return member is not None and member.kind == "FieldDecl"
+
+
 def _is_function(node: Node) -> bool:
     return node.kind in FUNCTIONS or node.kind == "FunctionTemplate"
 
 
-def _meanings(node: Node) -> Iterator[tuple[str, Extent]]:
+def _meanings(node: Node) -> Iterator[tuple[Node, Extent]]:
     file, start, end = node.extent
-    if _is_function(node):
-        # A constexpr body is run by clang, and never called by us.
-        is_folded = node.body is not None and node.printed.partition("(")[0].count("constexpr")
-        body_start = node.body.extent.start if node.body and not is_folded else end
-        if node.kind not in ("CXXConstructor", "CXXDestructor"):
-            yield node.name, Extent(file, start, body_start)
-    elif node.kind in _RECORDS:
+    if node.kind in _RECORDS:
         for member in node.children:
             if _is_function(member) and member.extent.file == file:
-                yield node.name, Extent(file, start, max(start, member.extent.start - 1))
+                yield node, Extent(file, start, max(start, member.extent.start - 1))
                 yield from _meanings(member)
                 start = member.extent.end
-        yield node.name, Extent(file, start, end)
-    else:
-        yield node.name, node.extent
+        yield node, Extent(file, start, end)
+    elif not _is_function(node):
+        yield node, node.extent
         if node.kind == "EnumDecl":
-            yield from ((constant.name, node.extent) for constant in node.children)
+            yield from ((constant, node.extent) for constant in node.children)
+    elif node.kind not in ("CXXConstructor", "CXXDestructor"):
+        yield node, node.extent

@@ -29,7 +29,8 @@ _PRELUDE = Path(__file__).with_name("prelude.h")
 _NOWHERE = _PRELUDE.with_name("no-toolkit")
 _FLAGS = """-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc
     -nostdinc++ -std=c++17 --target=x86_64-unknown-linux-gnu -ferror-limit=0 -w -fno-builtin
-    -fno-spell-checking -Wno-c++11-narrowing -Wno-register""".split()  # noqa: SIM905
+    -fno-spell-checking -Wno-c++11-narrowing -Wno-register
+    -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns""".split()  # noqa: SIM905
 # Without KeepGoing a missing header is fatal, and no template is instantiated.
 _KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
 _ERROR = 3
@@ -38,6 +39,7 @@ _ERROR = 3
 # include path does not define everything a second time.
 _CUDA_HEADERS = """cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h vector_types.h
     vector_functions.h device_launch_parameters.h device_functions.h math_constants.h
+    cuComplex.h cufft.h
     cooperative_groups.h cooperative_groups/reduce.h""".split()  # noqa: SIM905
 _STANDARD_HEADER = re.compile(
     r"[a-z_]+|sys/\w+\.h|(assert|ctype|errno|float|getopt|inttypes|limits|malloc|math|memory|omp"
