@@ -27,7 +27,7 @@ def test_repeats_of_one_cause_are_one_finding_led_by_the_worst():
 
 def test_the_costliest_finding_and_kernel_come_first():
     excesses = [each.excess for each in findings(EXAMPLES / "transpose_vec4.vyre")]
-    assert excesses[:2] == [384, 224]
+    assert excesses[:2] == [432, 224]
     names = ("matmul", "scan", "transpose")
     text = render_text(audit("".join((EXAMPLES / f"{name}.vyre").read_text() for name in names)))
     assert re.findall(r"(?m)^k.vyre: (\w+):", text) == ["transpose", "scan", "matmul"]
@@ -46,6 +46,20 @@ def test_a_rewrite_is_offered_as_the_fix_and_not_again():
     ]
     # 256 sectors become 64, and 16 requests, at 2 each, become 4.
     assert [each.fix.gain for each in found] == [216, 216]
+
+
+def test_only_the_best_of_rival_rewrites_is_named():
+    found = findings(EXAMPLES / "convolution.vyre")
+    assert [(each.code, each.binding, each.fix.pipeline) for each in found] == [
+        ("W-COALESCE-MISALIGNED", "src", "shared-promote"),
+        ("N-CONST-PROMOTE", "weights", "const-promote"),
+    ]
+
+
+def test_a_declined_rewrite_says_why():
+    (found,) = findings(kernel_text("x * 3", "x * 3 + 1", op="store"))
+    assert (found.code, found.fix) == ("W-COALESCE-STRIDED", None)
+    assert found.declined.startswith("vec-pack: the first index is not proved")
 
 
 def test_a_budget_is_part_of_the_fix():

@@ -54,7 +54,7 @@ def test_a_stored_report_of_version_1_still_loads():
     jsonschema.validate(json.loads(STORED.read_text()), SCHEMA)
     (kernel,) = Report.from_json(STORED.read_text()).kernels
     assert kernel.bank_conflict.sites[0].conflict.way_count == 4
-    assert kernel.coalesce.sites[0].pattern.stride == 2
+    assert kernel.coalesce.sites[0].pattern.stride == 4
 
 
 def test_fields_from_a_later_release_are_ignored():
@@ -68,7 +68,7 @@ def test_fields_from_a_later_release_are_ignored():
     [
         ('"format_version": 1', '"format_version": 2', "report.format_version must be 1"),
         ('"target"', '"goal"', r"report.kernels\[0\] has no field 'target'"),
-        ('"stride": 2', '"stride": "2"', "pattern.Strided.stride must be a JSON integer"),
+        ('"stride": 4', '"stride": "4"', "pattern.Strided.stride must be a JSON integer"),
         ('"Strided"', '"Skipping"', 'pattern must be "CoalescedUnitStride", '),
         ('"bank_count": 32', '"bank_count": true', "bank_count must be a JSON integer"),
     ],

@@ -7,7 +7,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from vyreir.analysis.bank_conflict import BankConflictReport, BankSite
-from vyreir.analysis.coalesce import CoalesceReport, CoalesceSite, fault_of
+from vyreir.analysis.coalesce import CoalesceReport, fault_of
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.sites import (
     SEVERITIES,
@@ -17,7 +17,6 @@ from vyreir.analysis.sites import (
     op_indices,
     severity_of,
 )
-from vyreir.diagnostics import plural
 from vyreir.dialect.ops import AccessOp, ParamOp
 from vyreir.execution.trace import CERTAINTIES
 from vyreir.report.codes import RULES
@@ -90,21 +89,30 @@ class _Finder:
         for number, offer in enumerate(offers):
             for op in offer.plan.accesses:
                 self._offers_at.setdefault(numbers[op], []).append(number)
+        self._ranks = _ranks(offers)
 
     def faults(self) -> Iterator[_Fault]:
-        offered: set[tuple[str, int]] = set()
-        for index in sorted(self._sites):
-            for fault in self._faults_of(self._sites[index]):
-                if (best := self._best_offer(fault)) is not None:
-                    offered.add((self._offers[best].code, fault.site.binding_slot))
-                yield fault._replace(offer=best)
-        for number, (code, _, plan) in enumerate(self._offers):
-            for op in plan.accesses if plan.reason is None else ():
-                site = self._sites.get(self._numbers[op])
-                # A rewrite that is some warning's fix needs no finding of its own.
-                if site is not None and (code, site.binding_slot) not in offered:
-                    message = _OPPORTUNITIES[code].format(site.binding)
-                    yield _Fault(code, site.binding_slot, site, "note", message, offer=number)
+        """The rewrites are rivals for a binding's loads, or its stores: only the best is named."""
+        sites = [self._sites[index] for index in sorted(self._sites)]
+        best = {site.op_index: self._best_offer(site) for site in sites}
+        fixed = set()
+        for fault in (fault for site in sites for fault in self._faults_of(site)):
+            number = best[fault.site.op_index] if fault.code in _COSTS_SECTORS else None
+            if number is not None:
+                fixed.add((fault.site.binding_slot, fault.site.kind))
+            yield fault._replace(offer=number)
+        for site in sites:
+            number = best[site.op_index]
+            # A rewrite that is some warning's fix needs no finding of its own.
+            if number is None or self._ranks[number] or (site.binding_slot, site.kind) in fixed:
+                continue
+            code = self._offers[number].code
+            message = _OPPORTUNITIES[code].format(site.binding)
+            yield _Fault(code, site.binding_slot, site, "note", message, offer=number)
+
+    def _best_offer(self, site: AnySite) -> int | None:
+        applying = (n for n in self._offers_at.get(site.op_index, ()) if n in self._ranks)
+        return min(applying, key=self._ranks.__getitem__, default=None)
 
     def _faults_of(self, site: AnySite) -> Iterator[_Fault]:
         slot, subject = site.binding_slot, access_name(site)
@@ -125,13 +133,6 @@ class _Finder:
             severity = severity_of(Totals.of([site]).factor)
             yield _Fault(code, slot, site, severity, f"the {subject} {words}")
 
-    def _best_offer(self, fault: _Fault) -> int | None:
-        if not isinstance(fault.site, CoalesceSite) or fault.code not in _COSTS_SECTORS:
-            return None
-        numbers = self._offers_at.get(fault.site.op_index, ())
-        applying = [number for number in numbers if self._offers[number].plan.reason is None]
-        return max(applying, key=lambda number: self._offers[number].plan.gain, default=None)
-
     def finding(self, faults: list[_Fault], silenced: bool) -> Finding:
         weights = self._target.weights
         faults = sorted(faults, key=lambda fault: -Totals.of([fault.site]).excess(weights))
@@ -149,7 +150,9 @@ class _Finder:
                 fix = Fix(pipeline="bank-pad", summary=layout.summary, gain=gain)
         elif first.severity == "note":
             excess = fix.gain if fix else 0.0
-        elif fix is None and first.code in _COSTS_SECTORS:
+        elif fix is not None:
+            excess = max(excess, fix.gain)
+        elif first.code in _COSTS_SECTORS:
             declined = self._declined(first.site)
         return Finding(
             code=first.code,
@@ -177,9 +180,9 @@ class _Finder:
         fixes = []
         for pipeline, each in plans.items():
             summary = max(each, key=lambda plan: plan.gain).summary
-            if len(each) > 1:
-                summary += f" (and {plural(len(each) - 1, 'other group')})"
             gain = float(sum(plan.gain for plan in each))
+            if len(each) > 1:
+                summary += f"; with {len(each) - 1} more like it, the cost falls by {gain:.0f}"
             fixes.append(Fix(pipeline=pipeline, summary=summary, gain=gain))
         return max(fixes, key=lambda fix: fix.gain, default=None)
 
@@ -191,6 +194,25 @@ class _Finder:
             if offer.code != "N-CONST-PROMOTE"
         }
         return "; ".join(f"{name}: {reason}" for name, reason in reasons.items()) or None
+
+
+def _ranks(offers: Sequence[Offer]) -> dict[int, int]:
+    """For each offer that applies, its rewrite's place among the rivals. The best has 0."""
+    rivals: dict[Hashable, dict[str, list[int]]] = {}
+    for number, (code, _, plan) in enumerate(offers):
+        if plan.reason is None:
+            prize = plan.binding, plan.accesses[0].direction
+            rivals.setdefault(prize, {}).setdefault(code, []).append(number)
+
+    def merit(numbers: list[int]) -> tuple[float, int]:
+        return sum(offers[number].plan.gain for number in numbers), -len(numbers)
+
+    return {
+        number: rank
+        for by_code in rivals.values()
+        for rank, numbers in enumerate(sorted(by_code.values(), key=merit, reverse=True))
+        for number in numbers
+    }
 
 
 def _missing_parameters(facts: KernelFacts, accesses: Sequence[AccessOp]) -> tuple[str, str]:

@@ -31,12 +31,10 @@ _HATCH = (
     '<pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse"'
     ' patternTransform="rotate(45)"><path class="hatch" d="M1 0v5"/></pattern>'
 )
-_LEGEND = (
-    '<p class="legend">Each picture is one warp\'s worst request. A number is a lane, and 3+ is lane 3'
-    ' with others that share its word. <span class="key served">3</span> is served at once,'
-    ' <span class="key waits">3</span> waits its turn, and <span class="key unused"></span>'
-    " is moved but not used.</p>"
-)
+_LEGEND = """<p class="legend">Each picture is one warp's worst request. A number is a lane, and
+3+ is lane 3 with others that share its word. <span class="key served">3</span> is served at once,
+<span class="key waits">3</span> waits its turn, and <span class="key unused"></span> is moved but
+not used.</p>"""
 
 
 def render_html(
@@ -101,7 +99,8 @@ class _Gallery:
         return (
             f"<figure><figcaption>{caption}</figcaption>"
             f'<svg role="img" aria-label="{picture.cost}: {picture.description}"'
-            f' viewBox="0 0 {picture.width} {picture.height}"><use href="#p{number}"/></svg></figure>'
+            f' viewBox="0 0 {picture.width} {picture.height}">'
+            f'<use href="#p{number}"/></svg></figure>'
         )
 
     def symbols(self) -> str:
@@ -162,7 +161,8 @@ class _Section:
         )
         first = self._sites[finding.op_indices[0]]
         return (
-            f'<article class="{finding.severity}"><h3><span class="badge">{finding.severity}</span> '
+            f'<article class="{finding.severity}">'
+            f'<h3><span class="badge">{finding.severity}</span> '
             f'{_e(finding.message)}</h3><p class="where">{where}<code>{finding.code}</code></p>'
             f"<dl>{facts}</dl>{self._pictures(first) if first.example else ''}</article>"
         )
@@ -208,6 +208,8 @@ class _Section:
                 yield '<div class="line gap"><i></i><code>…</code></div>'
             previous = number
             yield self._line(file, number, text, by_line.get(number))
+            if number > marks[-1] and text is not None and text.startswith("}"):
+                return
 
     def _line(self, file: str, number: int, text: str | None, sites: list[AnySite] | None) -> str:
         if text is None:
@@ -221,8 +223,9 @@ class _Section:
         wasted = totals.excess(self._weights) * scale
         needed = totals.weighted(self._weights) * scale - wasted
         bar = (
-            f'<span class="bar" aria-hidden="true"><span class="needed" style="width:{needed:.1f}%">'
-            f'</span><span class="wasted" style="width:{wasted:.1f}%"></span></span>'
+            '<span class="bar" aria-hidden="true">'
+            f'<span class="needed" style="width:{needed:.1f}%"></span>'
+            f'<span class="wasted" style="width:{wasted:.1f}%"></span></span>'
         )
         factor = f" <b>{totals.factor:.3g}&times; ideal</b>" if totals.factor > 1 else ""
         cost = f'<span class="cost">{totals.amounts(with_ideal=False)}{factor}</span>'

@@ -43,7 +43,7 @@ class Finding:
     certainty: Certainty
     cost: str
     excess: float
-    """The weighted cost above the ideal. Findings are sorted by it."""
+    """The weighted cost above the ideal, or what the fix saves. Findings are sorted by it."""
     fix: Fix | None
     declined: str | None
     """Why the nearest rewrite does not apply."""

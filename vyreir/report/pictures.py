@@ -53,7 +53,7 @@ def _banks(request: Request) -> Picture:
     target = get_target(request.target)
     banks = target.bank_rule(request.direction, request.width).banks
     cell = bank_columns(request.width, banks)[0] // WORD_BYTES * _CELL_WIDTH
-    shapes = [_text(_LEFT, 9, "bank, across; wavefront, down", "axis start")]
+    shapes = [_text(_LEFT, 9, "banks across, wavefronts down", "axis start")]
     shapes += [
         _text(_LEFT + bank * _CELL_WIDTH + _CELL_WIDTH // 2, _TOP - 4, bank)
         for bank in range(banks)

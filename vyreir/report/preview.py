@@ -31,18 +31,23 @@ def preview_fixes(kernel: KernelOp, report: KernelReport, target: Target) -> Pre
     """A layout needs no preview: the report holds each shared access under it already."""
     before = report.sites
     rewritten: dict[str, dict[object, list[AnySite]]] = {}
+    names = {binding.label.data for binding in kernel.bindings}
     previews = {}
     for finding in report.findings:
         if finding.fix is None or (pipeline := finding.fix.pipeline) == "bank-pad":
             continue
         if pipeline not in rewritten:
             rewritten[pipeline] = _sites_after(pipeline, kernel, target)
-        found = {n: rewritten[pipeline].get(before[n].location) for n in finding.op_indices}
-        # An access that was merged away is served by the one that absorbed it.
-        survivors = {before[n].kind: sites for n, sites in found.items() if sites}
-        for index, sites in found.items():
-            if sites := sites or survivors.get(before[index].kind):
-                previews[index] = Preview(pipeline, tuple(sites))
+        for kind in ("Load", "Store"):
+            # Merged loads move up to the first of them, and merged stores down to the last.
+            merged_into: tuple[AnySite, ...] = ()
+            for index in sorted(finding.op_indices, reverse=kind == "Store"):
+                if (site := before[index]).kind != kind:
+                    continue
+                there = rewritten[pipeline].get(site.location, ())
+                own = (s for s in there if s.binding == site.binding or s.binding not in names)
+                if merged_into := tuple(own) or merged_into:
+                    previews[index] = Preview(pipeline, merged_into)
     return previews
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from vyreir.analysis.bank_conflict import BankSite
@@ -33,9 +33,9 @@ def lane_list(lanes: Iterable[int]) -> str:
     ('0-3, 8, 10', '0, 4, ..., 28')
     """
     lanes = list(lanes)
-    if len(lanes) > 4 and (step := lanes[1] - lanes[0]) > 1:
-        if lanes == list(range(lanes[0], lanes[-1] + 1, step)):
-            return f"{lanes[0]}, {lanes[1]}, ..., {lanes[-1]}"
+    steps = {later - earlier for earlier, later in pairwise(lanes)}
+    if len(lanes) > 4 and len(steps) == 1 and steps != {1}:
+        return f"{lanes[0]}, {lanes[1]}, ..., {lanes[-1]}"
     by_run = groupby(enumerate(lanes), lambda pair: pair[1] - pair[0])
     runs = [[lane for _, lane in run] for _, run in by_run]
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
