@@ -28,7 +28,9 @@ TINY = """func.func @f(%m: memref<4xi32>, %v: i32, %n: index) {
 # xdsl-opt as it starts where our plugin is not installed.
 XDSL_OPT = """
 import importlib.metadata
-importlib.metadata.entry_points = lambda **_: importlib.metadata.EntryPoints()
+points = importlib.metadata.entry_points(group="xdsl.universe")
+others = importlib.metadata.EntryPoints(each for each in points if each.name != "vyreir")
+importlib.metadata.entry_points = lambda **_: others
 from xdsl.tools.xdsl_opt import main
 main()
 """
@@ -68,9 +70,8 @@ def main() -> int:
             ours, diff, compiler, start = map(statistics.median, zip(*rounds, strict=True))
             allowed = compiler + 2 * start
             missed |= ours >= allowed
-            print(
-                f"{file.name:24} {ours:7.2f} {diff:7.2f} {compiler:7.2f} {start:9.2f} {allowed:8.2f}"
-            )
+            figures = f"{ours:7.2f} {diff:7.2f} {compiler:7.2f} {start:9.2f} {allowed:8.2f}"
+            print(f"{file.name:24} {figures}")
     return int(missed)
 
 

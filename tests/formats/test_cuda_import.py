@@ -273,8 +273,13 @@ REFUSALS = {
         "*p = r(*p);",
         "recursive",
     ),
-    "two_buffers": ("", "__shared__ int s[2]; *(*p ? p : s) = 1;", "may point to 'p' or to 's'"),
-    "swapped": ("", "int r[2], *a = p; while (*a) a = r;", "may point to 'r' or to 'p'"),
+    "operator": (
+        "struct Sum { int a; }; __device__ Unknown operator+(Sum a, Sum b) { return a.a; }",
+        "Sum s{1}; p[s + s] = 1;",
+        "'Sum' rests",
+    ),
+    "prelude": ("", "__shared__ float4 v; v = __shfl_sync(~0u, v, 1);", "__shfl_sync"),
+    "unrelated": ("", "__shared__ int s[2]; *p = p < s;", "different objects"),
     "pointer_table": ("", "*((int **)p)[0] = 1;", "kept in memory"),
     "address": ("", "p[0] = (size_t)p;", "numeric value of a pointer"),
     "forged": ("", "*(int *)64 = 1;", "made from an integer"),
@@ -400,7 +405,9 @@ def built_in_results():
     lines = "".join(f"out[{i} * 64 + t] = {each};\n" for i, each in enumerate(BUILT_INS))
     found, _ = read(
         f"""namespace cg = cooperative_groups;
-        __global__ void k(long *out) {{ int t = threadIdx.y * 16 + threadIdx.x, scratch; {lines} }}""",
+        __global__ void k(long *out) {{
+          int t = threadIdx.y * 16 + threadIdx.x, scratch; {lines}
+        }}""",
         block=(16, 4, 1),
     )
     return dict(zip(BUILT_INS, outputs(found["k"])["out"].reshape(-1, 64), strict=True))

@@ -2,7 +2,9 @@
 
 import ctypes
 import random
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,117 +38,7 @@ struct alignas(4) uchar4 { unsigned char x, y, z, w; };
 inline int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
 """
 
-HELPERS = """
-#define REPEAT(i, n) for (int i = 0; i < (n); ++i)
-#define UNTIL(c) for (; !(c);)
-#define TWICE(x) do { x; x; } while (0)
-enum Colour { red = 3, green };
-enum class Wide : long long { far = 1ll << 40 };
-constexpr int log2of(int n) { return n < 2 ? 0 : 1 + log2of(n / 2); }
-__device__ const int table[2][3] = {{1, 2, 3}, {5}};
-struct Pair { int first, second; };
-struct Nested { Pair pair; short small[3]; bool flag; long long big; };
-struct Base { int base; __device__ Base(int b = 9) : base(b) {} };
-struct Counter : Base {
-  int count = 4, history[2];
-  __device__ Counter(int b) : Base(b), history{1, 2} { count += b; }
-  __device__ Counter() : Counter(1) { count *= 2; }
-  __device__ int bump(int by = 7) { return count += by + base + history[1]; }
-  __device__ operator int() const { return count; }
-  static constexpr int limit = 11;
-};
-struct Holder { Base inner; int other = 3; };
-struct View {
-  int *data; int pitch;
-  __device__ int &operator()(int r, int c) const { return data[r * pitch + c]; }
-};
-struct Alias { int &to; };
-union Bits { float real; unsigned whole; unsigned char bytes[4]; };
-struct Anonymous { int before; union { struct { short low, high; }; int both; }; };
-template <class T, int N> struct Array {
-  T items[N];
-  __device__ T &operator[](int i) { return items[i]; }
-  __device__ T sum() const { T s = T(); for (const T &each : items) s += each; return s; }
-};
-template <class T> struct Derived : Array<T, 2> { T extra; };
-__device__ Pair operator+(const Pair &a, Pair b) { return {a.first + b.first, a.second + b.second}; }
-template <class T> __device__ void exchange(T &a, T &b) { T kept = a; a = b; b = kept; }
-template <class F> __device__ int twice(F f, int x) { return f(f(x)); }
-template <int N> __device__ int power(int x) { if constexpr (N == 0) return 1; else return x * power<N - 1>(x); }
-template <class... T> __device__ int count(T... items) { return sizeof...(items); }
-__device__ int find(const int *items, int n, int wanted) {
-  for (int i = 0; i < n; i++)
-    for (int j = 0; j < 2; j++) { if (items[i] % 5 + j == wanted) return i * 2 + j; }
-  return -1;
-}
-__device__ int corner(int grid[][2], int row) { grid++; return grid[row][1]; }
-__device__ int *pick(int *p, bool far) { if (far) return p + 5; return p + 1; }
-__device__ int sign(int x) { switch (x % 3) { case 0: return 10; case 1: break; default: return 30; } return 20; }
-"""
-
-# Each has `a` and `b` (small, of either sign), `t` (the thread), `in`, and its own row `o`.
-CASES = {
-    "arithmetic": """o[0] = a / 3; o[1] = a % 3; o[2] = a >> 1; o[3] = (unsigned)a >> 1; o[4] = -a ^ ~b;
-        o[5] = a < t; o[6] = a < threadIdx.x; o[7] = !a + !!b; o[8] = (long long)a * 4000000000 >> 20;
-        o[9] = -7 / 2 + -7 % 2 * 10 + (-7 >> 1) * 100; o[10] = 1u - 2 > 0; o[11] = 'a' + sizeof(Nested);""",
-    "narrow_types": """char c = a * 30; unsigned char u = b * 40; short s = a * 5000; c += 100; u >>= 1; s /= b | 1;
-        u--; bool f = a; f += 1; o[0] = c; o[1] = u; o[2] = s; o[3] = f; o[4] = (unsigned short)c; o[5] = (bool)(char)(t * 64);""",
-    "compound": """int x = a; x *= 1.5; o[0] = x; x /= 2u; o[1] = x; x <<= 2ll; o[2] = x; float f = b; f /= 0.3; o[3] = f * 99;
-        o[4] = o[5] = x++; o[6] = --x; (x += 2) *= 3; o[7] = x; o[8] = (x++, 5); o[9] = x; unsigned char q = 200; q /= -1; o[10] = q;""",
-    "constants": """constexpr int k = log2of(64); o[0] = k + log2of(9); o[1] = green; o[2] = (long long)Wide::far >> 38;
-        o[3] = table[t % 2][t % 3]; o[4] = Counter::limit; o[5] = power<3>(a); o[6] = count(1, 2.0, 'c');
-        static const int steps[] = {4, 8}; o[7] = steps[t & 1]; o[8] = int(); o[9] = 2.9f * 3;""",
-    "short_circuit": """int n = 0; o[0] = a > 0 && n++ == 0; o[1] = b > 0 || (n += 10); o[2] = n;
-        o[3] = t < 4 && in[t * 16] > 0; o[4] = t >= 4 ? n-- : in[t * 16]; o[5] = n; a > 0 ? (void)o[6]++ : (void)o[7]++;""",
-    "for_headers": """int i = 0, n = 0; for (i = a;;) { if (i++ > 5) break; n++; } o[0] = n;
-        for (; i < 12;) i += 2; o[1] = i; for (;; i++) if (i % 7 == 0) break; o[2] = i;
-        for (n = 0; n < t;) n += 3; o[3] = n; UNTIL(n > 20) n += 4; o[4] = n; for (; n > 0; n -= 5); o[5] = n;
-        for (int j = 0, k = 9; j < k; j++, k--) o[6] += j * k; for (int m = t; int left = m % 4; m++) o[7] += left;""",
-    "counted_loops": """int i; for (i = a; i < b; i += 3) o[0] += i; o[1] = i;
-        for (int j = t; j < 40; j += blockDim.x) o[2] += j; for (int j = a; j < blockDim.x; j++) o[3]++;
-        for (int j = 0; j <= t; j++) o[4] += j; for (int j = 1; t > j; j = j + 2) o[5]++;
-        for (int j = a; j < (size_t)5; j++) o[6]++; for (int j = t; j < 16u; j += b < 0 ? -1 : 1) o[7]++;
-        for (int j = 0, n = 9; j < n; j++) n -= j & 1, o[8]++; for (int j = 0; j < 9; j++) j += j & 1, o[9]++;
-        for (int j = 0; j < t; j++) {} for (i = 0; i < t; i += 2) {} o[10] = i;
-        for (unsigned char j = 250; j != 3; j++) o[11]++; for (int j = 64; j > t; j >>= 1) o[12]++;""",
-    "jumps": """REPEAT(i, 6) { if (i == t % 4) continue; REPEAT(j, 4) { if (j > i) break; o[0] += j; } if (i > b) break; o[1]++; }
-        int n = a; do { if (n & 1) continue; o[2] += n; if (n == 4) break; } while (++n < 7); o[3] = n;
-        while (n-- > 0) o[4]++; o[5] = n; TWICE(o[6]++); do { if (t & 1) break; o[7] = 1; } while (0);
-        o[8] = find(in, 6, t % 7); REPEAT(i, 9) { if (i == t) return; o[9]++; } o[10] = 1;""",
-    "if_headers": """if (int x = a & 1) o[0] = x; else o[0] = x - 4; if (int y = b; y > 0) o[1] = y;
-        bool f; int z; if (z = a; z > 0) f = true; else f = false; o[2] = f + z; if (t > 3) f = false; else f = true; o[3] = f;
-        if (z = 3; t > z) o[4] = 1;""",
-    "switches": """REPEAT(i, 3) { switch ((t + i) % 6) { case 0: case 1: o[0]++; case 2: int v; v = 4; o[1] += v; break;
-        default: o[2]++; if (a > 0) continue; case 4: if (b > 0) break; v = 2; o[3] += v; } o[4]++; } o[5] = sign(t);""",
-    "pointers": """int *p = o + 2; *p++ = 1; p[1] = 2; p -= 2; *p = 3; int *end = o + 8 + t % 4;
-        for (int *q = o + 6; q < end; ++q) *q = q - o; *pick(o, a > 0) += 50; const int *r = in;
-        REPEAT(i, 3) { o[12] += *r; r += i + t; } int *s; if (b > 0) s = &o[13]; else s = &o[14]; *s = 7;
-        for (int *q = o + 3; q >= o; q--) *q += 100; 15[o] = s == o + 13; int *none = nullptr; if (none) *none = 1;""",
-    "widths": """((int4 *)o)[1] = make_int4(a, b, t, 4); int2 v = ((const int2 *)in)[t]; o[0] = v.x - v.y;
-        ((short *)o)[3] = a; ((unsigned char *)o)[8 + t % 4] = 200; uchar4 c = *(const uchar4 *)&in[t]; o[3] = c.x + c.w;
-        reinterpret_cast<int2 &>(o[8]) = v; char *raw = (char *)o; *(int *)(raw + 4 * (10 + t % 2)) = 6;
-        int r[4]; *(int4 *)r = ((const int4 *)in)[t]; o[12] = r[0] + r[3];""",
-    "punning": """float f = a * 0.75f; o[0] = *(int *)&f; o[1] = (int &)f; o[2] = (int)f; Bits bits; bits.real = f;
-        o[3] = bits.whole >> 20; o[4] = bits.bytes[3]; Anonymous n; n.before = 1; n.low = a; n.high = b; o[5] = n.both;
-        double d = b; int2 halves; memcpy(&halves, &d, 8); o[6] = halves.y; memcpy(o + 8, in + t, 12);""",
-    "local_arrays": """int r[4] = {a, b}; REPEAT(i, 4) r[i] += i; o[0] = r[t % 4]; int g[3][2] = {1, 2, 3, 4, a};
-        o[1] = corner(g, t & 1) + g[2][0]; REPEAT(i, 2) { int z[40] = {}; z[t] += i + 1; o[2] += z[t] + z[39]; }
-        int s[2] = {5, 6}; exchange(s[0], s[1]); o[3] = s[0]; for (int &e : r) e *= 2; for (int e : r) o[4] += e;
-        int *w = a > 0 ? &s[0] : &s[1]; *w = 9; o[5] = s[0] * 10 + s[1];""",
-    "structs": """Pair p = {a, b}, q = p; q.first++; p = p + q + Pair{1, 2}; o[0] = p.first; o[1] = p.second;
-        Nested n = {1, 2, {3, 4}, true}; n.small[t % 3] += a; Nested m = n; o[2] = m.small[0] + m.flag + m.big + m.pair.second;
-        ((Pair *)o)[2] = a > 0 ? p : q; Pair *at = (Pair *)o + 3; at->second = 8; Pair z = Pair(); o[8] = z.first;
-        REPEAT(i, 3) if (i != t) exchange(p, q); o[9] = p.first;""",
-    "classes": """Counter c(a), d; o[0] = c.bump(); o[1] = c.bump(b); o[2] = d; Counter e = c; e.bump(); o[3] = e - c;
-        Base &base = c; base.base = 2; o[4] = c.bump(); Holder h; o[5] = h.inner.base + h.other; Base many[2]; o[6] = many[t & 1].base;
-        View v{o + 8, 2}; v(1, t & 1) = 5; Array<int, 3> r = {{1, 2, 3}}; r[t % 3] = a; o[12] = r.sum();
-        int x = 1; Alias alias{x}; alias.to += t; o[13] = x; Derived<int> k; k[0] = a; k[1] = b; k.extra = 1;
-        Derived<int> l = k; o[14] = l.sum() + l.extra;""",
-    "references": """int x = a; int &r = x; r += 2; o[0] = x; const int &c = x; x++; o[1] = c; const int &copy = x + 1; x = 0;
-        o[2] = copy; int &slot = o[3 + t % 2]; t = 0; slot = 4; exchange(o[0], x); o[5] = x; o[6] = min(a, b) + max(a, 2);""",
-    "lambdas": """int total = a; auto add = [&](int x) { if (x < 0) return total; return total += x; }; add(b); o[0] = twice(add, 3);
-        auto frozen = [=](int x) { return x + total; }; total = 100; o[1] = frozen(1); o[2] = twice([](auto x) { return x * x; }, t);""",
-}
+WRITTEN = Path(__file__).with_name("cuda_import_cases.cu").read_text()
 
 
 class RandomProgram:
@@ -174,7 +66,10 @@ class RandomProgram:
         test = f"{self.number(1)} & 1"
         if kind == "set":
             target = pick(["x =", "y +=", "u ^=", "r[0] =", "r[1] -=", "*p +=", "o[4] +="])
-            return pick([f"{target} {self.number()};"] * 5 + [f"p = o + ({self.number(1)} & 3);"])
+            return pick(
+                [f"{target} {self.number()};"] * 5
+                + [f"p = {pick('oor')} + ({self.number(1)} & 1);"]
+            )
         if kind == "jump":
             return f"if ({test}) {{ x++; {pick(jumps)}; }}"
         if kind == "if":
@@ -203,18 +98,20 @@ class RandomProgram:
             {self.block(2, ["return"])} o[6] = x; o[7] = y; o[8] = u; o[9] = r[0] + r[1];"""
 
 
-CASES |= {f"random_{seed}": RandomProgram(seed).text() for seed in range(8)}
+def random_kernel(seed):
+    return f"""extern "C" __global__ void random_{seed}(const int *in, int *out) {{
+        int t = threadIdx.x, a = in[t], b = in[t + {THREADS}], *o = out + t * {ROW};
+        {RandomProgram(seed).text()}
+    }}
+    """
 
 
-def source_of(cases):
-    start = f"int t = threadIdx.x, a = in[t], b = in[t + {THREADS}], *o = out + t * {ROW};"
-    head = 'extern "C" __global__ void {}(const int *in, int *out)'
-    return HELPERS + "".join(f"{head.format(n)} {{ {start}\n{b}\n}}\n" for n, b in cases.items())
+SEEDS = range(8)
+CASES = [*re.findall(r"(?m)^CASE\((\w+)\)", WRITTEN), *(f"random_{seed}" for seed in SEEDS)]
 
 
-def build(cases, folder):
+def build(text, folder):
     package("clang")
-    text = source_of(cases)
     (folder / "host.cpp").write_text(HOST_PRELUDE + text)
     flags = ["-std=c++17", "-w", "-fwrapv", "-shared", "-fPIC", "-o", folder / "host.so"]
     subprocess.run([program("g++"), *flags, folder / "host.cpp"], check=True)
@@ -227,7 +124,7 @@ def build(cases, folder):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    return build(CASES, tmp_path_factory.mktemp("host"))
+    return build(WRITTEN + "".join(map(random_kernel, SEEDS)), tmp_path_factory.mktemp("host"))
 
 
 @pytest.mark.parametrize("name", CASES)

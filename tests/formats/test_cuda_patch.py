@@ -132,7 +132,8 @@ def test_one_patch_covers_every_kernel_and_instance():
           __syncthreads();
           p[threadIdx.x] = s[threadIdx.x][1];
         }
-        void host() { t<float, 32><<<1, 32>>>(0); t<double, 16><<<1, 16>>>(0); k<<<1, 32>>>(0, 0); }"""
+        void host() { t<float, 32><<<1, 32>>>(0); t<double, 16><<<1, 16>>>(0); }
+        void other() { k<<<1, 32>>>(0, 0); }"""
     data, said = patched(tile() + text)
     assert b"s[N][N + 1]" in data and b"s[32][33]" in data
     assert re.findall("in '(.*)' to use", said) == ["k", "t<float, 32>", "t<double, 16>"]

@@ -29,7 +29,7 @@ class Edit(NamedTuple):
 
 
 def apply_edits(source: Source, edits: Iterable[Edit]) -> bytes:
-    """The file with its own encoding, mark and line endings. Edits at one place keep their order."""
+    """The file with its own encoding, mark and line endings. Tied edits keep their order."""
     codec = next((name for mark, name in _ENDIAN if source.data.startswith(mark)), source.encoding)
     raw = source.data.decode(codec, "surrogateescape").encode("utf-8", "surrogateescape")
     mark = len(codecs.BOM_UTF8) if raw.startswith(codecs.BOM_UTF8) else 0
@@ -59,10 +59,10 @@ def path_in_diff(name: str) -> tuple[str, str | None]:
 def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
     # As git does, and as `splitlines` does not, end a line only at a line feed.
     old, new = (re.findall(rb"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    names = (_quoted(os.fsencode(f"{side}/{path}")) for side in "ab")
+    old_name, new_name = (_quoted(os.fsencode(f"{side}/{path}")) for side in "ab")
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
-        for line in difflib.diff_bytes(difflib.unified_diff, old, new, *names)
+        for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
     )
 
 

@@ -166,10 +166,9 @@ class UseFinder:
                 function = self._parents[function]
             if self.types.result_of(function).kind == "reference":
                 raise escape
-        elif parent.kind == "InitListExpr" and self.types.of(parent).innermost.kind == "record":
-            if any(
-                leaf.type and leaf.type.kind == "reference" for leaf in self.types.of(parent).leaves
-            ):
+        elif parent.kind == "InitListExpr" and self.types.of(parent).kind == "record":
+            members = self.types.of(parent).parts
+            if any(each.kind == "reference" for each in members):
                 raise escape
         references = [each for each in candidates if self.types.of(each).kind == "reference"]
         return [each for each in references if self.types.of(each).inner is self.types.of(child)]

@@ -12,7 +12,7 @@ from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
 from vyreir.formats.cuda.importer.draft import Draft, Value
 from vyreir.formats.cuda.importer.flow import Flow
 from vyreir.formats.cuda.importer.memory import Lessons, Memory
-from vyreir.formats.cuda.importer.pointers import Aggregate, Buffer, Place, Pointer, Scalar
+from vyreir.formats.cuda.importer.pointers import Aggregate, Place, Pointer, Scalar, is_global
 from vyreir.formats.cuda.importer.soundness import Soundness
 
 Result = Place | Scalar | Aggregate | None
@@ -130,9 +130,9 @@ class Context:
             return self.draft.cast(value, type)
         if isinstance(value, list) or type is not I1:
             raise Refusal("the numeric value of a pointer or a struct is not supported")
-        if isinstance(value.target, Buffer) and value.target.space == "global":
+        if any(map(is_global, value.targets)):
             self.note("null", "assuming that no pointer argument is null")
-        return self.draft.truth(value.target is not None)
+        return self.draft.cast(self.memory.which(value), I1)
 
     def convert(self, value: Scalar | Aggregate, type: CxxType) -> Scalar | Aggregate:
         if type.scalar:

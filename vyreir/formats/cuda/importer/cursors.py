@@ -26,8 +26,14 @@ class _RangeList(ctypes.Structure):
     _fields_ = (("count", c_uint), ("ranges", POINTER(SourceRange)))
 
 
-_CHILD_VISITOR = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, ctypes.py_object)
-_FIELD_VISITOR = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)
+def _collect(cursor: Any, *rest: Any) -> int:
+    """A visitor, whose last argument is a list."""
+    rest[-1].append(cursor)
+    return 1
+
+
+_collect_child = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, ctypes.py_object)(_collect)
+_collect_field = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)(_collect)
 
 _CALLS_BY_RESULT = {
     _String: """getCursorSpelling getCursorDisplayName getCursorKindSpelling getTypeKindSpelling
@@ -78,18 +84,6 @@ def call(name: str, *args: object) -> Any:
 @cache
 def _kind_name(kind: int) -> str:
     return str(call("getCursorKindSpelling", kind))
-
-
-@_CHILD_VISITOR
-def _collect_child(child: Any, _parent: Any, found: list[Any]) -> int:
-    found.append(child)
-    return 1
-
-
-@_FIELD_VISITOR
-def _collect_field(field: Any, found: list[Any]) -> int:
-    found.append(field)
-    return 1
 
 
 class Position(NamedTuple):

@@ -56,7 +56,8 @@ def _does_nothing(context: Context, variable: Node) -> bool:
         return source is None
     assert source.referenced is not None
     is_trivial = context.types.of(variable).innermost.is_trivial
-    return is_trivial and is_compiler_written(source.referenced)
+    is_cleared = variable.printed.endswith(("{}", "()"))
+    return is_trivial and not is_cleared and is_compiler_written(source.referenced)
 
 
 def find_variable(context: Context, variable: Node) -> Place | None:

@@ -131,6 +131,19 @@ class Draft:
         value.at = self.at
         return self.place(value)
 
+    def structure(
+        self, kind: str, args: list[Value], regions: list[Region], like: list[Value]
+    ) -> list[Value]:
+        """An `if`, `for` or `loop` around filled regions, with results of the types in `like`."""
+        op = self.effect(kind, args)
+        op.regions = regions
+        op.results = [Value("result", each.type, (), (op, i)) for i, each in enumerate(like)]
+        for result in op.results:
+            result.home = op.home
+        for index, parameter in enumerate(regions[0].parameters[kind == "for" :]):
+            parameter.detail = (op, index)
+        return list(op.results)
+
     def pure(self, op: str, type: ValueType, *args: Value, detail: Any = None) -> Value:
         key = (op, type, args, detail)
         known = self._known.get(key)

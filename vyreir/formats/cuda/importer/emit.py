@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, LocationAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
 from vyreir.dialect import ops
@@ -72,7 +72,7 @@ class Emitter:
         self.builder = Builder(kernel.block, kernel.location)
         self.bindings: dict[Buffer, SSAValue] = {}
         self._values: dict[Value, SSAValue] = {}
-        self._locations = {None: kernel.location} if kernel.location else {}
+        self._locations: dict[Position | None, LocationAttr] = {None: kernel.location}
         self._suffixes: dict[str, int] = {}
         self.labels: dict[str, Buffer] = {}
         self._labels: set[str] = set()

@@ -11,7 +11,16 @@ from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.declarations import find_variable
 from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.objects import initialise
-from vyreir.formats.cuda.importer.pointers import Aggregate, Offset, Place, Pointer, Scalar
+from vyreir.formats.cuda.importer.pointers import (
+    Aggregate,
+    Offset,
+    Place,
+    Pointer,
+    Scalar,
+    distance_type,
+    is_global,
+    targets_of,
+)
 
 _ARITHMETIC = {
     "+": "add",
@@ -245,9 +254,10 @@ def _arithmetic(
 
 
 def _distance(context: Context, left: Pointer, right: Pointer, unit: int) -> Value:
-    if left.target is not right.target:
+    targets = targets_of(left, right)
+    if left.target != right.target and len([each for each in targets if each]) > 1:
         raise Refusal("comparing or subtracting pointers to different objects is not supported")
-    return left.offset.plus(right.offset, -1).in_units(context.draft, unit, left.distance_type)
+    return left.offset.plus(right.offset, -1).in_units(context.draft, unit, distance_type(targets))
 
 
 def _compare(
@@ -259,9 +269,18 @@ def _compare(
     first, second = context.as_pointer(left), context.as_pointer(right)
     if first.target is None or second.target is None:
         return draft.cmp(predicate, context.as_number(first, I1), context.as_number(second, I1))
-    unit = first.offset.plus(second.offset, -1).granule or 1
-    distance = _distance(context, first, second, unit)
-    return draft.cmp(predicate, distance, draft.const(0, distance.type))
+    targets, apart = targets_of(first, second), first.offset.plus(second.offset, -1)
+    is_equality = predicate in ("eq", "ne")
+    # Only two global buffers can overlap.
+    if is_equality and sum(map(is_global, targets)) < 2:
+        distance = apart.in_units(draft, apart.granule or 1, distance_type(targets))
+    else:
+        distance = _distance(context, first, second, apart.granule or 1)
+    holds = draft.cmp(predicate, distance, draft.const(0, distance.type))
+    if not is_equality or first.target == second.target:
+        return holds
+    alike = draft.cmp(predicate, context.memory.which(first), context.memory.which(second))
+    return draft.apply("and" if predicate == "eq" else "or", alike, holds)
 
 
 def _compound_assignment(context: Context, node: Node) -> Result:

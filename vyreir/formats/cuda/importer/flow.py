@@ -14,15 +14,23 @@ from typing import NamedTuple
 
 from vyreir.dialect.types import I1, ValueType
 from vyreir.formats.cuda.importer.counting import as_counted_loop
-from vyreir.formats.cuda.importer.cursors import Refusal
 from vyreir.formats.cuda.importer.cxx_types import Leaf
 from vyreir.formats.cuda.importer.draft import Region, Value
 from vyreir.formats.cuda.importer.memory import Cell, Changes, Memory
-from vyreir.formats.cuda.importer.pointers import Offset, Pointer, Scalar, Variable
+from vyreir.formats.cuda.importer.pointers import (
+    Among,
+    Offset,
+    Pointer,
+    Scalar,
+    Target,
+    distance_type,
+    targets_of,
+)
 
 Action = Callable[[], object]
 
 _MOST_SPECULATED_OPS = 12
+_ANY_UNIT = 16
 
 
 class Exit(NamedTuple):
@@ -33,17 +41,22 @@ class Exit(NamedTuple):
 
 
 class Moving(NamedTuple):
-    """A pointer that a loop moves, by multiples of `unit` bytes."""
+    """A pointer that differs between branches or iterations, by multiples of `unit` bytes."""
 
-    example: Pointer
+    targets: tuple[Target, ...]
+    base: Offset
     unit: int
+
+
+Shape = ValueType | Moving
+"""How a cell crosses the edge of a region: as one number, or as a distance and maybe a target."""
 
 
 class Flow:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.draft = memory, memory.draft
         self.exits: list[Exit] = []
-        self._carried: dict[Hashable, dict[Cell, ValueType | Moving]] = {}
+        self._carried: dict[Hashable, dict[Cell, Shape]] = {}
 
     @contextmanager
     def construct(self, kind: str, key: Hashable) -> Iterator[None]:
@@ -102,37 +115,19 @@ class Flow:
         self._merge(condition, regions, sides)
 
     def _merge(self, condition: Value, regions: list[Region], sides: list[Changes]) -> None:
-        draft, memory = self.draft, self.memory
-        pending: list[tuple[Cell, Moving | None]] = []
+        shapes: dict[Cell, Shape] = {}
         for cell in {**sides[0], **sides[1]}:
-            first, second = (side.get(cell, memory.get(cell)) for side in sides)
-            some = first or second
-            if first == second or (None in (first, second) and _needs_no_op(some)):
-                memory.set(cell, some)
+            ends = [side.get(cell, self.memory.get(cell)) for side in sides]
+            some = ends[0] or ends[1]
+            if some is None or ends[0] == ends[1] or (None in ends and _is_visible(some)):
+                self.memory.set(cell, some)
                 continue
-            if isinstance(some, Pointer):
-                ends = [end if isinstance(end, Pointer) else None for end in (first, second)]
-                pending.append((cell, self._yield_distances(regions, ends)))
-                continue
-            assert some is not None
-            pending.append((cell, None))
-            for region, value in zip(regions, (first, second), strict=True):
-                region.yields.append(self._or_zero(value, some.type))
-        for (cell, moving), result in zip(pending, self._join(condition, regions), strict=True):
-            self._assign(cell, result, moving)
-
-    def _yield_distances(self, regions: list[Region], ends: list[Pointer | None]) -> Moving:
-        """Yield how far each pointer is from the part that both have in common."""
-        known = [end for end in ends if end]
-        self._require_one_target(known[0], known[-1])
-        terms = [term for term in known[0].offset.terms if term in known[-1].offset.terms]
-        common = Offset(0, tuple(term for term in terms if _is_visible(term[0])))
-        rests = [end.offset.plus(common, -1) if end else Offset() for end in ends]
-        unit = gcd(*(rest.granule for rest in rests)) or 1
-        for region, rest in zip(regions, rests, strict=True):
-            with self.draft.inside(region):
-                region.yields.append(rest.in_units(self.draft, unit, known[0].distance_type))
-        return Moving(Pointer(known[0].target, common), unit)
+            pointers = [end for end in ends if isinstance(end, Pointer)]
+            shapes[cell] = some.type if isinstance(some, Value) else _covering(pointers)
+            for region, end in zip(regions, ends, strict=True):
+                with self.draft.inside(region):
+                    region.yields += self._taken_apart(end, shapes[cell])
+        self._assign(shapes, self._join(condition, regions))
 
     def _join(self, condition: Value, regions: list[Region]) -> list[Value]:
         ops = [op for region in regions for op in region.ops]
@@ -141,38 +136,28 @@ class Flow:
                 self.draft.place(op)
             pairs = zip(regions[0].yields, regions[1].yields, strict=True)
             return [self.draft.select(condition, *pair) for pair in pairs]
-        return self._structure("if", [condition], regions, regions[0].yields)
+        return self.draft.structure("if", [condition], regions, regions[0].yields)
 
-    def _structure(
-        self, kind: str, args: list[Value], regions: list[Region], like: list[Value]
-    ) -> list[Value]:
-        op = self.draft.effect(kind, args)
-        op.regions = regions
-        op.results = [Value("result", each.type, (), (op, i)) for i, each in enumerate(like)]
-        for result in op.results:
-            result.home = op.home
-        if kind != "if":
-            carried = regions[0].parameters[len(regions[0].parameters) - len(like) :]
-            for index, parameter in enumerate(carried):
-                parameter.detail = (op, index)
-        return list(op.results)
+    def _taken_apart(self, value: Scalar | None, shape: Shape) -> list[Value]:
+        if isinstance(shape, ValueType):
+            return [value if isinstance(value, Value) else self.draft.const(0, shape)]
+        pointer = value if isinstance(value, Pointer) else Pointer(shape.targets[0], shape.base)
+        distance = pointer.offset.plus(shape.base, -1)
+        parts = [distance.in_units(self.draft, shape.unit, distance_type(shape.targets))]
+        return [*parts, self.memory.which(pointer)] if len(shape.targets) > 1 else parts
 
-    def _assign(self, cell: Cell, value: Value, moving: Moving | None) -> None:
-        variable, offset = cell
-        if variable.name and not value.name and value.op != "const":
-            value.name = variable.name + variable.leaves[offset].path
-        moved = moving and moving.example.moved(Offset.scaled(value, moving.unit))
-        self.memory.set(cell, moved or value)
-
-    def _or_zero(self, value: Scalar | None, type: ValueType) -> Value:
-        return value if isinstance(value, Value) else self.draft.const(0, type)
-
-    def _require_one_target(self, first: Pointer, second: Pointer) -> None:
-        if first.target is not second.target:
-            one, other = (f"'{p.target.name}'" if p.target else "nothing" for p in (first, second))
-            raise Refusal(f"a pointer that may point to {one} or to {other} is not supported")
-        if isinstance(first.target, Variable) and first.offset != second.offset:
-            self.memory.move_to_memory(first.target)
+    def _assign(self, shapes: dict[Cell, Shape], values: list[Value]) -> None:
+        parts = iter(values)
+        for (variable, offset), shape in shapes.items():
+            value = next(parts)
+            if variable.name and not value.name and value.op != "const":
+                value.name = variable.name + variable.leaves[offset].path
+            whole: Scalar = value
+            if isinstance(shape, Moving):
+                targets = shape.targets
+                target = Among(targets, next(parts)) if len(targets) > 1 else targets[0]
+                whole = Pointer(target, shape.base.plus(Offset.scaled(value, shape.unit)))
+            self.memory.set((variable, offset), whole)
 
     def loop(
         self, key: Hashable, test: Callable[[], Value], body: Action, step: Action, test_first: bool
@@ -181,38 +166,42 @@ class Flow:
         Which variables a loop carries shows only once it has been lowered, so it is lowered until
         no more turn up. They are remembered, or nested loops would take exponential time.
         """
+        draft, memory, at = self.draft, self.memory, self.draft.at
         carried = self._carried.setdefault(key, {})
-        at = self.draft.at
         while True:
-            starts = {cell: self._start(cell, shape) for cell, shape in carried.items()}
+            shapes = {cell: _from(memory.get(cell), shape) for cell, shape in carried.items()}
+            initials = self._all_taken_apart(shapes, {})
             region = Region()
-            with self.draft.inside(region), self.memory.tentatively() as changes:
-                for cell, (initial, moving) in starts.items():
-                    region.parameters.append(Value("carried", initial.type))
-                    region.parameters[-1].home = region
-                    self._assign(cell, region.parameters[-1], moving)
+            region.parameters = [Value("carried", each.type) for each in initials]
+            for parameter in region.parameters:
+                parameter.home = region
+            with draft.inside(region), memory.tentatively() as changes:
+                self._assign(shapes, region.parameters)
                 for _, flag in self.exits:
-                    self.memory.set(flag, self.draft.truth(True))
+                    memory.set(flag, draft.truth(True))
                 with self.construct("loop", key):
                     again, guard = self._iteration(key, test, body, step, test_first)
-            self.draft.at = at
-            if not self._learn(carried, changes, starts):
+            draft.at = at
+            needed = {
+                cell: _including(last, shapes.get(cell), memory.get(cell))
+                for cell, last in changes.items()
+                if last is not None
+            }
+            if all(shapes.get(cell) == shape for cell, shape in needed.items()):
                 break
-        with self.draft.inside(region):
-            region.yields = [again]
-            for cell, (initial, moving) in starts.items():
-                last = changes.get(cell, self.memory.get(cell))
-                if moving and isinstance(last, Pointer):
-                    distance = last.offset.plus(moving.example.offset, -1)
-                    last = distance.in_units(self.draft, moving.unit, initial.type)
-                region.yields.append(self._or_zero(last, initial.type))
-        initials = [initial for initial, _ in starts.values()]
-        bounds = as_counted_loop(self.draft, region, initials, guard) if guard else []
-        results = self._structure(
-            "for" if bounds else "loop", [*bounds, *initials], [region], initials
-        )
-        for (cell, (_, moving)), result in zip(starts.items(), results, strict=True):
-            self._assign(cell, result, moving)
+            carried.update(needed)
+        with draft.inside(region):
+            region.yields = [again, *self._all_taken_apart(shapes, changes)]
+        bounds = as_counted_loop(draft, region, initials, guard) if guard else []
+        kind = "for" if bounds else "loop"
+        self._assign(shapes, draft.structure(kind, [*bounds, *initials], [region], initials))
+
+    def _all_taken_apart(self, shapes: dict[Cell, Shape], changes: Changes) -> list[Value]:
+        return [
+            part
+            for cell, shape in shapes.items()
+            for part in self._taken_apart(changes.get(cell, self.memory.get(cell)), shape)
+        ]
 
     def _iteration(
         self, key: Hashable, test: Callable[[], Value], body: Action, step: Action, test_first: bool
@@ -242,41 +231,38 @@ class Flow:
         is_only_exit = is_plain and self.live.number == 1
         return draft.apply("and", condition, self.live), condition if is_only_exit else None
 
-    def _start(self, cell: Cell, shape: ValueType | Moving) -> tuple[Value, Moving | None]:
-        entry = self.memory.get(cell)
-        if isinstance(shape, ValueType):
-            return self._or_zero(entry, shape), None
-        base = entry if isinstance(entry, Pointer) else Pointer(shape.example.target)
-        return self.draft.const(0, base.distance_type), Moving(base, shape.unit)
 
-    def _learn(
-        self,
-        carried: dict[Cell, ValueType | Moving],
-        changes: Changes,
-        starts: dict[Cell, tuple[Value, Moving | None]],
-    ) -> bool:
-        """Note what one lowering of a loop changed. True if it has to be lowered again."""
-        learned = False
-        for cell, last in changes.items():
-            moving = starts[cell][1] if cell in starts else None
-            if isinstance(last, Value) and cell not in carried:
-                carried[cell], learned = last.type, True
-            elif isinstance(last, Pointer):
-                entry = moving.example if moving else self.memory.get(cell)
-                base = entry if isinstance(entry, Pointer) else Pointer(last.target)
-                self._require_one_target(base, last)
-                unit = gcd(last.offset.plus(base.offset, -1).granule, moving.unit if moving else 0)
-                if moving is None or unit != moving.unit:
-                    carried[cell], learned = Moving(last, unit or 16), True
-        return learned
+def _covering(pointers: list[Pointer]) -> Moving:
+    """Its base is the part that they have in common."""
+    first, last = pointers[0].offset, pointers[-1].offset
+    shared = (term for term in first.terms if term in last.terms and _is_visible(term[0]))
+    base = Offset(0, tuple(shared))
+    unit = gcd(*(each.offset.plus(base, -1).granule for each in pointers))
+    return Moving(targets_of(*pointers), base, unit or _ANY_UNIT)
 
 
-def _is_visible(value: Value) -> bool:
-    return value.home is None or value.home.is_open
+def _from(entry: Scalar | None, shape: Shape) -> Shape:
+    """A remembered shape, for a pointer that now enters the loop with this value."""
+    if isinstance(shape, ValueType):
+        return shape
+    if not isinstance(entry, Pointer):
+        return shape._replace(base=Offset())
+    return Moving(tuple(dict.fromkeys((*shape.targets, *entry.targets))), entry.offset, shape.unit)
 
 
-def _needs_no_op(value: Scalar | None) -> bool:
-    """Whether a value that only one side of a branch set can be used after it as it is."""
-    if isinstance(value, Pointer):
-        return all(_is_visible(term) for term, _ in value.offset.terms)
-    return value is None or _is_visible(value)
+def _including(last: Scalar, shape: Shape | None, entry: Scalar | None) -> Shape:
+    """The shape that can also carry what an iteration ended with."""
+    if isinstance(last, Value):
+        return last.type
+    known = shape or _from(entry, Moving((), Offset(), 0))
+    assert isinstance(known, Moving)
+    unit = gcd(known.unit, last.offset.plus(known.base, -1).granule) or _ANY_UNIT
+    return Moving(tuple(dict.fromkeys((*known.targets, *last.targets))), known.base, unit)
+
+
+def _is_visible(value: Scalar) -> bool:
+    """Whether it can be used here, and was not made inside a region that has ended."""
+    if isinstance(value, Value):
+        return value.home is None or value.home.is_open
+    choice = [value.target.which] if isinstance(value.target, Among) else []
+    return all(map(_is_visible, (*choice, *(term for term, _ in value.offset.terms))))

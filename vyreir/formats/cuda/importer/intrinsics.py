@@ -45,7 +45,7 @@ def lower_intrinsic(context: Context, name: str, call: Node) -> Result:
             for argument in arguments:
                 if not any(node.kind == "StringLiteral" for node in argument.walk()):
                     context.lower(argument)
-            return result and draft.const(0, result)
+            return draft.const(0, result) if result else None
         case "assume_aligned":
             return _assume_aligned(context, arguments)
         case "memcpy":

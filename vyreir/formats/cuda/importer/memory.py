@@ -17,14 +17,16 @@ from itertools import groupby
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, ValueType, vector_type
 from vyreir.formats.cuda.importer.cursors import Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
-from vyreir.formats.cuda.importer.draft import Draft, Value
+from vyreir.formats.cuda.importer.draft import Draft, Region, Value
 from vyreir.formats.cuda.importer.pointers import (
     Aggregate,
+    Among,
     Buffer,
     Offset,
     Place,
     Pointer,
     Scalar,
+    Target,
     Variable,
 )
 
@@ -46,6 +48,7 @@ class Memory:
         self.draft, self.lessons = draft, lessons
         self.buffers: dict[Hashable, Buffer] = {}
         self._variables: dict[Hashable, Variable] = {}
+        self._numbers: dict[Target, int] = {None: 0}
         self._clock = 0
         self._journals: list[tuple[int, Changes]] = []
 
@@ -165,10 +168,10 @@ class Memory:
         held = None if offset.terms else variable.leaves.get(offset.constant)
         if held and held.bytes == wanted.bytes and (held.scalar is None) == (wanted.scalar is None):
             return held
-        self.move_to_memory(variable)
+        self._move_to_memory(variable)
         return None
 
-    def move_to_memory(self, variable: Variable) -> None:
+    def _move_to_memory(self, variable: Variable) -> None:
         if variable.key not in self.lessons.in_memory:
             self.lessons.in_memory.add(variable.key)
             self.lessons.count += 1
@@ -198,8 +201,21 @@ class Memory:
         """One load, store or atomic."""
         draft, buffer = self.draft, pointer.target
         if isinstance(buffer, Variable):
-            self.move_to_memory(buffer)
+            self._move_to_memory(buffer)
             return draft.effect("unknown", type=type)
+        if isinstance(buffer, Among):
+            *others, last = (target for target in buffer.targets if target)
+            chosen = Pointer(last, pointer.offset, pointer.at)
+            if not others:
+                return self.access(op, chosen, type, *operands, kind=kind)
+            rest = Pointer(Among(tuple(others), buffer.which), pointer.offset, pointer.at)
+            condition, regions = draft.cmp("eq", buffer.which, self.which(chosen)), []
+            for each in (chosen, rest):
+                with draft.inside(Region()) as region:
+                    region.yields = [self.access(op, each, type, *operands, kind=kind)]
+                regions.append(region)
+            # A store gives nothing, so nothing will ask for this result.
+            return draft.structure("if", [condition], regions, regions[0].yields)[0]
         if buffer is None:
             raise Refusal("this goes through a pointer that is null or was never set")
         if op != "load" and buffer.space == "constant":
@@ -218,6 +234,12 @@ class Memory:
         result = draft.effect(op, [index, *operands], (buffer, kind), type)
         draft.at = outer
         return result
+
+    def which(self, pointer: Pointer) -> Value:
+        """The number of the pointer's target, which is 0 if it is null."""
+        if isinstance(pointer.target, Among):
+            return pointer.target.which
+        return self.draft.const(self._numbers.setdefault(pointer.target, len(self._numbers)), UI32)
 
     def _learn_element(self, buffer: Buffer, element: ValueType) -> None:
         buffer.element = self.lessons.elements[buffer.key] = element

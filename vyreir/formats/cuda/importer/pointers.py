@@ -96,11 +96,21 @@ class Offset(NamedTuple):
         return SI32 if is_small and all(type.is_signed for type in types) else UI32
 
 
+Target = Buffer | Variable | None
+"""A pointer to None is null."""
+
+
+@dataclass(frozen=True)
+class Among:
+    """One of several targets, as when two buffers swap roles. `which` is its number."""
+
+    targets: tuple[Target, ...]
+    which: Value
+
+
 @dataclass(frozen=True)
 class Pointer:
-    """With no target, it is null."""
-
-    target: Buffer | Variable | None
+    target: Target | Among
     offset: Offset = field(default=Offset())
     at: Position | None = field(default=None, compare=False)
     """The subscript that made it, where an access through it is reported."""
@@ -115,10 +125,21 @@ class Pointer:
         return Pointer(self.target, self.offset, at)
 
     @property
-    def distance_type(self) -> ValueType:
-        """Holds the distance between any two pointers into the target."""
-        is_global = isinstance(self.target, Buffer) and self.target.space == "global"
-        return SI64 if is_global else SI32
+    def targets(self) -> tuple[Target, ...]:
+        return self.target.targets if isinstance(self.target, Among) else (self.target,)
+
+
+def targets_of(*pointers: Pointer) -> tuple[Target, ...]:
+    return tuple(dict.fromkeys(target for each in pointers for target in each.targets))
+
+
+def is_global(target: Target) -> bool:
+    return isinstance(target, Buffer) and target.space == "global"
+
+
+def distance_type(targets: tuple[Target, ...]) -> ValueType:
+    """Holds the distance between any two pointers into one of them."""
+    return SI64 if any(map(is_global, targets)) else SI32
 
 
 class Place(NamedTuple):

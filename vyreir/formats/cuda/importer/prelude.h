@@ -415,7 +415,8 @@ __device__ inline int __syncthreads_count(int p) {
   __syncthreads();
   if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) syncthreads_count = 0;
   __syncthreads();
-  if (p) atomicAdd(&syncthreads_count, 1);
+  int in_warp = __popc(__vyre_ballot(p));
+  if (__vyre_lane() == 0) atomicAdd(&syncthreads_count, in_warp);
   __syncthreads();
   return syncthreads_count;
 }

@@ -100,7 +100,7 @@ class Selection:
         """Instances that the text names, as in a launch that clang gave up on."""
         name = re.escape(template.name.encode("utf-8", "surrogateescape"))
         pattern = rb"\b%s\s*(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)])" % name
-        found = re.findall(pattern, self.unit.code(self.unit.main_file))
+        found = re.findall(pattern, self.unit.code(self.unit.main_file)[: len(self.unit.text)])
         spellings = (" ".join(each.decode("utf-8", "replace").split()) for each in found)
         valid = filter(_ARGUMENTS.fullmatch, dict.fromkeys(spellings))
         return [

@@ -23,6 +23,8 @@ _RECORDS = (
     *("ClassTemplate", "ClassTemplatePartialSpecialization"),
 )
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
+_TYPE_NAMES = ("TypeRef", "TemplateRef")
+_NAMELESS = re.compile(r"operator\b")
 _FEATURES = {
     "tensor-core code (wmma)": r"wmma|nvcuda",
     "the cub library": r"cub",
@@ -48,7 +50,11 @@ class Soundness:
 
     def require(self, function: Node) -> None:
         """Refuse a function whose tree may not be what its author wrote."""
-        if not self._errors or function.in_prelude or function in self._sound_functions:
+        if not self._errors or function in self._sound_functions:
+            return
+        if function.in_prelude:
+            if error := self.error_in(function.extent):
+                raise Refusal(f"this use of '{function.name}' is not supported: {error.message}")
             return
         file, start, end = function.extent
         named = list(identifiers(self.unit.code(file), start, end))
@@ -137,9 +143,24 @@ class Soundness:
         texts: dict[str, list[tuple[Extent, Node]]] = {}
         for declaration in self.unit.declarations:
             for node, extent in _meanings(declaration):
-                if extent.file:
-                    texts.setdefault(node.name, []).append((extent, node))
+                for name in self._names_of(node) if extent.file else ():
+                    texts.setdefault(name, []).append((extent, node))
         return texts
+
+    def _names_of(self, node: Node) -> list[str]:
+        """No name stands where an operator or a constructor is called, but their types' do."""
+        if not _is_function(node) or (
+            not _NAMELESS.match(node.name) and node.kind != "CXXConstructor"
+        ):
+            return [node.name]
+        head = self._up_to_body(node)
+        if not self.error_in(head) or not node.has_attribute("device"):
+            return []
+        owner = node.related("getCursorSemanticParent")
+        if owner and owner.kind in _RECORDS:
+            return [owner.name]
+        types = (each for part in node.children for each in part.walk() if each.kind in _TYPE_NAMES)
+        return [each.referenced.name for each in types if each.referenced]
 
 
 def _place(error: ClangError) -> tuple[int, int]:
@@ -168,5 +189,5 @@ def _meanings(node: Node) -> Iterator[tuple[Node, Extent]]:
         yield node, node.extent
         if node.kind == "EnumDecl":
             yield from ((constant, node.extent) for constant in node.children)
-    elif node.kind not in ("CXXConstructor", "CXXDestructor"):
+    elif node.kind != "CXXDestructor":
         yield node, node.extent

@@ -45,6 +45,7 @@ _STANDARD_HEADER = re.compile(
     r"[a-z_]+|sys/\w+\.h|(assert|ctype|errno|float|getopt|inttypes|limits|malloc|math|memory|omp"
     r"|stdarg|stdbool|stddef|stdint|stdio|stdlib|string|time|unistd)\.h"
 )
+_REQUEST = re.compile(r"('.*') requested here")
 _NOT_CODE = re.compile(
     rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
     re.DOTALL,
@@ -108,6 +109,12 @@ class Unit:
                     self.missing_headers.setdefault(missing[1], at)
             else:
                 self.errors.append(ClangError(at, message))
+                if call("Location_isInSystemHeader", diagnostic.location):
+                    self.errors += [
+                        ClangError(position(note.location), f"{used[1]} is not supported")
+                        for note in diagnostic.children
+                        if (used := _REQUEST.search(call("getDiagnosticSpelling", note.ptr)))
+                    ]
 
     @cached_property
     def declarations(self) -> list[Node]:
