@@ -50,7 +50,7 @@ def test_the_lanes_that_collide_are_those_of_the_worst_warp():
 
 def test_an_index_from_data_has_no_verdict():
     (site,) = report("data[x]").sites
-    assert (site.conflict, site.is_lower_bound, site.example) == ("Unknown", True, ())
+    assert (site.conflict, site.is_unknown, site.example) == ("Unknown", True, ())
     assert (site.certainty, site.depends_on) == ("data_dependent", "data loaded from 'data'")
 
 

@@ -71,8 +71,9 @@ def test_constant_loads_warn_when_they_diverge(index, addresses):
 
 def test_unknown_addresses_are_not_stated_as_facts():
     found = report("data[x]")
-    assert (found.sites[1].pattern, found.sites[1].is_lower_bound) == ("Scattered", True)
+    assert (found.sites[1].pattern, found.sites[1].is_unknown) == ("Scattered", True)
     assert "may be scattered" in found.warnings[0].message
+    assert report("data[x]", space="constant").sites[1].constant_addresses == 1
 
 
 def test_an_unknown_base_keeps_the_stride_and_hides_the_alignment():

@@ -167,3 +167,9 @@ def test_the_manual_gives_the_tables(name):
         [str(target.lanes), *map(documented_rule, target.bank_rules.values())],
         [*map(str, (*sizes, *counts)), ", ".join(target.unconfirmed) or "-"],
     ]
+
+
+def test_the_manual_gives_the_weights():
+    page = (ROOT / "docs/cost-model.md").read_text("utf-8")
+    for target in TARGETS.values():
+        assert f"\n| {' | '.join(f'{weight:g}' for weight in target.weights)} |\n" in page

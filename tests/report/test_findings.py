@@ -68,11 +68,20 @@ def test_a_budget_is_part_of_the_fix():
     assert not findings(kernel_text("0", "2", length=16), const_budget=63)
 
 
-def test_a_lower_bound_is_never_a_fact():
-    report = audit(kernel_text("data[x]", space="shared"))
+@pytest.mark.parametrize(
+    ("space", "unit"), [("shared", "wavefronts"), ("constant", "constant addresses")]
+)
+def test_an_unknown_cost_is_given_no_figure(space, unit):
+    report = audit(kernel_text("data[x]", space=space))
     assert [each.code for each in report.kernels[0].findings] == ["N-DATA-DEPENDENT"]
     text = render_text(report)
-    assert text.count("1 wavefront") == text.count("at least 1 wavefront") == 2
+    assert text.count(unit) == text.count(f"an unknown number of {unit}") == 2
+    assert "4 sectors plus an unknown number" in render_text(audit(kernel_text("data[x]")))
+
+
+def test_atomics_on_one_word_are_not_told_to_pad():
+    (found,) = findings(kernel_text("3", space="shared", op="atomic"))
+    assert found.fix is None and "take turns" in found.declined and "reduction" in found.advice
 
 
 def test_every_parameter_that_matters_is_asked_for_at_once():

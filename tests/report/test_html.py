@@ -113,3 +113,12 @@ def test_names_and_source_stay_text_and_nothing_is_fetched(show, tab, tmp_path):
     assert requests == [page.url]
     broken = "links => links.filter(a => !document.querySelector(a.getAttribute('href'))).length"
     assert page.locator("a, use").evaluate_all(broken) == 0
+
+
+def test_a_kernel_on_one_line_has_a_row_for_each_access(show, tmp_path):
+    path = tmp_path / "long.vyre"
+    path.write_text(kernel_text("x", "x * 32", space="shared").replace("\n", " "))
+    page = show(path)
+    first, second = page.locator("summary").all_inner_texts()
+    assert first.endswith("1 wavefront") and "32 wavefronts" in second
+    assert "\N{HORIZONTAL ELLIPSIS}vyre.load %m[%x]" in first

@@ -42,7 +42,7 @@ Verdict = Literal["NoConflict", "BroadcastSafe", "Unknown"] | Conflict
 
 @dataclass(frozen=True, kw_only=True)
 class BankSite(SiteReport):
-    """An access to shared memory. If its addresses are unknown, its costs are lower bounds."""
+    """An access to shared memory. Unknown addresses are given the ideal cost, and 1 way."""
 
     conflict: Verdict
     way_count: int
@@ -143,7 +143,7 @@ def _candidate(plan: LayoutPlan) -> LayoutCandidate:
         binding=plan.binding.label.data,
         location=location_of(plan.binding),
         applies=applies,
-        reason=None if applies else plan.reason,
+        reason=None if applies else "; ".join([plan.reason or "", *plan.caveats]),
         summary=plan.summary if applies else None,
         binding_slot=slot_of(plan.binding),
         wavefronts=round(plan.before),

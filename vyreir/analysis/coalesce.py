@@ -48,7 +48,7 @@ REMEDIES: dict[WarningCode, tuple[str, str]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class CoalesceSite(SiteReport):
-    """An access to global or constant memory. With unknown addresses, costs are lower bounds."""
+    """An access to global or constant memory. Unknown addresses are given the ideal cost."""
 
     pattern: Pattern
     throughput_factor: float
@@ -99,7 +99,7 @@ def analyze_coalesce(facts: KernelFacts) -> CoalesceReport:
 def _site(site: Site, op_index: int) -> CoalesceSite:
     op, counts = site.op, site.counts
     addresses = byte_addresses(op, site.requests.indices)
-    if site.addresses == "unknown":
+    if is_unknown := site.addresses == "unknown":
         # vyre-lower's four patterns have no word for unknown; this is the one that it uses.
         shape = Shape("Scattered")
     else:
@@ -113,7 +113,7 @@ def _site(site: Site, op_index: int) -> CoalesceSite:
         misaligned=shape.misaligned and site.addresses == "known" and counts.sectors > 0,
         sectors=counts.sectors,
         ideal_sectors=counts.ideal_sectors,
-        constant_addresses=counts.wavefronts,
+        constant_addresses=counts.ideal_wavefronts if is_unknown else counts.wavefronts,
     )
 
 
@@ -130,13 +130,13 @@ def _warning(site: CoalesceSite) -> CoalesceWarning | None:
 def fault_of(site: CoalesceSite) -> tuple[WarningCode, str] | None:
     """The warning that a site earns, with the words that follow its name in a sentence."""
     if site.space == "constant":
-        if site.is_lower_bound:
+        if site.is_unknown:
             return "W-CONSTANT-DIVERGENT", f"may diverge, as it depends on {site.depends_on}"
         if site.constant_addresses > site.requests:
             most = len(set(site.example) - {None})
             return "W-CONSTANT-DIVERGENT", f"asks constant memory for {most} addresses at once"
         return None
-    if site.is_lower_bound:
+    if site.is_unknown:
         return "W-COALESCE-SCATTERED", f"may be scattered, as it depends on {site.depends_on}"
     if isinstance(site.pattern, Strided):
         return "W-COALESCE-STRIDED", f"uses stride {site.pattern.stride}"

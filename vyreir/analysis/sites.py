@@ -53,8 +53,8 @@ class SiteReport:
     """Its worst request. Empty if it makes none, or if the addresses are unknown."""
 
     @property
-    def is_lower_bound(self) -> bool:
-        """Its costs are only the ideal, since nothing is known of its addresses."""
+    def is_unknown(self) -> bool:
+        """Nothing is known of its addresses, so its costs are only the ideal."""
         return self.addresses == "unknown"
 
 

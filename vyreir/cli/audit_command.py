@@ -17,8 +17,6 @@ from vyreir.report.model import Failure, Report
 from vyreir.report.silence import Ignore
 from vyreir.report.text import render_text
 
-_THRESHOLDS = {"warning": 1, **{severity: rank for rank, severity in enumerate(SEVERITIES)}}
-
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
@@ -81,9 +79,11 @@ def main(args: argparse.Namespace, console: Console) -> int:
     )
     if report.kernels or not report.errors:
         _write(_render(report, outcomes, args, console), args.output, console)
-    ranks = [_THRESHOLDS[f.severity] for kernel in report.kernels for f in kernel.open_findings]
-    failed = args.fail_on and max(ranks, default=-1) >= _THRESHOLDS[args.fail_on]
-    return FINDINGS if failed else SUCCESS
+    if args.fail_on is None:
+        return SUCCESS
+    failing = SEVERITIES[SEVERITIES.index("mild" if args.fail_on == "warning" else args.fail_on) :]
+    findings = (finding for kernel in report.kernels for finding in kernel.open_findings)
+    return FINDINGS if any(finding.severity in failing for finding in findings) else SUCCESS
 
 
 def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:

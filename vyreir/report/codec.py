@@ -46,8 +46,9 @@ def encode(value: Any, declared: Any = None) -> Any:
         return value
     if type(value) is tuple:
         return [item if type(item) is int else encode(item) for item in value]
-    fields = {name: encode(getattr(value, name), of) for name, of in _fields(type(value)).items()}
-    return {type(value).__name__: fields} if _is_tagged(declared) else fields
+    record: Any = type(value)
+    fields = {name: encode(getattr(value, name), of) for name, of in _fields(record).items()}
+    return {record.__name__: fields} if _is_tagged(declared) else fields
 
 
 def dumps(data: Any) -> str:

@@ -45,6 +45,7 @@ class _Fault(NamedTuple):
 
 
 _COSTS_SECTORS = ("W-COALESCE-STRIDED", "W-COALESCE-SCATTERED", "W-COALESCE-MISALIGNED")
+_COMBINE_FIRST = "combine the values with a subgroup reduction, and let one lane do the atomic"
 _OPPORTUNITIES = {
     "N-VEC-PACK": "neighbouring accesses to '{}' can be merged into vectors",
     "N-CONST-PROMOTE": "'{}' would cost less in constant memory",
@@ -118,16 +119,18 @@ class _Finder:
         slot, subject = site.binding_slot, access_name(site)
         if site.op_index in self._wants_parameter:
             yield _Fault("N-UNKNOWN-PARAMETER", None, site, "note", *self._parameters)
-        elif site.is_lower_bound:
+        elif site.is_unknown:
             message = f"the addresses of the {subject} depend on {site.depends_on}"
             yield _Fault("N-DATA-DEPENDENT", slot, site, "note", message)
-        if site.is_lower_bound:
+        if site.is_unknown:
             return
         if isinstance(site, BankSite):
             if site.severity is not None:
                 doubt = "possible " if site.depends_on else ""
                 message = f"{doubt}{site.way_count}-way bank conflict in the {subject}"
-                yield _Fault("W-BANK-CONFLICT", slot, site, site.severity, message)
+                places = {site.example[lane] for lane in site.colliding_lanes}
+                advice = _COMBINE_FIRST if len(places) == 1 else None
+                yield _Fault("W-BANK-CONFLICT", slot, site, site.severity, message, advice)
         elif fault := fault_of(site):
             code, words = fault
             severity = severity_of(Totals.of([site]).factor)
@@ -144,7 +147,8 @@ class _Finder:
         if first.code == "W-BANK-CONFLICT" and (
             layout := self._layouts.get(first.site.binding_slot)
         ):
-            declined, advice = layout.reason and f"bank-pad: {layout.reason}", layout.advice
+            declined = layout.reason and f"bank-pad: {layout.reason}"
+            advice = layout.advice or advice
             if layout.summary is not None:
                 gain = (layout.wavefronts - layout.fixed_wavefronts) * weights.wavefronts
                 fix = Fix(pipeline="bank-pad", summary=layout.summary, gain=gain)

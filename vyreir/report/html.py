@@ -24,7 +24,7 @@ from vyreir.report.wording import (
 )
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_LONGEST_LINE = 240
+_LONGEST_LINE, _PART_OF_A_LINE = 240, 72
 _LONGEST_GAP, _CONTEXT = 40, 3
 
 _HATCH = (
@@ -121,16 +121,20 @@ class _Section:
         self._previews, self._gallery = previews, gallery
         self._sites = kernel.sites
         self._weights = get_target(kernel.target).weights
-        self._lines: dict[str, dict[int, list[AnySite]]] = {}
+        # By file, line and the column at which the row's text starts.
+        self._rows: dict[str, dict[int, dict[int, list[AnySite]]]] = {}
+        self._anchors: dict[int, str] = {}
+        rows = []
         for site in self._sites.values():
-            file, line = site.location[:2] if site.location else ("", 0)
-            self._lines.setdefault(file, {}).setdefault(line, []).append(site)
-        self._file_numbers = {file: number for number, file in enumerate(self._lines)}
-        self._dearest = max(
-            Totals.of(sites).weighted(self._weights)
-            for lines in (*self._lines.values(), {0: []})
-            for sites in lines.values()
-        )
+            file, line, column = site.location or ("", 0, 0)
+            # A descriptor may be one line of JSON, so there each access has a row of its own.
+            start = column - 1 if column > _LONGEST_LINE else 0
+            row = self._rows.setdefault(file, {}).setdefault(line, {}).setdefault(start, [])
+            if not row:
+                rows.append(row)
+            row.append(site)
+            self._anchors[site.op_index] = f"{id}-{row[0].op_index}"
+        self._dearest = max((Totals.of(row).weighted(self._weights) for row in rows), default=0)
 
     def render(self) -> str:
         kernel = self._kernel
@@ -141,19 +145,16 @@ class _Section:
         parts += map(self._finding, kernel.open_findings)
         if self._sites:
             parts.append(_LEGEND)
-        for file in self._lines:
+        for file in self._rows:
             parts += [f"<h3>Cost by line <small>{_e(file)}</small></h3>", '<div class="listing">']
             parts += [*self._listing(file), "</div>"]
         return "\n".join([*parts, "</section>"])
-
-    def _anchor(self, file: str, line: int) -> str:
-        return f"{self._id}-{self._file_numbers[file]}-{line}"
 
     def _finding(self, finding: Finding) -> str:
         rows = [("cost", finding.cost), *remedies(finding)]
         where = ""
         if at := finding.location:
-            where = f'<a href="#{self._anchor(at.file, at.line)}">{_e(at)}</a> '
+            where = f'<a href="#{self._anchors[finding.op_indices[0]]}">{_e(at)}</a> '
         if others := len(finding.op_indices) - 1:
             where += f"and {plural(others, 'more access')} "
         facts = "".join(
@@ -168,7 +169,7 @@ class _Section:
         )
 
     def _pictures(self, site: AnySite) -> str:
-        if site.is_lower_bound:
+        if site.is_unknown:
             return f"<p>No picture: the addresses depend on {_e(site.depends_on)}.</p>"
         if not site.example:
             return "<p>No lane makes this access in this launch.</p>"
@@ -191,7 +192,7 @@ class _Section:
 
     def _listing(self, file: str) -> Iterator[str]:
         """The kernel's lines, less the middle of any long stretch that has no access."""
-        source, by_line = self._sources.get(file), self._lines[file]
+        source, by_line = self._sources.get(file), self._rows[file]
         at = self._kernel.location
         marks = sorted({*by_line, *([at.line] if at and at.file == file else [])})
         numbers: dict[int, None] = {}
@@ -207,18 +208,21 @@ class _Section:
             if previous is not None and number > previous + 1:
                 yield '<div class="line gap"><i></i><code>…</code></div>'
             previous = number
-            yield self._line(file, number, text, by_line.get(number))
+            for start, sites in sorted(by_line.get(number, {0: []}).items()):
+                yield self._row(number, text, start, sites)
             if number > marks[-1] and text is not None and text.startswith("}"):
                 return
 
-    def _line(self, file: str, number: int, text: str | None, sites: list[AnySite] | None) -> str:
+    def _row(self, number: int, text: str | None, start: int, sites: list[AnySite]) -> str:
         if text is None:
-            text = ", ".join(map(access_name, sites or ()))
-        cut = text[:_LONGEST_LINE] + ("…" if len(text) > _LONGEST_LINE else "")
+            cut = ", ".join(map(access_name, sites))
+        else:
+            end = start + (_PART_OF_A_LINE if start else _LONGEST_LINE)
+            cut = ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
         code = f"<i>{number or ''}</i><code>{_e(cut)}</code>"
         if not sites:
             return f'<div class="line">{code}</div>'
-        totals = Totals.of(sites)
+        totals = Totals.of([site for site in sites if not site.is_unknown])
         scale = 100 / (self._dearest or 1)
         wasted = totals.excess(self._weights) * scale
         needed = totals.weighted(self._weights) * scale - wasted
@@ -228,13 +232,14 @@ class _Section:
             f'<span class="wasted" style="width:{wasted:.1f}%"></span></span>'
         )
         factor = f" <b>{totals.factor:.3g}&times; ideal</b>" if totals.factor > 1 else ""
-        cost = f'<span class="cost">{totals.amounts(with_ideal=False)}{factor}</span>'
+        cost = f'<span class="cost">{Totals.of(sites).amounts(with_ideal=False)}{factor}</span>'
         accesses = "".join(
             f"<h4>{_e(access_name(site))} <small>{_e(Totals.of([site]).describe())}</small></h4>"
             + self._pictures(site)
             for site in sites
         )
         return (
-            f'<details id="{self._anchor(file, number)}"><summary class="line">{code}{bar}{cost}'
-            f'</summary><div class="accesses">{accesses}</div></details>'
+            f'<details id="{self._anchors[sites[0].op_index]}">'
+            f'<summary class="line">{code}{bar}{cost}</summary>'
+            f'<div class="accesses">{accesses}</div></details>'
         )

@@ -78,18 +78,22 @@ class Totals(NamedTuple):
         )
 
     def amounts(self, with_ideal: bool = True) -> str:
-        """As in `4,096 wavefronts where 128 would do`, with `at least` before a lower bound."""
+        """As in `4,096 wavefronts where 128 would do`. What is unknown is given no figure."""
         parts = []
-        for space, (cost, ideal) in self.costs.items():
+        for space in self.costs:
             here = [site for site in self.sites if site.space == space]
+            known = [site for site in here if not site.is_unknown]
+            cost, ideal = Totals.of(known).costs.get(space, (0, 0))
             amount = counted(cost, _UNITS[space])
-            if any(site.is_lower_bound for site in here):
-                amount = f"at least {amount}"
-            elif any(site.certainty != "exact" for site in here):
+            if any(site.certainty != "exact" for site in known):
                 amount = f"about {amount}"
-            parts.append(
-                f"{amount} where {ideal:,} would do" if with_ideal and cost > ideal else amount
-            )
+            if with_ideal and cost > ideal:
+                amount += f" where {ideal:,} would do"
+            if not known:
+                amount = f"an unknown number of {amount.partition(' ')[2]}"
+            elif len(known) < len(here):
+                amount += " plus an unknown number"
+            parts.append(amount)
         return " and ".join(parts)
 
     def describe(self) -> str:
@@ -99,11 +103,11 @@ class Totals(NamedTuple):
     def _caveats(self) -> Iterator[str]:
         if any(site.certainty == "sampled" for site in self.sites):
             yield "scaled up from a sample of the launch"
-        guessed = (site for site in self.sites if site.depends_on and not site.is_lower_bound)
+        guessed = (site for site in self.sites if site.depends_on and not site.is_unknown)
         if site := next(guessed, None):
             yield f"the true count depends on {site.depends_on}"
         unconfirmed = (s for s in self.sites if isinstance(s, BankSite) and not s.rule_confirmed)
-        if site := next((each for each in unconfirmed if not each.is_lower_bound), None):
+        if site := next((each for each in unconfirmed if not each.is_unknown), None):
             kind = f"{site.bytes_per_lane}-byte {site.kind.lower()}s"
             yield f"no source confirms this target's rule for {kind}"
 

@@ -76,7 +76,7 @@ class AnalyzeBankConflict(_Analyze):
     def records(self, facts: KernelFacts) -> Records:
         numbered = numbered_ops(facts.kernel)
         for site in analyze_bank_conflict(facts, find_layouts=False).sites:
-            known = not site.is_lower_bound
+            known = not site.is_unknown
             costs = {
                 "ways": site.way_count if known else 0,
                 "wavefronts": site.wavefronts if known else 0,
@@ -101,7 +101,7 @@ class AnalyzeCoalesce(_Analyze):
                 if isinstance(pattern, Strided)
                 else {"pattern": pattern, "stride": int(pattern == "CoalescedUnitStride")}
             )
-            sectors = 0 if site.is_lower_bound else site.sectors
+            sectors = 0 if site.is_unknown else site.sectors
             costs = {"sectors": sectors, "ideal": site.ideal_sectors}
             yield numbered[site.op_index], {**shape, **costs, **_site_fields(site)}
 
