@@ -1,1 +1,1 @@
-"""The cost model and the rewrites, held to account on an NVIDIA GPU: `python -m benchmarks.gpu`."""
+"""The cost model and the rewrites, held to account on an NVIDIA GPU: `python benchmarks/gpu`."""

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.gpu import probes, textbook
-from benchmarks.gpu.nsight import COUNTERS, Profile
-from benchmarks.gpu.probes import Probe
 from vyreir.diagnostics import VyreError
 from vyreir.dialect.ops import KernelOp
 from vyreir.execution.costs import Counts
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch, prepare_launch
 from vyreir.hardware.targets import Target
+
+from . import probes, textbook
+from .nsight import COUNTERS, Profile
+from .probes import Probe
 
 Kind = tuple[str, str]
 """A memory space and a direction."""
@@ -40,7 +41,9 @@ class Row(NamedTuple):
     def verdict(self) -> str:
         if self.model == self.measured:
             return "equal"
-        if self.measured_requests in (None, self.model_requests):
+        if self.measured_requests is None:
+            return "DIFFERS"
+        if self.measured_requests == self.model_requests:
             return "MODEL DIFFERS"
         # ptxas merged or repeated some, so these are not the source's accesses.
         return f"DIFFERS: {self.measured_requests} instructions for {self.model_requests} requests"
@@ -64,6 +67,8 @@ def modelled(kernel: KernelOp, launch: Launch, target: Target) -> dict[Kind, Cou
     for op, counts in result.counters.items():
         if (kind := (op.binding.space.data, op.direction)) in totals:
             totals[kind] += counts
+        if kind[0] == "shared":
+            totals["shared", "all"] += counts
     return totals
 
 

@@ -39,6 +39,8 @@ COUNTERS = {
     ("shared", "load"): _shared("ld"),
     ("shared", "store"): _shared("st"),
     ("shared", "atomic"): _shared("atom"),
+    # Summed over the instructions. The three above also count turns lost to other traffic.
+    ("shared", "all"): Counter("wavefronts", "memory_l1_wavefronts_shared", None),
     ("global", "load"): _global("ld"),
     ("global", "store"): _global("st"),
     ("constant", "load"): Counter("wavefronts", "idc__requests.sum", None),
@@ -51,14 +53,13 @@ class Profile(NamedTuple):
     metrics: dict[str, int]
 
 
-def profile(ncu: str, command: Sequence[str], folder: Path) -> list[Profile]:
+def profile(ncu: str, command: Sequence[str]) -> list[Profile]:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "counters.csv")
         options = ["--csv", "--print-units", "base", "--metrics", ",".join(METRICS)]
         try:
             done = subprocess.run(
                 [ncu, *options, "--log-file", str(log), *command],
-                cwd=folder,
                 # The locale decides how ncu groups digits.
                 env=os.environ | {"LC_ALL": "C"},
                 capture_output=True,

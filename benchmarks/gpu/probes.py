@@ -25,7 +25,7 @@ from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import Target
 
 LANES = 32
-_BUFFER_BYTES = 16384
+_BUFFER_BYTES = 8192
 _TYPES = {1: "ui8", 2: "ui16", 4: "ui32", 8: "vector<2xui32>", 16: "vector<4xui32>"}
 _FORMULA_NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.IfExp, ast.BinOp),
@@ -131,9 +131,12 @@ def _kernel(space: str, direction: str, type: str, width: int) -> KernelOp:
     scalar, length = _TYPES[scalar_bytes], _BUFFER_BYTES // scalar_bytes
     access = "read_only" if direction == "load" and space != "shared" else "read_write"
     fill = f"""
-      vyre.for %i = %lane to %length step %lanes {{
-        %filler = vyre.cast %i : ui32 to {scalar}
-        vyre.store %filler, %memory[%i] : {scalar}
+      %wide = vyre.const {16 // scalar_bytes} : ui32
+      %first = vyre.mul %lane, %wide : ui32
+      %stride = vyre.mul %lanes, %wide : ui32
+      vyre.for %i = %first to %length step %stride {{
+        %filler = vyre.pack %i, %i, %i, %i : vector<4xui32>
+        vyre.store %filler, %memory[%i] : vector<4xui32>
       }}
       vyre.barrier
     """
@@ -156,7 +159,7 @@ def _kernel(space: str, direction: str, type: str, width: int) -> KernelOp:
       %own = vyre.mul %lane, %span : ui32
       %at = vyre.load %table[%lane] : si32
       {"" if direction == "load" else f"%value = vyre.load %data[%own] : {type}"}
-      {fill if space == "shared" else ""}
+      {fill if space == "shared" and direction != "store" else ""}
       {request}
       vyre.store %result, %data[%own] : {type}
     }}

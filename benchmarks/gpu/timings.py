@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.gpu import textbook
 from vyreir.devices import nvidia
 from vyreir.devices.common import written
 from vyreir.devices.cuda_driver import open_gpu
@@ -26,6 +25,8 @@ from vyreir.execution.launch import Launch, prepare_launch
 from vyreir.formats.cuda.writer import write_file
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import Target
+
+from . import textbook
 
 NAIVE = "transpose_naive"
 TILE = 32

@@ -5,9 +5,11 @@ import json
 import math
 from functools import cache
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import strategies
 
 from support import EXAMPLES, descriptors, shared
 from vyreir import formats
@@ -87,6 +89,18 @@ def real(path):
     }
     launch = prepare_launch(kernel, TARGET, given)._replace(grid=tuple(recorded["grid"]))
     return _with_optimised(Case(Path(path).stem, kernel, launch))
+
+
+def generated(seeds, keep=lambda kernel: True):
+    """Random kernels of every flavour, but for those that read shared memory before writing it."""
+    found = []
+    for (number, flavour), seed in itertools.product(enumerate(strategies.RACE_FREE), seeds):
+        if not keep(kernel := parse(flavour(Random(seed)))):
+            continue
+        launch = prepare_launch(kernel, TARGET, seed=seed, style="wide", fill_outputs=True)
+        if all(each.kind != "unwritten-read" for each in run(kernel, launch, TARGET).findings):
+            found += _with_optimised(Case(f"flavour {number}, seed {seed}", kernel, launch))
+    return found
 
 
 def difference(case, outputs, target=TARGET, slack=1e-5):

@@ -62,14 +62,17 @@ def test_every_op_and_corner_matches_the_interpreter(driver, monkeypatch):
     assert differences(monkeypatch, cases.for_cuda()) == {}
 
 
-def test_textbook_kernels_match_before_and_after_optimising(driver, monkeypatch):
+def test_whole_kernels_match_before_and_after_optimising(driver, monkeypatch):
+    """Of the real ones, a sample, and those that WGSL cannot check."""
+    beyond_wgsl = ("subgroup", "4bit", "line_index", "multi_block")
+    real = [
+        path
+        for number, path in enumerate(cases.real_paths(race_free=True))
+        if number % 16 == 0 or any(word in path for word in beyond_wgsl)
+    ]
     chosen = [case for name in cases.TEXTBOOK for case in cases.textbook(name)]
-    assert differences(monkeypatch, chosen) == {}
-
-
-def test_real_kernels_match_before_and_after_optimising(driver, monkeypatch):
-    chosen = [case for path in cases.real_paths(race_free=True) for case in cases.real(path)]
-    assert differences(monkeypatch, chosen) == {}
+    chosen += [case for path in real for case in cases.real(path)]
+    assert differences(monkeypatch, chosen + cases.generated(range(2))) == {}
 
 
 def counting(a, b, grid=(1, 1, 1), timed=False):

@@ -12,9 +12,9 @@ from support import ROOT, command, shared
 from vyreir.diagnostics import VyreError
 from vyreir.formats.cuda.writer import write_file
 
-sys.path.insert(0, str(ROOT))
-from benchmarks.gpu import __main__ as benchmark
-from benchmarks.gpu import counters, nsight, probes, timings
+sys.path.insert(0, str(ROOT / "benchmarks"))
+from gpu import command as benchmark
+from gpu import counters, nsight, probes, timings
 
 HEADER = (
     '"ID","Process ID","Process Name","Host Name","Kernel Name","Context","Stream","Block Size",'
@@ -115,7 +115,7 @@ def test_counters_are_compared(monkeypatch, tmp_path, capsys, extra, status, sai
     output = capsys.readouterr().out
     assert said in output
     assert "| two-way | shared load wavefronts | 2 | 2 | 2 | equal |" in output
-    assert f"{9 - status} of 9 counters match" in output
+    assert f"{11 - status} of 11 counters match" in output
 
 
 def test_the_launches_for_ncu_are_those_that_are_compared(monkeypatch, tmp_path):

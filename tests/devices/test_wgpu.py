@@ -10,6 +10,9 @@ from devices.cases import TARGET
 from support import EXAMPLES, command, missing, package
 from vyreir.devices import run_on, webgpu_device
 from vyreir.diagnostics import VyreError
+from vyreir.dialect.navigation import walk
+from vyreir.dialect.ops import SubgroupOp
+from vyreir.dialect.types import describe
 from vyreir.execution.launch import Launch, prepare_launch
 from vyreir.execution.outcomes import Trapped
 
@@ -102,6 +105,20 @@ def test_maths_is_as_close_as_wgsl_promises(device, name):
 @pytest.mark.parametrize("name", sorted(set(cases.corners()) - {"subgroups", "cuda_only"}))
 def test_corners_match(device, name):
     assert difference(cases.corners()[name]) is None
+
+
+def test_random_kernels_match_before_and_after_optimising(device):
+    def has_only_wgsl_types(kernel):
+        results = (describe(result.type) for op in walk(kernel) for result in op.results)
+        return (
+            all(type is None or type.scalar.name in WORDS for type in results)
+            and not any(isinstance(op, SubgroupOp) for op in walk(kernel))
+            and all(each.buffer.element.name in WORDS for each in kernel.bindings)
+        )
+
+    chosen = cases.generated(range(4), has_only_wgsl_types)
+    assert len(chosen) >= 8
+    assert {case.name: found for case in chosen if (found := difference(case))} == {}
 
 
 def test_subgroup_ops_run_only_at_the_targets_width(device):

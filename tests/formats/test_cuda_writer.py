@@ -92,7 +92,7 @@ def test_a_long_chain_is_written_in_short_lines():
           vyre.store %3000, %dst[%0] : si32
         }}""")
     text = write(module, TARGET)
-    assert text.count("(unsigned)x") == 3000
+    assert len(re.findall(r"\+ (\(unsigned\))?x\b", text)) == 3000
     assert max(map(len, text.splitlines())) < 120
 
 
@@ -100,20 +100,20 @@ def test_a_long_chain_is_written_in_short_lines():
     ("workgroup", "body", "target", "message"),
     [
         ("1, 1, 128", "", "sm_90", "1:1: error: a CUDA block is at most 64 threads deep"),
-        ("64, 1, 1", "%v = vyre.shuffle %i, %i : ui32", "gfx942", "4:1: .* 64 lanes on gfx942"),
+        ("64, 1, 1", "%v = vyre.shuffle %i, %i : ui32", "gfx942", "4:6: .* 64 lanes on gfx942"),
         (
             "1, 1, 1",
             '%c = vyre.binding "c" slot 1 constant read_only : memref<20000xui32>\n'
             "%v = vyre.load %c[%i] : ui32",
             "sm_90",
-            "4:1: error: 'c' brings the file's constant memory to 80000 bytes",
+            "4:6: error: 'c' brings the file's constant memory to 80000 bytes",
         ),
         (
             "1, 1, 1",
             '%p = vyre.binding "p" slot 1 private read_write : memref<4xui32>\n'
             "%v = vyre.atomic add, %i, %p[%i] : ui32",
             "sm_90",
-            "5:1: error: CUDA has no atomics on private memory",
+            "5:6: error: CUDA has no atomics on private memory",
         ),
     ],
 )

@@ -43,8 +43,9 @@ _MATHS = r"""
     next(after|down|toward|up) normcdf(inv)? pow remainder remquo scalb(l?n)? significand isinf
     isnan canonicalize [gs]etpayload(sig)? totalorder(mag)?
 """
-# Function-like macros, then families of declarations, then the rest.
+# What ptxas refuses, function-like macros, families of declarations, then the rest.
 _DECLARED = r"""
+    WARP_SZ function_name inlined_at A7
     main cuda assert\w* alloca offsetof issubnormal strn?dupa [bl]e(16|32|64)toh hto[bl]e(16|32|64)
     (CPU|FD|IF)_\w+ U?INT\w+_C W(EXIT|IF|STOP|TERM)[A-Z]+
     \w+_(t|r|l|np|unlocked|16a|32a) (pthread|sched|clock|timer|timespec|posix|obstack|cuda|nv)_\w+

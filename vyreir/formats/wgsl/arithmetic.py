@@ -146,7 +146,9 @@ class WgslArithmetic(Arithmetic):
         if kind == "erf":
             raise Lacking("WGSL has no function for 'vyre.erf'")
         if kind in ("add", "sub", "mul", "div"):
-            a, b = (self.exact(x, F32) if self._tempts(kind, x, args) else x for x in args)
+            a, b = (self.exact(x, F32) if self._tempts(kind, x) else x for x in args)
+            if kind in ("sub", "div") and a == b:
+                a = self.exact(a, F32)  # `x - x` is not 0 for every float.
             return binary(a, SYMBOLS[kind], b)
         if kind == "rsqrt":
             root = self._widen(self._narrow(call("sqrt", *args), type), type)
@@ -157,12 +159,10 @@ class WgslArithmetic(Arithmetic):
             return self.library(kind, *args)
         return call(_BUILT_IN.get(kind, kind), *args)
 
-    def _tempts(self, kind: str, arg: Expr, args: list[Expr]) -> bool:
-        """Whether a compiler would drop `x + 0` or `x - x`, or divide by a reciprocal."""
+    def _tempts(self, kind: str, arg: Expr) -> bool:
+        """Whether it is a constant that a compiler would drop, as in `x + 0`, or invert."""
         number = self._floats.get(arg.text)
-        if number is None:
-            return kind in ("sub", "div") and args[0] == args[1]
-        return kind == "div" or number == 0 or not math.isfinite(number)
+        return number is not None and (kind == "div" or number == 0 or not math.isfinite(number))
 
     def _integer(self, kind: str, args: Sequence[Operand]) -> Expr:
         type, values = args[0].type, [arg.expr for arg in args]

@@ -9,7 +9,7 @@ LIBRARY = {
     "exact": """
         // `zero` is 0, but the compiler cannot know that, so it cannot fuse or reorder across this.
         fn @@(x: f32, zero: u32) -> f32 {
-          return bitcast<f32>(bitcast<u32>(x) | zero);
+          return bitcast<f32>(bitcast<u32>(x) + zero);
         }""",
     "from_bits": """
         fn @@(bits: u32) -> f32 {

@@ -1,0 +1,125 @@
+"""What WGSL lacks, and what a browser's compiler makes of the rest. tests/devices runs it."""
+
+import pytest
+from devices import cases
+from devices.cases import TARGET
+
+from support import EXAMPLES, package, program, shared
+from vyreir.diagnostics import VyreError
+from vyreir.dialect.navigation import only_kernel
+from vyreir.formats.wgsl.writer import write, write_shader
+from vyreir.hardware.targets import TARGETS
+
+BROWSER = [
+    *("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+COMPILE = """async sources => {
+  const adapter = await navigator.gpu.requestAdapter();
+  const device = await adapter.requestDevice({requiredFeatures: ["subgroups"]});
+  const said = {};
+  for (const [name, code] of Object.entries(sources)) {
+    const {messages} = await device.createShaderModule({code}).getCompilationInfo();
+    if (messages.length) said[name] = `${messages[0].lineNum}: ${messages[0].message}`;
+  }
+  return said;
+}"""
+
+
+def test_chromium_accepts_every_shader_with_no_warning(tmp_path):
+    """Unlike wgpu, it checks that barriers are uniform. Its software adapter has no f16."""
+    package("playwright")
+    from playwright.sync_api import sync_playwright
+
+    words = ("i1", "ui32", "si32", "f32")
+    chosen = [case for name in cases.TEXTBOOK if "f16" not in name for case in cases.textbook(name)]
+    chosen += [case for case in cases.corners().values() if case.name != "cuda_only"]
+    chosen += [cases.operations(name, words) for name in words]
+    chosen += [make(name) for make in (cases.on_constants, cases.atomics) for name in words[1:]]
+    chosen.append(cases.maths("f32", lacking=("erf",)))
+    sources = {case.name: write_shader([case.kernel], TARGET).text for case in chosen}
+    sources["all in one"] = write_shader([case.kernel for case in chosen], TARGET).text
+    for path in cases.real_paths()[::3]:
+        try:
+            sources[path] = write_shader([only_kernel(cases.read(shared(path)))], TARGET).text
+        except VyreError as error:
+            assert "barrier" in str(error)
+    sources["broken"] = sources["histogram"].replace(
+        "workgroupBarrier();", "if (tid > 3) { workgroupBarrier(); }"
+    )
+
+    (tmp_path / "blank.html").touch()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=BROWSER)
+        page = browser.new_page()
+        page.goto((tmp_path / "blank.html").as_uri())
+        said = page.evaluate(COMPILE, sources)
+    assert "uniform control flow" in said.pop("broken")
+    assert said == {}
+
+
+def kernel_with(body):
+    return cases.read(
+        "vyre.kernel @k workgroup [4, 1, 1] {\n"
+        '%dst = vyre.binding "dst" slot 0 global read_write : memref<4xui32>\n'
+        f"%i = vyre.local_id x\n{body}\nvyre.store %i, %dst[%i] : ui32\n}}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("vyre.barrier grid", "4:1: error: WGSL has no grid barrier"),
+        ("vyre.barrier subgroup", "4:1: error: WGSL has no subgroup barrier"),
+        ("vyre.fence", "4:1: error: WGSL has no 'vyre.fence'"),
+        (
+            "%0 = vyre.cast %i : ui32 to si8\nvyre.store %i, %dst[%0] : ui32",
+            "4:6: error: WGSL has no si8 type",
+        ),
+        (
+            "%0 = vyre.load %dst[%i] : f64\n%1 = vyre.sqrt %0 : f64\nvyre.store %1, %dst[%i] : f64",
+            "5:6: error: WGSL has no f64 type, so there is no 'vyre.sqrt' on it",
+        ),
+        (
+            "%0 = vyre.load %dst[%i] : f32\n%1 = vyre.erf %0 : f32\nvyre.store %1, %dst[%i] : f32",
+            "5:6: error: WGSL has no function for 'vyre.erf'",
+        ),
+        (
+            "%0 = vyre.const 1 : ui64\n%1 = vyre.atomic add, %0, %dst[%i] : ui64",
+            "5:6: error: WGSL has atomics on 32-bit elements only",
+        ),
+        (
+            '%p = vyre.binding "p" slot 1 private read_write : memref<4xui32>\n'
+            "%0 = vyre.atomic add, %i, %p[%i] : ui32",
+            "5:6: error: WGSL has no atomics on private memory",
+        ),
+        (
+            "vyre.barrier\n%0 = vyre.cast %i : ui32 to i1\nvyre.if %0 { vyre.return }\nvyre.barrier",
+            "7:1: error: WGSL has no barrier under a condition that may differ between threads\n"
+            "test.vyre:3:6: note: the condition depends on this thread id",
+        ),
+        (
+            "%0 = vyre.const 0 : ui32\n%1 = vyre.load %dst[%0] : ui32\n"
+            "vyre.for %k = %0 to %1 step %1 { vyre.barrier }",
+            "5:6: note: the condition depends on this read of 'dst', which is writable",
+        ),
+    ],
+)
+def test_what_wgsl_lacks_is_refused_by_name_and_line(body, message):
+    with pytest.raises(VyreError) as raised:
+        write(kernel_with(body), TARGET)
+    assert f"test.vyre:{message}" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "need"),
+    [
+        ("row_sums_48k", "maxComputeWorkgroupStorageSize of 49152"),
+        ("transpose_naive", "maxComputeInvocationsPerWorkgroup of 1024"),
+    ],
+)
+def test_default_limits_bind_only_the_webgpu_target(name, need):
+    module = cases.read(EXAMPLES / f"{name}.vyre")
+    assert f"// Ask the adapter for a {need}." in write(module, TARGET)
+    with pytest.raises(VyreError, match=f"needs a {need}, but WebGPU's default is"):
+        write(module, TARGETS["webgpu"])
