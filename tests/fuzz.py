@@ -78,10 +78,10 @@ def main(form, corpus, *flags):
         if not tokens or chance.random() < 0.2:
             return atheris.Mutate(data, max_size)
         at, other = chance.randrange(len(tokens)), chance.randrange(len(tokens))
+        run = tokens[other : other + chance.randint(1, 12)]
         alike = [word for word in chance.sample(words, 60) if word[:1] == tokens[at][:1]]
         tokens[at : at + chance.choice((0, 1, 1, 1, 4))] = chance.choice(
-            [[], alike[:1], alike[:1], [chance.choice(words)], [chance.choice(EDGES)]]
-            + [tokens[other : other + chance.randint(1, 12)]]
+            [[], alike[:1], alike[:1], [chance.choice(words)], [chance.choice(EDGES)], run]
         )
         return b"".join(tokens)[:max_size]
 

@@ -8,6 +8,8 @@ from strategies import kernel_of
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import prepare_launch
 from vyreir.hardware.targets import get_target
+from vyreir.transforms.pipeline import Pipeline
+from vyreir.transforms.registry import PassRegistry
 
 SM_90 = get_target("sm_90")
 
@@ -20,6 +22,14 @@ def wrapped(body, threads=32, grid=1, attributes=""):
 def run_text(text, given=None, target=SM_90, **options):
     kernel = kernel_of(text)
     return run(kernel, prepare_launch(kernel, target, given or {}), target, RunOptions(**options))
+
+
+def rewritten(text, pipeline, target=SM_90, check=True):
+    kernel = kernel_of(text)
+    passes = Pipeline(kernel.parent_op(), target, print, remarks=False, check=check)
+    for each in PassRegistry().parse(pipeline):
+        passes.run(each)
+    return kernel
 
 
 def comparable(kernel, outputs):

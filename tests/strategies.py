@@ -6,7 +6,7 @@ outside Hypothesis too. All but `racy` are race-free on any grid, whatever their
 """
 
 from drafts import FLOATS, INTEGERS, Draft, edge_values, vector
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from reference_scalars import APPROXIMATE, WIDTH
 
@@ -23,6 +23,8 @@ def seeded(examples):
         derandomize=True,
         deadline=None,
         database=None,
+        # A seed does not shrink, and trying takes minutes.
+        phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
 
@@ -319,19 +321,34 @@ def _histogram(draft):
     draft.nested(body)
 
 
-def _flavour(piece):
-    def flavour(random):
-        draft = _draft(random)
-        piece(draft)
-        return draft.text()
-
-    flavour.__name__ = piece.__name__
-    return flavour
+def _made_of(piece, random):
+    draft = _draft(random)
+    piece(draft)
+    return draft.text()
 
 
-tiles, runs, tables, stencils = map(_flavour, (_tile, _run, _table, _stencil))
-arithmetic = _flavour(_arithmetic)
-lanes = _flavour(lambda draft: _arithmetic(draft, with_lanes=True))
+def tiles(random):
+    return _made_of(_tile, random)
+
+
+def runs(random):
+    return _made_of(_run, random)
+
+
+def tables(random):
+    return _made_of(_table, random)
+
+
+def stencils(random):
+    return _made_of(_stencil, random)
+
+
+def arithmetic(random):
+    return _made_of(_arithmetic, random)
+
+
+def lanes(random):
+    return _made_of(lambda draft: _arithmetic(draft, with_lanes=True), random)
 
 
 def transposes(random):

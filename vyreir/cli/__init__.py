@@ -12,6 +12,7 @@ def _start(command: str) -> NoReturn:
     # the interpreter down and starting BLAS threads would be a third of its time, all wasted.
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     try:
         status = import_module("vyreir.cli.driver").run_command(command, sys.argv[1:])
     except KeyboardInterrupt:

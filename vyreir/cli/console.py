@@ -57,6 +57,8 @@ class Console:
 
 
 def _write_standard_output(data: bytes) -> None:
+    if sys.stdout is None:
+        raise _cannot_write("<stdout>", OSError("it is closed"))
     try:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()

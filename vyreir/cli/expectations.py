@@ -26,14 +26,18 @@ def mismatches(source: Source, produced: Iterable[Diagnostic]) -> list[Diagnosti
     An error for each message that no comment in `source` expects, and for each
     comment that no message meets. A note needs no comment, but may have one.
     """
-    waiting = list(_expectations(source))
+    by_line: dict[int | None, list[_Expectation]] = {}
+    for expected in _expectations(source):
+        by_line.setdefault(expected.line, []).append(expected)
     errors = []
     for diagnostic in (each for message in produced for each in (message, *message.notes)):
         where = diagnostic.location
         line = where.line if where and where.file == source.name and where.line else None
+        waiting = by_line.get(line, [])
         for expected in waiting:
-            same_place = (expected.severity, expected.line) == (diagnostic.severity, line)
-            if same_place and expected.pattern.search(diagnostic.message):
+            if expected.severity == diagnostic.severity and expected.pattern.search(
+                diagnostic.message
+            ):
                 waiting.remove(expected)
                 break
         else:
@@ -44,6 +48,7 @@ def mismatches(source: Source, produced: Iterable[Diagnostic]) -> list[Diagnosti
         Diagnostic(
             "error", f'expected {left.severity} "{left.text}" was not produced', left.comment
         )
+        for waiting in by_line.values()
         for left in waiting
     ]
 

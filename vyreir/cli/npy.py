@@ -38,7 +38,7 @@ def read_npy(path: str, max_memory: int) -> Array:
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
     except OSError as error:
         raise VyreError.at(here, f"cannot read the file: {str(error.strerror).lower()}") from None
-    except (ValueError, SyntaxError, TokenError, TypeError):
+    except (ValueError, SyntaxError, TokenError, TypeError, IndexError, OverflowError):
         raise VyreError.at(
             here, "this is not a valid .npy file", "save it with numpy.save"
         ) from None

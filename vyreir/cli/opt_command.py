@@ -68,8 +68,8 @@ def main(args: argparse.Namespace, console: Console) -> int:
         except VyreError as error:
             raise UsageError(*error.diagnostics) from None
 
-    source = console.open(args.input)
     job = _Job(args, console, passes)
+    source = console.open(args.input)
     outputs = [
         job.run(part) for part in (source.split(_MARKER) if args.split_input_file else [source])
     ]
@@ -83,6 +83,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
 class _Job:
     def __init__(self, args: argparse.Namespace, console: Console, passes: Sequence[ModulePass]):
         self.args, self.console, self.passes = args, console, passes
+        self.options = read_options(args)
         self.seconds: dict[str, float] = {}
 
     def run(self, source: Source) -> str:
@@ -105,7 +106,7 @@ class _Job:
     def _transform(self, source: Source, report: Reporter) -> str:
         args = self.args
         with self._timed("read and verify"):
-            module = formats.read(source, args.from_format, read_options(args), report)
+            module = formats.read(source, args.from_format, self.options, report)
         if self.passes or args.check:
             from vyreir.transforms.pipeline import Pipeline
 

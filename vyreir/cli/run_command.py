@@ -25,7 +25,7 @@ from vyreir.diagnostics import Diagnostic, VyreError, plural, printable
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import kernels, location_of, only_kernel
 from vyreir.dialect.ops import KernelOp
-from vyreir.execution.compare import first_difference, launch_alike
+from vyreir.execution.compare import bytes_needed_by, first_difference, launch_alike
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch, check_buffer_name, output_names, prepare_launch
 from vyreir.execution.outcomes import DEFAULT_MAX_MEMORY, DEFAULT_MAX_STEPS
@@ -67,7 +67,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     other = None if args.against is None else _counterpart(kernel, args, console)
     for name in wanted:
         check_buffer_name(kernel, name, output_names(kernel), "writable buffer")
-    launch = _launch(kernel, inputs, args, console)
+    launch = _launch(kernel, other, inputs, args, console)
     other_launch = other and launch_alike(other, kernel, launch, get_target(args.target))
 
     first = _run(kernel, launch, args, console)
@@ -111,17 +111,22 @@ def _counterpart(kernel: KernelOp, args: argparse.Namespace, console: Console) -
 
 
 def _launch(
-    kernel: KernelOp, inputs: Mapping[str, str], args: argparse.Namespace, console: Console
+    kernel: KernelOp,
+    other: KernelOp | None,
+    inputs: Mapping[str, str],
+    args: argparse.Namespace,
+    console: Console,
 ) -> Launch:
     given = {name: read_npy(path, args.max_memory) for name, path in inputs.items()}
-    comparing = args.against is not None
+    target, comparing = get_target(args.target), other is not None
     launch = prepare_launch(
         kernel,
-        get_target(args.target),
+        target,
         given,
         args.seed,
         fill_outputs=comparing,
         max_memory=args.max_memory,
+        least_bytes=bytes_needed_by(other, kernel, target) if other else {},
     )
     made_up = [
         binding.label.data

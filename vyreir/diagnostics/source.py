@@ -46,6 +46,8 @@ class Source:
         name = os.fspath(path)
         try:
             if name == "-":
+                if sys.stdin is None:
+                    raise OSError("standard input is closed")
                 return cls(STDIN_NAME, sys.stdin.buffer.read(MAX_INPUT_BYTES + 1))
             with open(name, "rb") as file:
                 return cls(name, file.read(MAX_INPUT_BYTES + 1))

@@ -100,8 +100,12 @@ class Checker:
         except VyreError as error:
             return "broke the run", [_as_note(error.diagnostics[0])]
         known = {(finding.kind, finding.binding) for finding in trial.result.findings}
+        # An access that is sent to a copy of its buffer takes its old finding along.
+        placed = {(f.kind, f.diagnostic.location) for f in trial.result.findings}
         for finding in after.findings:
-            if (finding.kind, finding.binding) not in known:
+            place = finding.diagnostic.location
+            has_moved = place is not None and (finding.kind, place) in placed
+            if (finding.kind, finding.binding) not in known and not has_moved:
                 return "added a sanitizer finding to the run", [_as_note(finding.diagnostic)]
         before = trial.result.outputs
         if {n: a.nbytes for n, a in before.items()} != {

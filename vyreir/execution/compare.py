@@ -10,26 +10,37 @@ import numpy as np
 from vyreir.diagnostics import VyreError
 from vyreir.dialect.arithmetic import Array, unsigned
 from vyreir.dialect.builder import dims_attr
-from vyreir.dialect.literals import literal
+from vyreir.dialect.literals import Number, literal
 from vyreir.dialect.navigation import location_of
-from vyreir.dialect.ops import BindingOp, KernelOp
+from vyreir.dialect.ops import BindingOp, Dims, KernelOp
 from vyreir.dialect.semantics import storage_dtype
 from vyreir.dialect.types import type_of
-from vyreir.execution.launch import Launch, prepare_launch
+from vyreir.execution.launch import Launch, bytes_reached, prepare_launch
 from vyreir.hardware.targets import Target
 
 
-def launch_alike(other: KernelOp, kernel: KernelOp, launch: Launch, target: Target) -> Launch:
-    """
-    The launch of `kernel`, for `other`: the same bytes in the buffers of the same name.
-    `other` keeps a grid of its own only if its workgroups have another size.
-    """
+def _twin(
+    other: KernelOp, kernel: KernelOp, grid: Dims, args: Mapping[str, Number | None]
+) -> KernelOp:
+    """`other` keeps a grid of its own only if its workgroups have another size."""
     twin = other.clone()
     if other.grid is None or other.workgroup_size == kernel.workgroup_size:
-        twin.attributes["grid"] = dims_attr(launch.grid)
+        twin.attributes["grid"] = dims_attr(grid)
     for param in twin.params:
-        if (value := launch.args.get(param.label.data)) is not None:
+        if (value := args.get(param.label.data)) is not None:
             param.default = literal(value, type_of(param.result))
+    return twin
+
+
+def bytes_needed_by(other: KernelOp, kernel: KernelOp, target: Target) -> dict[str, int]:
+    """A buffer made up for `kernel` must cover these too, or a stray store of `other` is lost."""
+    args = {param.label.data: param.typical for param in kernel.params}
+    return bytes_reached(_twin(other, kernel, kernel.grid_size, args), target)
+
+
+def launch_alike(other: KernelOp, kernel: KernelOp, launch: Launch, target: Target) -> Launch:
+    """The launch of `kernel`, for `other`: the same bytes in the buffers of the same name."""
+    twin = _twin(other, kernel, launch.grid, launch.args)
     ours, theirs = (
         {b.label.data: b for b in each.bindings if b.is_external} for each in (kernel, other)
     )

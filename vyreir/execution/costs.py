@@ -35,7 +35,7 @@ class Counts:
 def widened(index: Array) -> Ints:
     """An index of any type as int64. What is out of every buffer's range stays so."""
     if index.itemsize == 8:
-        index = np.clip(index, IDLE if index.dtype.kind == "i" else 0, _FAR)
+        index = np.clip(index, -_FAR if index.dtype.kind == "i" else 0, _FAR)
     return index.astype(np.int64)
 
 

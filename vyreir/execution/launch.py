@@ -51,10 +51,12 @@ def prepare_launch(
     style: Style = "plain",
     fill_outputs: bool = False,
     max_memory: int = DEFAULT_MAX_MEMORY,
+    least_bytes: Mapping[str, int] = {},
 ) -> Launch:
     """
     The kernel's own grid and defaults, with `given` buffers and seeded ones for the rest.
     A write-only buffer starts as zeros, unless `fill_outputs` is set so that a lost store shows.
+    A `?` buffer covers what the kernel reaches, and at least its `least_bytes`.
     """
     args: dict[str, Number] = {}
     for param in kernel.params:
@@ -69,6 +71,10 @@ def prepare_launch(
     lengths = _lengths(
         [each for name, each in bindings.items() if name not in given], kernel, target
     )
+    for each in lengths:
+        if each.buffer.length is None:
+            least = -(-least_bytes.get(each.label.data, 0) // each.buffer.element.bytes)
+            lengths[each] = max(lengths[each], least)
     check_memory(
         kernel,
         {each: length * each.buffer.element.bytes for each, length in lengths.items()},
@@ -86,6 +92,12 @@ def prepare_launch(
                 element, lengths[binding], style if is_input else "zero", random
             )
     return Launch(kernel.grid_size, args, buffers)
+
+
+def bytes_reached(kernel: KernelOp, target: Target) -> dict[str, int]:
+    """How large `prepare_launch` would make each global and constant buffer."""
+    lengths = _lengths([each for each in kernel.bindings if each.is_external], kernel, target)
+    return {each.label.data: n * each.buffer.element.bytes for each, n in lengths.items()}
 
 
 def check_buffer_name(kernel: KernelOp, name: str, known: list[str], what: str = "buffer") -> None:

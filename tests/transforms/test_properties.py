@@ -1,0 +1,75 @@
+"""What every pass promises: the same result, no higher cost, and nothing left for a second run."""
+
+from random import Random
+
+import pytest
+import strategies
+from hypothesis import given
+from running import SM_90, by_engine, by_reference, rewritten
+from strategies import kernel_of, kernels, seeded
+
+from vyreir.analysis.cost import kernel_cost
+from vyreir.analysis.facts import KernelFacts
+from vyreir.execution.launch import prepare_launch
+from vyreir.syntax.printer import print_kernel
+from vyreir.transforms.registry import PASSES
+
+# A rewrite that is not listed gets every flavour, and must fire on most of them.
+FLAVOURS = {
+    "bank-pad": [strategies.tiles],
+    "vec-pack": [strategies.runs],
+    "const-promote": [strategies.tables],
+    "shared-promote": [strategies.stencils, strategies.transposes],
+    **{name: [strategies.arithmetic] for name in ("canonicalize", "cse", "dce", "licm")},
+}
+
+
+def cost(name, kernel, target):
+    facts = KernelFacts(kernel, target)
+    if name != "bank-pad":
+        return kernel_cost(facts)
+    return sum(site.counts.wavefronts for site in facts.trace.sites.values())
+
+
+def keeps_its_promises(pipeline, text, target=SM_90):
+    """True if the pass changed the kernel."""
+    name = pipeline.partition("{")[0]
+    is_rewrite = not name.startswith("analyze-")
+    before, after = kernel_of(text), rewritten(text, pipeline, target, check=is_rewrite)
+    result = print_kernel(after)
+    if result == print_kernel(before):
+        return False
+    launch = prepare_launch(before, target, seed=99, style="tiny", fill_outputs=True)
+    # The reference runs the new kernel and the engine the old, so each also checks the other.
+    run_new = by_reference if is_rewrite else by_engine
+    assert run_new(after, launch, target) == by_engine(before, launch, target), "another result"
+    assert cost(name, after, target) <= cost(name, before, target) + 1e-6, "a higher cost"
+    again = print_kernel(rewritten(result, pipeline, target, check=False))
+    assert again == result, "a second run changed it"
+    return True
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_on_kernels_made_for_it(name):
+    fired = []
+
+    @seeded(3 if name.startswith("analyze-") else 9)
+    @given(kernels(*FLAVOURS.get(name, strategies.RACE_FREE)))
+    def holds(text):
+        fired.append(keeps_its_promises(name, text))
+
+    holds()
+    assert name.startswith("analyze-") or sum(fired) > len(fired) / 2
+
+
+@pytest.mark.parametrize("name", [name for name in PASSES if not name.startswith("analyze-")])
+@seeded(2)
+@given(text=kernels(strategies.medleys))
+def test_on_any_kernel(name, text):
+    keeps_its_promises(name, text)
+
+
+@pytest.mark.parametrize("strategy", ["pad", "swizzle"])
+def test_each_kind_of_layout(strategy):
+    texts = [strategies.tiles(Random(seed)) for seed in range(3)]
+    assert any([keeps_its_promises(f"bank-pad{{strategy={strategy}}}", text) for text in texts])
