@@ -94,7 +94,11 @@ class Body:
 
 
 def read_steps(json: JsonObject) -> Body:
-    body = _Reader().body(json, 0)
+    # A child that several ops name needs a copy for each. Count them first, without copying.
+    reader = _Reader(copies=False)
+    body = reader.body(json, 0)
+    if reader.repeats:
+        body = _Reader(copies=True).body(json, 0)
     _find_carried(body, set())
     return body
 
@@ -116,21 +120,32 @@ def _find_carried(body: Body, live: set[Variable]) -> None:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, copies: bool) -> None:
+        self.copies = copies
+        self.repeats = False
         self.op_count = 0
+        self.done: dict[int, tuple[Body, int]] = {}
+        """By offset, with the number of ops in each."""
+
+    def count(self, json: JsonObject, ops: int) -> None:
+        self.op_count += ops
+        if self.op_count > MAX_OPS:
+            raise json.error(TOO_MANY_OPS)
 
     def body(self, json: JsonObject, depth: int) -> Body:
         if depth > MAX_NESTING:
             raise json.error(TOO_DEEP)
-        ops = json.objects("ops")
+        if json.offset in self.done and not self.copies:
+            self.repeats, (body, size) = True, self.done[json.offset]
+            self.count(json, size)
+            return body
+        ops, before = json.objects("ops"), self.op_count
         tables = {"p": json.objects("literals"), "c": json.objects("child_bodies")}
-        # A child that several ops name is read for each of them.
-        self.op_count += len(ops)
-        if self.op_count > MAX_OPS:
-            raise json.error(TOO_MANY_OPS)
+        self.count(json, len(ops))
         body = Body()
         for op in ops:
             body.append(self.step(op, tables, depth))
+        self.done[json.offset] = body, self.op_count - before
         return body
 
     def step(self, op: JsonObject, tables: dict[str, list[JsonObject]], depth: int) -> Step:

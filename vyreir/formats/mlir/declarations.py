@@ -48,6 +48,8 @@ class Declarations:
         self, name: str, type: Type, attributes: Mapping[str, str], typical: str | None
     ) -> Scalar:
         scalar = _stored_type(type.scalar, True, attributes)
+        if scalar.is_float != type.scalar.is_float:
+            raise ValueError(f"its vyre.type is {scalar}")
         written = attributes.get("vyre.default", typical)
         default = None if written is None else text.number(written, scalar)
         value = self._builder().param(self._unique(_name(name, attributes)), scalar, default)
@@ -152,7 +154,9 @@ def _stored_type(scalar: ValueType, is_signless: bool, attributes: Mapping[str, 
     if not scalar.is_integer:
         return scalar
     stated = SCALARS.get(text.string(attributes.get("vyre.type", "")))
-    return integer_type(scalar.bits, stated.is_signed if stated else is_signless)
+    return (
+        stated if stated and stated.bits == scalar.bits else integer_type(scalar.bits, is_signless)
+    )
 
 
 def _length(

@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from functools import cache
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
@@ -30,12 +31,15 @@ def find() -> str | None:
         if found := shutil.which(chosen):
             return found
         raise VyreError.at(None, f"{SETTING} names '{chosen}', which is not a program")
-    if found := shutil.which("mlir-opt"):
-        return found
-    patterns = [os.path.join(glob.escape(folder), "mlir-opt-*") for folder in os.get_exec_path()]
+    return shutil.which("mlir-opt") or _newest(tuple(os.get_exec_path()), LLVM_FOLDERS)
+
+
+@cache
+def _newest(path: tuple[str, ...], llvm_folders: str) -> str | None:
+    patterns = [os.path.join(glob.escape(folder), "mlir-opt-*") for folder in path]
     versioned = [
         (int(version[1]), path)
-        for pattern in (*patterns, os.path.join(LLVM_FOLDERS, "mlir-opt"))
+        for pattern in (*patterns, os.path.join(llvm_folders, "mlir-opt"))
         for path in glob.glob(pattern)
         if (version := re.search(r"-([0-9]+)(?:\W+bin\W+mlir-opt)?$", path)) and shutil.which(path)
     ]

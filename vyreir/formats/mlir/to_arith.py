@@ -163,15 +163,20 @@ class Arithmetic:
             size, infinity = emit.op("math.absf", first), emit.const(math.inf, first.type)
             return emit.compare("oeq" if kind == "is_inf" else "olt", size, infinity)
         if kind in ("min", "max"):
-            # minnumf would skip NaNs too, but may give either zero.
-            result = emit.op(f"arith.{kind}imumf", *args)
-            for operand, other in (args[::-1], args):
-                result = emit.select(emit.compare("uno", operand, operand), other, result)
-            return result
+            return self._extreme(kind, *args)
         if kind == "rsqrt":
             return self.apply("div", [emit.const(1, first.type), self.apply("sqrt", args)])
         result = emit.op(_FLOAT_OPS.get(kind, f"math.{kind}"), *args)
         return result if kind == "abs" else self.flush(result)
+
+    def _extreme(self, kind: str, lhs: Named, rhs: Named) -> Named:
+        """minnumf may give either zero, and so may minimumf once arith-expand has rewritten it."""
+        emit, word = self.emit, integer_type(lhs.type.bits)
+        bits = self.bitcast(lhs, word), self.bitcast(rhs, word)
+        tie = self.bitcast(emit.op("arith.ori" if kind == "min" else "arith.andi", *bits), lhs.type)
+        result = emit.select(emit.compare("olt" if kind == "min" else "ogt", lhs, rhs), lhs, rhs)
+        result = emit.select(emit.compare("oeq", lhs, rhs), tie, result)
+        return emit.select(emit.compare("uno", rhs, rhs), lhs, result)
 
     def cast(self, value: Named, target: ValueType) -> Named:
         emit, source = self.emit, value.type

@@ -15,7 +15,15 @@ from xdsl.ir import SSAValue
 from vyreir.analysis.ranges import Ranges
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
-from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI64, ValueType, type_of, vector_type
+from vyreir.dialect.types import (
+    I1,
+    MAX_VECTOR_BYTES,
+    SI64,
+    ValueType,
+    integer_type,
+    type_of,
+    vector_type,
+)
 from vyreir.formats.mlir.emitter import Emitter, Named, listed, spell
 from vyreir.formats.mlir.to_arith import Arithmetic
 from vyreir.syntax.spelling import quote, write_attribute, write_entries
@@ -24,19 +32,13 @@ _SPACES = {"shared": ", #gpu.address_space<workgroup>", "private": ", #gpu.addre
 _DYNAMIC_BYTES = f"memref<?xi8{_SPACES['shared']}>"
 
 
-def _memref(binding: ops.BindingOp) -> str:
-    element, length = binding.buffer
-    size = "?" if length is None else length
-    return f"memref<{size}x{spell(element)}{_SPACES.get(binding.space.data, '')}>"
+def _marks(op: ops.BindingOp | ops.ParamOp, type: ValueType, spelled: ValueType) -> list[str]:
+    true_type = [f'vyre.type = "{type}"'] if spelled.is_integer else []
+    return [f"vyre.name = {quote(op.label.data)}", *true_type]
 
 
-def _marks(op: ops.BindingOp | ops.ParamOp, type: ValueType) -> list[str]:
-    signedness = [f'vyre.type = "{type}"'] if type.is_integer else []
-    return [f"vyre.name = {quote(op.label.data)}", *signedness]
-
-
-def _binding_marks(binding: ops.BindingOp) -> list[str]:
-    marks = _marks(binding, binding.buffer.element)
+def _binding_marks(binding: ops.BindingOp, spelled: ValueType) -> list[str]:
+    marks = _marks(binding, binding.buffer.element, spelled)
     marks += [f"vyre.slot = {binding.slot.value.data}", f'vyre.access = "{binding.access.data}"']
     if binding.space.data == "constant":
         marks.append('vyre.space = "constant"')
@@ -57,6 +59,7 @@ class Memory:
         self._kernel = kernel
         self._arithmetic = arithmetic
         self._emit: Emitter = arithmetic.emit
+        self._elements = {binding: self._element(binding) for binding in kernel.bindings}
         self._names: dict[ops.BindingOp, Named] = {}
         self._lengths: dict[ops.BindingOp, Named] = {}
         self._dynamic: tuple[Named, Named] | None = None
@@ -66,28 +69,55 @@ class Memory:
     def _ranges(self) -> Ranges:
         return Ranges(self._kernel)
 
+    def _element(self, binding: ops.BindingOp) -> ValueType:
+        """mlir-opt cannot lower a compare-and-swap on floats, so such a memref holds integers."""
+        element = binding.buffer.element
+        atomics = (op for op in binding.accesses if op.direction == "atomic")
+        if element.is_float and not all(self._native_atomic(op, element) for op in atomics):
+            return integer_type(element.bits)
+        return element
+
+    def _native_atomic(self, op: ops.AccessOp, stored: ValueType) -> str | None:
+        """The kind of `memref.atomic_rmw` that has this op's meaning, if any has."""
+        type = op.value_type
+        if not isinstance(op, ops.AtomicOp) or spell(type) != spell(stored):
+            return None
+        kind = op.kind.data
+        if type.is_float:
+            exact = {} if self._arithmetic.flushes else {"add": "addf", "exchange": "assign"}
+            return exact.get(kind)
+        if kind in ("min", "max"):
+            return f"{kind}{'s' if type.is_signed else 'u'}"
+        return "assign" if kind == "exchange" else f"{kind}i"
+
+    def _memref(self, binding: ops.BindingOp) -> str:
+        size = "?" if binding.buffer.length is None else binding.buffer.length
+        element = spell(self._elements[binding])
+        return f"memref<{size}x{element}{_SPACES.get(binding.space.data, '')}>"
+
     def parameter(self, param: ops.ParamOp) -> Named:
         value = self._emit.fresh(type_of(param.result), param.label.data)
-        marks = _marks(param, value.type)
+        marks = _marks(param, value.type, value.type)
         if param.default is not None:
             marks.append(f"vyre.default = {write_attribute(param.default)}")
         self.arguments.append(f"{value}: {spell(value.type)} {{{listed(marks)}}}")
         return self._arithmetic.flush(value)
 
     def declare(self, binding: ops.BindingOp) -> None:
-        emit, space, (element, length) = self._emit, binding.space.data, binding.buffer
+        emit, space, length = self._emit, binding.space.data, binding.buffer.length
+        element = self._elements[binding]
         name = self._names[binding] = emit.fresh(None, binding.label.data)
-        marks = _binding_marks(binding)
+        marks = _binding_marks(binding, element)
         if binding.is_external:
-            self.arguments.append(f"{name}: {_memref(binding)} {{{listed(marks)}}}")
+            self.arguments.append(f"{name}: {self._memref(binding)} {{{listed(marks)}}}")
             if length is None:
-                text = f"memref.dim {name}, {emit.const(0, None)} : {_memref(binding)}"
+                text = f"memref.dim {name}, {emit.const(0, None)} : {self._memref(binding)}"
                 self._lengths[binding] = emit.value(None, text)
         elif length is None:
             self._carve(binding, marks)
         else:
             marks.insert(0, f"llvm.align = {MAX_VECTOR_BYTES}")
-            self.attributions[space].append(f"{name}: {_memref(binding)} {{{listed(marks)}}}")
+            self.attributions[space].append(f"{name}: {self._memref(binding)} {{{listed(marks)}}}")
         if space == "private":
             counter = emit.fresh(None)
             bounds = emit.const(0, None), self.length(binding), emit.const(1, None)
@@ -101,7 +131,7 @@ class Memory:
 
     def _carve(self, binding: ops.BindingOp, marks: list[str]) -> None:
         """Each such buffer takes the next aligned part of dynamic shared memory."""
-        emit, type = self._emit, _memref(binding)
+        emit, type = self._emit, self._memref(binding)
         length = self._lengths[binding] = emit.fresh(None, f"{binding.label.data}_length")
         self.arguments.append(f"{length}: index {{vyre.length_of = {type}, {listed(marks)}}}")
         if self._dynamic is None:
@@ -129,7 +159,7 @@ class Memory:
         data = [values[operand] for operand in op.operands[2:]]
         if op.direction == "atomic":
             return self._guarded(op, index, op.value_type, partial(self._atomic, op, index, data))
-        stored = vector_type(binding.buffer.element, op.span)
+        stored = vector_type(self._elements[binding], op.span)
         value = arithmetic.bitcast(data[0], stored) if data else None
 
         def whole() -> list[Named]:
@@ -178,9 +208,9 @@ class Memory:
     def _place(self, binding: ops.BindingOp, index: Named, type: ValueType) -> str:
         place = f"{self._names[binding]}[{index}]"
         if type.width == 1:
-            return f"{place} : {_memref(binding)}"
+            return f"{place} : {self._memref(binding)}"
         alignment = min(type.bytes, binding.alignment)
-        return f"{place} {{alignment = {alignment}}} : {_memref(binding)}, {spell(type)}"
+        return f"{place} {{alignment = {alignment}}} : {self._memref(binding)}, {spell(type)}"
 
     def _scalar_places(self, index: Named, type: ValueType) -> list[Named]:
         emit = self._emit
@@ -195,7 +225,7 @@ class Memory:
         return self._emit.value(type, f"{name} {self._place(binding, index, type)}")
 
     def _read_list(self, binding: ops.BindingOp, index: Named) -> list[Named]:
-        return [self._read(binding, index, binding.buffer.element)]
+        return [self._read(binding, index, self._elements[binding])]
 
     def _write(self, binding: ops.BindingOp, index: Named, value: Named) -> list[Named]:
         type = value.type
@@ -210,16 +240,16 @@ class Memory:
     def _atomic(self, op: ops.AccessOp, index: Named, data: list[Named]) -> list[Named]:
         emit, arithmetic, binding, type = self._emit, self._arithmetic, op.binding, op.value_type
         kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
-        stored, memref = binding.buffer.element, _memref(binding)
+        stored, memref = self._elements[binding], self._memref(binding)
         place = f"{self._names[binding]}[{index}]"
         if op.span > 1:
             if stored.bytes > 1:
                 raise Invalid(f"a memref of {spell(stored)} has no atomics on {type}")
-            stored, memref = type, f"memref<{spell(type)}{_SPACES.get(binding.space.data, '')}>"
-            view = emit.value(None, f"memref.view {place}[] : {_memref(binding)} to {memref}")
+            stored = type if self._native_atomic(op, type) else integer_type(type.bits)
+            memref = f"memref<{spell(stored)}{_SPACES.get(binding.space.data, '')}>"
+            view = emit.value(None, f"memref.view {place}[] : {self._memref(binding)} to {memref}")
             place = f"{view}[]"
-        name = _atomic_name(kind, type)
-        if name and spell(stored) == spell(type) and not (type.is_float and arithmetic.flushes):
+        if name := self._native_atomic(op, stored):
             types = f"({spell(type)}, {memref}) -> {spell(type)}"
             return [emit.value(type, f"memref.atomic_rmw {name} {data[0]}, {place} : {types}")]
         old, current = emit.fresh(stored), emit.fresh(stored, "current")
@@ -236,11 +266,3 @@ class Memory:
             emit.line(f"memref.atomic_yield {arithmetic.bitcast(new, stored)} : {spell(stored)}")
         emit.line("}")
         return [arithmetic.flush(arithmetic.bitcast(old, type))]
-
-
-def _atomic_name(kind: str, type: ValueType) -> str | None:
-    """None where no kind of `memref.atomic_rmw` has our meaning."""
-    if kind in ("min", "max"):
-        return None if type.is_float else f"{kind}{'s' if type.is_signed else 'u'}"
-    names = {"exchange": "assign", "add": "addf" if type.is_float else "addi"}
-    return None if kind == "cas" else names.get(kind, f"{kind}i")

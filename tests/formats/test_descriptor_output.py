@@ -1,0 +1,176 @@
+"""Descriptors out: they obey the format's rules, and mean what the kernel meant."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+from conversions import SM_90, assert_same_outputs, outputs, read, recorded, refusal, write
+from descriptor_reference import run_descriptor
+from running import wrapped
+
+from support import EXAMPLES, descriptors, shared
+from vyreir import formats
+from vyreir.dialect.navigation import only_kernel
+from vyreir.dialect.signatures import ELEMENTWISE
+from vyreir.execution.launch import prepare_launch
+from vyreir.hardware.targets import TARGETS
+
+EDGES = np.array([0, 1, 2, 7, 32, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 2, 2**32 - 1], np.uint32)
+
+
+def check_scoping(body, visible, defined):
+    """Ids ascend, and each use names an earlier op of the same body or of one around it."""
+    visible = set(visible)
+    assert list(body) == ["ops", "child_bodies", "literals"]
+    for position, op in enumerate(body["ops"]):
+        kind = op["kind"] if isinstance(op["kind"], str) else next(iter(op["kind"]))
+        values, children = op["operands"], []
+        if kind.startswith(("Load", "Store", "Atomic", "Literal", "BufferLength")) or kind.endswith(
+            "Id"
+        ):
+            values = values[1:]
+        elif kind.startswith("Structured"):
+            first = 2 if kind.endswith("Loop") else 1
+            values, children = values[:first], values[first:]
+        assert visible.issuperset(values) and (kind != "LoopIndex" or position == 0)
+        for child in children:
+            check_scoping(body["child_bodies"][child], visible, defined)
+        if op["result"] is not None:
+            assert op["result"] > defined[-1]
+            defined.append(op["result"])
+            visible.add(op["result"])
+
+
+def exported(module):
+    text = write(module, "descriptor")
+    made = json.loads(text)
+    check_scoping(made["body"], (), [-1])
+    for slot in made["bindings"]["slots"]:
+        assert (slot["slot"] >= 1 << 24) == (slot["memory_class"] in ("Shared", "Scratch"))
+    return text
+
+
+@pytest.mark.parametrize("path", descriptors("kernels"))
+def test_real_kernels_come_back_the_same(path):
+    module, launch, _ = recorded(path)
+    text = exported(module)
+    original = json.loads(shared(path).read_text())
+    assert all(json.loads(text)[key] == original[key] for key in ("id", "bindings", "dispatch"))
+    assert_same_outputs(module, read("back.json", text), launch)
+
+
+@pytest.mark.parametrize("name", ["transpose_vec4", "particles", "matmul", "histogram", "scan"])
+def test_vectors_and_loop_steps_are_lowered(name):
+    module = read("k.vyre", (EXAMPLES / f"{name}.vyre").read_text())
+    assert_same_outputs(module, read("back.json", exported(module)))
+
+
+def assert_upstream_agrees(type, lines):
+    """`lines` make %r from %a and %b, for every pair of edge values."""
+    a, b = np.array(list(product(EDGES, EDGES))).view(np.int32 if type == "si32" else np.uint32).T
+    text = f"""
+      %as = vyre.binding "a" slot 0 global read_write : memref<{len(a)}x{type}>
+      %bs = vyre.binding "b" slot 1 global read_only : memref<{len(a)}x{type}>
+      %t = vyre.local_id x
+      %a = vyre.load %as[%t] : {type}
+      %b = vyre.load %bs[%t] : {type}
+      {lines}
+      vyre.store %r, %as[%t] : {type}"""
+    module = read("k.vyre", wrapped(text, threads=len(a)))
+    kernel = only_kernel(module)
+    expected = outputs(kernel, prepare_launch(kernel, SM_90, {"a": a, "b": b}))["a"].tolist()
+    assert (
+        run_descriptor(json.loads(exported(module)), {"a": a.tolist(), "b": b.tolist()})["a"]
+        == expected
+    )
+
+
+@pytest.mark.parametrize("type", ["ui32", "si32"])
+@pytest.mark.parametrize(
+    "kind", [k for k, row in ELEMENTWISE.items() if "signed" in row.domain.kinds]
+)
+def test_integer_ops_follow_upstreams_rules(kind, type):
+    operands = ", ".join(["%a", "%b"][: ELEMENTWISE[kind].arity])
+    assert_upstream_agrees(type, f"%r = vyre.{kind} {operands} : {type}")
+
+
+@pytest.mark.parametrize("op", ["and", "or", "xor", "cmp lt,", "cmp eq,"])
+def test_ops_on_i1(op):
+    lines = f"""%p = vyre.cast %a : ui32 to i1
+      %q = vyre.cast %b : ui32 to i1
+      %n = vyre.not %q : i1
+      %s = vyre.{op} %p, %n : i1
+      %r = vyre.cast %s : i1 to ui32"""
+    assert_upstream_agrees("ui32", lines)
+
+
+@pytest.mark.parametrize("type", ["ui32", "si32"])
+def test_a_stepped_loop_never_wraps_and_swaps_its_values(type):
+    lines = f"""%step = vyre.const 1000000007 : {type}
+      %r, %s = vyre.for %i = %a to %b step %step iter_args(%x = %a, %y = %b) -> ({type}, {type}) {{
+        %z = vyre.add %x, %i : {type}
+        vyre.yield %y, %z : {type}, {type}
+      }}"""
+    assert_upstream_agrees(type, lines)
+
+
+def test_private_memory_stays_each_threads_own():
+    lines = """%own = vyre.binding "own" slot 2 private read_write : memref<3xui32>
+      %one = vyre.const 1 : ui32
+      vyre.store %t, %own[%a] : ui32
+      %r = vyre.load %own[%b] : ui32"""
+    assert_upstream_agrees("ui32", lines)
+
+
+@pytest.mark.parametrize(
+    "value", ["0x7F800000", "0xFF800000", "0x7FC00000", "-0.0", "0.1", "3.4028235e+38"]
+)
+def test_float_literals(value):
+    text = f"""%out = vyre.binding "out" slot 0 global write_only : memref<1xf32>
+      %t = vyre.local_id x
+      %v = vyre.const {value} : f32
+      vyre.store %v, %out[%t] : f32"""
+    module = read("k.vyre", wrapped(text, threads=1))
+    assert_same_outputs(module, read("back.json", exported(module)))
+
+
+def test_a_parameter_becomes_a_buffer_and_flushing_is_pointed_out():
+    module = read("k.vyre", (EXAMPLES / "transpose_naive.vyre").read_text())
+    assert json.loads(exported(module))["bindings"]["slots"][-1]["memory_class"] == "Uniform"
+    flushing, parameter = formats.caveats(module, "descriptor")
+    assert "flushes subnormal" in flushing.message and "'n'" in parameter.message
+    assert formats.caveats(read("back.json", exported(module)), "descriptor") == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("%x = vyre.cast %t : ui32 to ui64", "'vyre.cast': it has no ui64 values"),
+        ("%x = vyre.bitcast %t : ui32 to f32", "'vyre.bitcast': it has no bit cast"),
+        ("%x = vyre.load %buf[%t] : ui32", "'vyre.load': it cannot access a buffer of f32 as ui32"),
+        ("%x = vyre.atomic add, %f, %buf[%t] : f32", "'vyre.atomic': its atomics act on unsigned"),
+        ("%x = vyre.rem %f, %f : f32", "'vyre.rem': it has no such op on f32"),
+        ("%x = vyre.erf %f : f32", "'vyre.erf': it has no such op on f32"),
+        ("%x = vyre.num_workgroups x", "'vyre.num_workgroups': it has no such op"),
+        ("vyre.barrier subgroup", "'vyre.barrier': it has no barrier for one subgroup"),
+        ("vyre.fence", "'vyre.fence': it has no such op"),
+        (
+            "vyre.loop { %p = vyre.const false : i1 vyre.yield %p : i1 }",
+            "'vyre.loop': its loops all have bounds",
+        ),
+    ],
+)
+def test_the_rest_is_refused_by_name_and_line(line, message):
+    text = f"""%buf = vyre.binding "buf" slot 0 global read_write : memref<4xf32>
+      %t = vyre.local_id x
+      %f = vyre.const 1.0 : f32
+      {line}"""
+    found = refusal(write, read("k.vyre", wrapped(text)), "descriptor")
+    assert found.startswith("k.vyre:5:") and f"a descriptor cannot hold this {message}" in found
+
+
+def test_subgroups_of_another_size_are_refused():
+    wide = next(target for target in TARGETS.values() if target.lanes == 64)
+    module = read("k.vyre", wrapped("%l = vyre.lane_id"))
+    assert "32 lanes, not 64" in refusal(write, module, "descriptor", wide)

@@ -1,0 +1,321 @@
+"""MLIR in: finding mlir-opt, launches, locations, collective ops, and bad input."""
+
+import random
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+from conversions import SM_90, assert_same_outputs, outputs, read, refusal
+
+from support import EXAMPLES, ROOT, command, program
+from vyreir.analysis.ranges import Ranges
+from vyreir.diagnostics import VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk
+from vyreir.execution.interpreter import run
+from vyreir.execution.launch import prepare_launch
+from vyreir.formats.mlir import mlir_opt
+from vyreir.syntax.printer import print_module
+
+EXAMPLE = EXAMPLES / "transpose.mlir"
+SHARED = "#gpu.address_space<workgroup>"
+
+
+def function(body, arguments="", threads=32, name="k"):
+    program("mlir-opt")
+    size = f" attributes {{known_block_size = array<i32: {threads}, 1, 1>}}" if threads else ""
+    return (
+        f"gpu.func @{name}({arguments}) kernel{size} {{ %t = gpu.thread_id x\n{body}\ngpu.return }}"
+    )
+
+
+def module_of(*functions):
+    return "gpu.module @m {\n" + "\n".join(functions) + "\n}\n"
+
+
+def kernel_of(*args, **options):
+    return only_kernel(read("k.mlir", module_of(function(*args, **options))))
+
+
+@cache
+def in_generic_form(text, *flags):
+    done = command("mlir-opt", "--mlir-print-op-generic", *flags, stdin=text)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def without_mlir_opt(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv(mlir_opt.SETTING, raising=False)
+    monkeypatch.setattr(mlir_opt, "LLVM_FOLDERS", str(tmp_path / "llvm-*" / "bin"))
+
+
+def test_without_mlir_opt_custom_syntax_says_what_to_run(without_mlir_opt):
+    found = refusal(read, "my file.mlir", EXAMPLE.read_text())
+    assert found.startswith("my file.mlir:6:3: error: reading MLIR's custom syntax needs mlir-opt")
+    assert "mlir-opt --mlir-print-op-generic --mlir-print-debuginfo 'my file.mlir' -o" in found
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [(), ("--mlir-print-debuginfo",), ("--mlir-print-debuginfo", "--mlir-print-local-scope")],
+)
+@pytest.mark.parametrize("spelling", ["#gpu<dim ", "#gpu.dim<"])
+def test_generic_form_needs_no_program(flags, spelling, request):
+    program("mlir-opt")
+    expected = read("k.mlir", EXAMPLE.read_text())
+    text = in_generic_form(EXAMPLE.read_text(), *flags).replace("#gpu<dim ", spelling)
+    request.getfixturevalue("without_mlir_opt")
+    module = read("generic.mlir", text)
+    load = next(op for op in walk(module) if isinstance(op, ops.LoadOp))
+    file, line, _ = location_of(load)
+    assert "memref.load" in (EXAMPLE.read_text() if flags else text).splitlines()[line - 1]
+    assert file == ("<stdin>" if flags else "generic.mlir")
+    assert [op.name for op in walk(module)] == [op.name for op in walk(expected)]
+
+
+@pytest.mark.parametrize(
+    ("present", "wanted"),
+    [
+        (["mlir-opt", "mlir-opt-30"], "mlir-opt"),
+        (["mlir-opt-9", "mlir-opt-21", "mlir-opt-helper"], "mlir-opt-21"),
+        (["mlir-opt-19", "llvm-22/bin/mlir-opt"], "llvm-22/bin/mlir-opt"),
+    ],
+)
+def test_finding_mlir_opt(without_mlir_opt, tmp_path, monkeypatch, present, wanted):
+    for name in present:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch(0o755)
+    assert mlir_opt.find() == str(tmp_path / wanted)
+    monkeypatch.setenv(mlir_opt.SETTING, str(tmp_path / present[-1]))
+    assert mlir_opt.find() == str(tmp_path / present[-1])
+    monkeypatch.setenv(mlir_opt.SETTING, "absent")
+    assert "VYRE_MLIR_OPT names 'absent'" in refusal(mlir_opt.find)
+
+
+def test_ops_point_at_the_users_lines_whatever_loc_they_carry():
+    text = module_of(
+        function("%v = memref.load %a[%t] : memref<32xf32> loc(unknown)", "%a: memref<32xf32>")
+    )
+    (load,) = (
+        op for op in walk(read("k.mlir", text.replace("\n", "\r\n"))) if isinstance(op, ops.LoadOp)
+    )
+    assert (location_of(load), load.result.name_hint) == (("k.mlir", 3, 6), "v")
+
+
+def test_an_inline_launch_gives_sizes_names_and_typical_values():
+    program("mlir-opt")
+    text = """func.func @main(%scale: f32) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
+      %fixed = memref.alloc() : memref<48x5xf32>
+      %data = memref.cast %fixed : memref<48x5xf32> to memref<?x?xf32>
+      %rows = memref.dim %data, %c0 : memref<?x?xf32>
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = %c3, %gy = %c1, %gz = %c1)
+                 threads(%tx, %ty, %tz) in (%sx = %rows, %sy = %c1, %sz = %c1) {
+        memref.store %scale, %data[%tx, %bx] : memref<?x?xf32>
+        gpu.terminator
+      }
+      return
+    }"""
+    kernel = only_kernel(read("k.mlir", text))
+    assert (kernel.workgroup_size, kernel.grid_size) == ((48, 1, 1), (3, 1, 1))
+    assert [(p.label.data, p.typical) for p in kernel.params] == [("scale", None), ("data_dim1", 5)]
+    assert [binding.label.data for binding in kernel.bindings] == ["data"]
+
+
+def test_the_workgroup_size_is_asked_for():
+    text = module_of(function("", threads=None))
+    assert (
+        "k.mlir:2:1: error: the workgroup size of 'k' is not known\nhelp: give it with --block"
+        in refusal(read, "k.mlir", text)
+    )
+    assert only_kernel(read("k.mlir", text, block=(8, 2, 1))).threads == 16
+
+
+def test_memrefs_may_alias_and_be_unaligned_until_the_kernel_says_otherwise():
+    arguments = "%a: memref<8xf32>, %b: memref<8xf32> {llvm.noalias}"
+    a, b = kernel_of("%c = memref.assume_alignment %b, 64 : memref<8xf32>", arguments).bindings
+    assert (a.may_alias is not None, a.alignment, b.may_alias, b.alignment) == (True, 4, None, 16)
+
+
+@pytest.mark.parametrize(("factor", "widths"), [(8, [4, 4]), (2, [2] * 4), (3, [1] * 8)])
+def test_a_vector_load_is_as_wide_as_its_index_is_aligned(factor, widths):
+    body = f"""%i = affine.apply affine_map<(t) -> (t * {factor})>(%t)
+      %v = vector.load %a[%i] : memref<?xf32>, vector<8xf32>"""
+    assert [
+        op.span for op in walk(kernel_of(body, "%a: memref<?xf32>")) if isinstance(op, ops.LoadOp)
+    ] == widths
+
+
+def test_workgroup_memory_in_every_form():
+    body = f"""%alloc = memref.alloc() : memref<4x8xf32, {SHARED}>
+      %g = memref.get_global @global : memref<16xi8, 3>
+      %bytes = gpu.dynamic_shared_memory : memref<?xi8, {SHARED}>
+      %c16 = arith.constant 16 : index
+      %view = memref.view %bytes[%c16][] : memref<?xi8, {SHARED}> to memref<32xf32, {SHARED}>
+      %v = memref.load %view[%t] : memref<32xf32, {SHARED}>"""
+    text = module_of("memref.global @global : memref<16xi8, 3> = uninitialized", function(body))
+    kernel = only_kernel(read("k.mlir", text, shared_bytes=144))
+    found = [(b.label.data, b.space.data, b.buffer.bytes) for b in kernel.bindings]
+    assert found == [("alloc", "shared", 128), ("global", "shared", 16), ("bytes", "shared", 144)]
+    (access,) = kernel.bindings[-1].accesses
+    assert Ranges(kernel).of(access.index)[:2] == (16, 140) and access.span == 4
+
+
+def test_a_globals_initial_value_is_not_dropped_in_silence():
+    table = "memref.global constant @table : memref<2xf32> = dense<[1.0, 2.0]>"
+    heard = []
+    read(
+        "k.mlir",
+        module_of(table, function("%g = memref.get_global @table : memref<2xf32>")),
+        heard.append,
+    )
+    assert [str(each) for each in heard] == [
+        "k.mlir:2:1: warning: 'table' becomes an input of the kernel, without its initial value"
+    ]
+
+
+LANE = np.arange(64) % 32
+VALUES = (np.arange(64, dtype=np.int32) * 37 % 23) - 9
+
+
+def by_groups(size, reduce):
+    return np.repeat(reduce(VALUES.reshape(-1, size), axis=1), size)
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (", %ok = gpu.shuffle xor %v, %c3, %c32 : i32", VALUES[np.arange(64) ^ 3]),
+        (
+            ", %ok = gpu.shuffle down %v, %c3, %c32 : i32",
+            np.where(LANE < 29, np.roll(VALUES, -3), VALUES),
+        ),
+        (
+            ", %ok = gpu.shuffle up %v, %c3, %c32 : i32",
+            np.where(LANE > 2, np.roll(VALUES, 3), VALUES),
+        ),
+        (", %ok = gpu.shuffle idx %v, %c3, %c32 : i32", np.repeat(VALUES[3::32], 32)),
+        ("= gpu.subgroup_broadcast %v, first_active_lane : i32", np.repeat(VALUES[::32], 32)),
+        ("= gpu.subgroup_reduce minsi %v : (i32) -> i32", by_groups(32, np.min)),
+        ("= gpu.subgroup_reduce add %v cluster(size = 4) : (i32) -> i32", by_groups(4, np.sum)),
+        ("= gpu.all_reduce maxsi %v uniform {} : (i32) -> i32", by_groups(64, np.max)),
+        (
+            """= gpu.all_reduce %v uniform { ^bb0(%x: i32, %y: i32):
+              %z = arith.addi %x, %y : i32
+              gpu.yield %z : i32 } : (i32) -> i32""",
+            by_groups(64, np.sum),
+        ),
+    ],
+    ids=range(9),
+)
+def test_collective_ops(op, expected):
+    body = f"""%c3 = arith.constant 3 : i32
+      %c32 = arith.constant 32 : i32
+      %v = memref.load %data[%t] : memref<64xi32>
+      %r {op}
+      memref.store %r, %data[%t] : memref<64xi32>"""
+    kernel = kernel_of(body, "%data: memref<64xi32>", threads=64)
+    result = run(kernel, prepare_launch(kernel, SM_90, {"data": VALUES}), SM_90)
+    assert result.outputs["data"].tolist() == expected.tolist() and not result.findings
+
+
+def test_irees_bindings_and_workgroup_size(without_mlir_opt):
+    type = "memref<8x4xi32, strided<[4, 1], offset: 2>, #hal.descriptor_type<storage_buffer>>"
+    text = f"""module {{ "func.func"() <{{function_type = () -> (), sym_name = "k"}}> ({{
+      %c8 = "arith.constant"() <{{value = 8 : index}}> : () -> index
+      %n = "hal.interface.constant.load"() <{{ordinal = 0 : index}}> : () -> i32
+      %out = "hal.interface.binding.subspan"(%c8) <{{binding = 1 : index,
+        operandSegmentSizes = array<i32: 1, 0>}}> : (index) -> {type}
+      %w = "hal.interface.workgroup.id"() <{{dimension = 0 : index}}> : () -> index
+      %t = "gpu.thread_id"() <{{dimension = #gpu.dim<x>}}> : () -> index
+      "memref.store"(%n, %out, %w, %t) : (i32, {type}, index, index) -> ()
+      "func.return"() : () -> ()
+    }}) {{translation_info = #iree_codegen.translation_info<workgroup_size = [3]>}} : () -> () }}"""
+    kernel = only_kernel(read("k.mlir", text, args={"constant0": "7"}, grid=(2, 1, 1)))
+    assert outputs(kernel, prepare_launch(kernel, SM_90))["binding1"].tolist() == [
+        0,
+        0,
+        7,
+        7,
+        7,
+        0,
+        7,
+        7,
+        7,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('gpu.printf "hi"', "3:1: error: the op 'gpu.printf' is not supported"),
+        (
+            "%v = arith.constant 1 : i4",
+            "3:6: error: cannot read 'arith.constant': the type i4 is not",
+        ),
+        (
+            "%m = memref.alloca(%t) : memref<?xf32>",
+            "3:6: error: cannot read 'memref.alloca': its size must",
+        ),
+        ("cf.br ^next ^next:", "3:1: error: the op 'cf.br' is not supported\nhelp: use structured"),
+        ("func.call @again() : () -> ()", "error: cannot read 'func.call': 'again' is recursive"),
+        ("%v = arith.addi %t, %nope : index", "3:21: error: mlir-opt: use of undeclared SSA value"),
+        ("scf.execute_region { " * 120, "error: nesting is deeper than the limit of 100 levels"),
+    ],
+    ids=range(7),
+)
+def test_refusals_name_the_op_and_the_line(line, message):
+    again = "func.func @again() { func.call @again() : () -> () return }"
+    assert message in refusal(read, "k.mlir", module_of(function(line), again))
+
+
+def test_the_deepest_nesting_is_read():
+    body = "%p = arith.constant true " + "scf.if %p { " * 100 + "gpu.barrier" + " }" * 100
+    assert sum(isinstance(op, ops.IfOp) for op in walk(kernel_of(body))) == 100
+
+
+def test_one_refused_kernel_leaves_the_others():
+    bad, heard = function('gpu.printf "hi"', name="bad"), []
+    text = module_of(function(""), bad) + "// -----\n" + module_of(function("", name="last"))
+    assert [k.sym_name.data for k in kernels(read("k.mlir", text, heard.append))] == ["k", "last"]
+    assert [(each.severity, each.location.line) for each in heard] == [("error", 6)]
+    assert location_of(only_kernel(read("k.mlir", text, kernel="last"))).line == 11
+
+
+def test_calls_are_inlined():
+    twice = (
+        "func.func @twice(%x: index) -> index { %y = arith.addi %x, %x : index return %y : index }"
+    )
+    store = "%v = arith.index_cast %t : index to i32 memref.store %v, %a[%i] : memref<128xi32>"
+    calls = (
+        "%h = func.call @twice(%t) : (index) -> index %i = func.call @twice(%h) : (index) -> index"
+    )
+    plain = "%i = affine.apply affine_map<(t) -> (t * 4)>(%t)"
+    one, other = (
+        read("k.mlir", module_of(twice, function(f"{each} {store}", "%a: memref<128xi32>")))
+        for each in (calls, plain)
+    )
+    assert_same_outputs(one, other)
+
+
+def test_damaged_generic_form_gives_a_located_error_or_a_kernel(request):
+    program("mlir-opt")
+    text = in_generic_form((ROOT / "filecheck/formats/mlir/ops.mlir").read_text())
+    request.getfixturevalue("without_mlir_opt")
+    tokens, dice, refused = re.findall(r"[%#]?[\w.]+|\s+|.", text), random.Random(0), 0
+    words = [n for n, token in enumerate(tokens) if not token.isspace()]
+    for _ in range(80):
+        damaged, at = list(tokens), dice.choice(words)
+        alike = [tokens[n] for n in words if tokens[n][0] == tokens[at][0]]
+        damaged[at] = dice.choice([dice.choice(alike), dice.choice(alike), "", "-1", "0", "9" * 25])
+        try:
+            print_module(read("k.mlir", "".join(damaged), lambda diagnostic: None))
+        except VyreError as error:
+            assert error.diagnostics[0].location.file == "k.mlir"
+            refused += 1
+    assert refused > 30

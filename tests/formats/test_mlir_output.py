@@ -1,0 +1,214 @@
+"""MLIR out, through the real mlir-opt: to PTX, and back to us."""
+
+import os
+import re
+
+import pytest
+from conversions import SM_90, assert_same_outputs, read, recorded, refusal, unexpected, write
+from hypothesis import given
+from running import wrapped
+from strategies import RACE_FREE, kernels, seeded
+
+from support import EXAMPLES, command, descriptors, program, shared, shared_files
+from vyreir.dialect.navigation import location_of, only_kernel, walk
+from vyreir.execution.interpreter import RunOptions, run
+from vyreir.execution.launch import prepare_launch
+from vyreir.hardware.targets import TARGETS
+from vyreir.syntax.printer import print_module
+from vyreir.transforms.pipeline import Pipeline
+from vyreir.transforms.registry import PassRegistry
+
+TO_PTX = "--gpu-lower-to-nvvm-pipeline=cubin-format=isa cubin-chip=sm_80 cubin-features=+ptx80"
+WAVE_64 = next(target for target in TARGETS.values() if target.lanes == 64)
+
+
+@pytest.fixture(autouse=True)
+def needs_mlir_opt():
+    program("mlir-opt")
+
+
+def ptx(text):
+    done = command("mlir-opt", TO_PTX, stdin=text)
+    assert done.returncode == 0 and ".entry" in done.stdout, done.stderr
+    return done.stdout
+
+
+def assert_round_trip(module, launch=None, target=SM_90):
+    text = write(module, "mlir", target)
+    back = read("back.mlir", text)
+    assert interface(back) == interface(module)
+    assert_same_outputs(module, back, launch, target)
+    return text
+
+
+def interface(module):
+    kernel = only_kernel(module)
+    declared = sorted(
+        (op.label.data, str(op.result.type), str(sorted(op.attributes.items())))
+        for op in (*kernel.bindings, *kernel.params)
+    )
+    return kernel.sym_name, kernel.workgroup_size, kernel.grid, declared
+
+
+@pytest.mark.parametrize("path", shared_files("mlir/*.mlir"))
+def test_in_through_bank_pad_and_out_to_ptx(path):
+    module = read(path, shared(path).read_text(), grid=(2, 1, 1))
+    before = module.clone()
+    (bank_pad,) = PassRegistry().parse("bank-pad")
+    Pipeline(module, SM_90, unexpected, remarks=False, check=False).run(bank_pad)
+    assert (print_module(module) == print_module(before)) == ("matmul" in path)
+    text = write(module, "mlir")
+    assert "ld.shared" in ptx(text)
+    back = read("back.mlir", text)
+    assert_same_outputs(before, back)
+    kernel = only_kernel(back)
+    counters = run(kernel, prepare_launch(kernel, SM_90), SM_90, RunOptions(counters=True)).counters
+    tiles = [counts for op, counts in counters.items() if op.binding.space.data == "shared"]
+    assert tiles and all(counts.wavefronts == counts.ideal_wavefronts for counts in tiles)
+
+
+@pytest.mark.parametrize("path", shared_files("kernels/*.vyre"))
+def test_the_sample_kernels_come_back(path):
+    assert_round_trip(read(path, shared(path).read_text()))
+
+
+def real_kernels():
+    """Every sixth, and those with a rare op. Setting ALL_KERNELS takes the 150."""
+    every = descriptors("kernels")
+    rare = [path for path in every if re.search("subgroup_[bs]|4bit_aff|line_index", path)]
+    return every if os.environ.get("ALL_KERNELS") else sorted({*every[::6], *rare})
+
+
+@pytest.mark.parametrize("path", real_kernels())
+def test_real_kernels_come_back(path):
+    module, launch, _ = recorded(path)
+    if "GridSync" in shared(path).read_text():
+        assert "'vyre.barrier': it has no barrier across the grid" in refusal(write, module, "mlir")
+    else:
+        assert_round_trip(module, launch)
+
+
+@seeded(10)
+@given(kernels(*RACE_FREE))
+def test_made_up_kernels_come_back(text):
+    assert_round_trip(read("k.vyre", text))
+
+
+def lanes_kernel(type, threads, opening=""):
+    return wrapped(
+        f"""%data = vyre.binding "data" slot 0 global read_write : memref<{threads}x{type}>
+        %votes = vyre.binding "votes" slot 1 global read_write : memref<{threads}xui64>
+        %t = vyre.local_id x
+        %c5 = vyre.const 5 : ui32
+        %v = vyre.load %data[%t] : {type}
+        %lane = vyre.xor %t, %c5 : ui32
+        %some = vyre.rem %t, %c5 : ui32
+        %odd = vyre.cast %some : ui32 to i1
+        {opening}
+        %moved = vyre.shuffle %v, %lane : {type}
+        %sum = vyre.subgroup_reduce add, %moved : {type}
+        %most = vyre.subgroup_reduce max, %v : {type}
+        %less = vyre.cmp lt, %moved, %v : {type}
+        %vote = vyre.ballot %less : ui64
+        %r = vyre.sub %sum, %most : {type}
+        vyre.store %r, %data[%t] : {type}
+        vyre.store %vote, %votes[%t] : ui64""",
+        threads,
+    )
+
+
+@pytest.mark.parametrize(
+    ("type", "threads", "target"),
+    [("f32", 64, SM_90), ("si64", 40, SM_90), ("f16", 7, SM_90), ("si8", 128, WAVE_64)],
+    ids=range(4),
+)
+def test_subgroup_ops_that_all_lanes_reach_stay_in_the_gpu_dialect(type, threads, target):
+    text = assert_round_trip(read("k.vyre", lanes_kernel(type, threads)), target=target)
+    assert "nvvm" not in text and "shfl.sync" in ptx(text)
+
+
+def test_subgroup_ops_that_some_lanes_skip_need_nvvm():
+    module = read("k.vyre", lanes_kernel("f32", 40, "vyre.if %odd { } else { vyre.return }"))
+    assert "activemask" in ptx(assert_round_trip(module))
+    found = refusal(write, module, "mlir", WAVE_64)
+    assert found.startswith("k.vyre:11:") and "'vyre.shuffle': not every lane is known" in found
+
+
+def test_threads_that_have_returned_still_come_to_the_barriers():
+    text = """%out = vyre.binding "out" slot 0 global read_write : memref<32xui32>
+      %tile = vyre.binding "tile" slot 1 shared read_write : memref<32xui32>
+      %t = vyre.local_id x
+      %v = vyre.load %out[%t] : ui32
+      vyre.store %v, %tile[%t] : ui32
+      %c20 = vyre.const 20 : ui32
+      %late = vyre.cmp ge, %t, %c20 : ui32
+      vyre.if %late { vyre.return }
+      %c1 = vyre.const 1 : ui32
+      %c4 = vyre.const 4 : ui32
+      %sum = vyre.for %k = %c1 to %c4 step %c1 iter_args(%acc = %v) -> (ui32) {
+        vyre.barrier
+        %i = vyre.add %t, %k : ui32
+        %next = vyre.load %tile[%i] : ui32
+        %total = vyre.add %acc, %next : ui32
+        vyre.yield %total : ui32
+      }
+      vyre.store %sum, %out[%t] : ui32"""
+    exported = assert_round_trip(read("k.vyre", wrapped(text)))
+    assert re.search(r"(?m)^ {6}%sum = scf.for .*\n.*\n {8}gpu.barrier", exported)
+
+
+def test_every_kind_of_memory_and_effect_reaches_ptx_and_comes_back():
+    text = """vyre.kernel @"1 odd name" workgroup [4, 2, 1] grid [2, 1, 1]
+        attributes {flush_subnormals} {
+      %out = vyre.binding "o\\22ut" slot 7 global read_write {may_alias} : memref<8xf32>
+      %table = vyre.binding "table" slot 1 constant read_only : memref<8xi1>
+      %a = vyre.binding "a" slot 2 shared read_write : memref<?xui8>
+      %b = vyre.binding "b" slot 3 shared read_write : memref<?xbf16>
+      %own = vyre.binding "own" slot 4 private read_write : memref<4xsi16>
+      %n = vyre.param "n" default -3 : si16
+      %scale = vyre.param "scale" default 0.1 : f32
+      %t = vyre.global_id x
+      %y = vyre.local_id y
+      %c2 = vyre.const 2 : ui32
+      %i = vyre.mul %y, %c2 : ui32
+      %flags = vyre.load %table[%i] : vector<2xi1>
+      %flag = vyre.extract %flags[1] : vector<2xi1>
+      %byte = vyre.cast %y : ui32 to ui8
+      vyre.store %byte, %a[%y] : ui8
+      %half = vyre.cast %scale : f32 to bf16
+      vyre.store %half, %b[%y] : bf16
+      vyre.barrier subgroup
+      vyre.fence
+      vyre.store %n, %own[%y] : si16
+      %kept = vyre.load %own[%t] : si16
+      %f = vyre.cast %kept : si16 to f32
+      %size = vyre.length %b
+      %g = vyre.cast %size : ui32 to f32
+      %v = vyre.select %flag, %f, %g : f32
+      %old = vyre.atomic add, %v, %out[%t] : f32
+      %never = vyre.cmp gt, %y, %c2 : ui32
+      vyre.if %never { vyre.trap "too far", %y }
+    }"""
+    module = read("k.vyre", text)
+    kernel = only_kernel(module)
+    launch = prepare_launch(kernel, SM_90, style="zero")
+    assert "atom" in ptx(assert_round_trip(module, launch))
+
+
+def test_guards_are_left_out_where_the_index_is_proved_in_range():
+    def guards(name):
+        return write(read(name, (EXAMPLES / name).read_text()), "mlir").count("scf.if")
+
+    assert guards("transpose_vec4.vyre") == guards("transpose.mlir") == 0
+    assert guards("transpose.vyre") == 2
+
+
+@pytest.mark.parametrize("path", [*shared_files("kernels/[ht]*.vyre"), *real_kernels()[::4]])
+def test_our_generic_form_passes_through_mlir_opt_with_its_locations(path):
+    module = read(path, shared(path).read_text())
+    text = print_module(module, generic=True, debuginfo=True)
+    done = command("mlir-opt", "--allow-unregistered-dialect", "--mlir-print-debuginfo", stdin=text)
+    back = read("back.mlir", done.stdout)
+    assert back.is_structurally_equivalent(module)
+    for ours, theirs in zip(walk(module), walk(back), strict=True):
+        assert (location_of(ours), ours.result_types) == (location_of(theirs), theirs.result_types)
