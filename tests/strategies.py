@@ -97,6 +97,12 @@ def _tile(draft):
     if draft.chance(15):
         draft.leave_early()
     draft.barrier()
+    if element in INTEGERS and draft.chance(20):
+        own = f"{tile}[{draft.apply('mul', draft.local, pitch)}] : {element}"
+        old = draft.op(f"atomic exchange, {draft.data(element)}, {own}")
+        draft.observe(draft.op(f"atomic_cas {old}, {draft.data(element)}, {own}"), element)
+        draft.observe(old, element)
+        draft.barrier()
     if element in INTEGERS and draft.chance(50):
         kind = draft.pick("add", "xor", "max")
         draft.nested(update)
@@ -106,6 +112,32 @@ def _tile(draft):
         draft.nested(read)
     if draft.chance(30):
         draft.observe(draft.op(f"length {tile}"), "ui32")
+    if draft.chance(15):
+        _carved(draft)
+
+
+def _carved(draft):
+    """One shared buffer that holds two tiles of different pitches."""
+    pitches = draft.pick((16, 6), (8, 32), (12, 16))
+    starts = (0, draft.threads * pitches[0] + draft.pick(0, 3))
+    arena = draft.binding(
+        "arena", "shared read_write", starts[1] + draft.threads * pitches[1], "f32"
+    )
+    for is_reading in (False, True):
+        for start, pitch in zip(starts, pitches, strict=True):
+            row = draft.apply("xor", draft.local, 1) if is_reading else draft.local
+
+            def touch(column, row=row, start=start, pitch=pitch, is_reading=is_reading):
+                index = draft.apply("add", draft.affine(row, pitch, column), start)
+                if is_reading:
+                    draft.observe(draft.load(arena, index, "f32"), "f32")
+                else:
+                    draft.store(draft.data("f32"), arena, index, "f32")
+
+            draft.repeat(0, pitch, touch, step=pitch // 2 - 1)
+        draft.barrier()
+    if draft.chance(50):
+        draft.observe(draft.load(arena, draft.awkward(draft.id, arena), "f32"), "f32")
 
 
 def _run(draft):
@@ -115,10 +147,13 @@ def _run(draft):
     marks = draft.pick("", "", "", " {may_alias}", " {may_alias}", " {align = 8}")
     source = draft.binding("src", f"global read_only{marks}", length, element)
     both = draft.binding("dst", f"global read_write{marks}", length, element)
-    shift = draft.pick(0, 0, 0, 0, 4, 1, 2, -4, -1)
+    shift = draft.pick(0, 0, 0, 0, 0, 4, 1, 2, -4, -1, "%n")
+    if draft.chance(15):
+        both = draft.binding("rows", "shared read_write", draft.threads * 8, element)
+    who = draft.local if "rows" in both else draft.id
 
     def body():
-        base = draft.affine(draft.id, 8, shift) if shift else draft.apply("mul", draft.id, 8)
+        base = draft.affine(who, 8, shift) if shift else draft.apply("mul", who, 8)
         type = draft.pick("ui32", "ui32", "ui32", "si32", "ui64", "si16")
         base = draft.cast(base, "ui32", type)
 
@@ -151,6 +186,18 @@ def _run(draft):
                     hazard()
 
     draft.nested(body)
+    if "rows" in both:
+        draft.barrier()
+        draft.observe(draft.load(both, draft.affine(draft.local, 7, 1), element), element)
+    if draft.chance(25):
+        # Neighbours on paper, but the index wraps between them.
+        type = draft.pick("ui8", "si8")
+        base = draft.cast(draft.affine(draft.local, 4, draft.pick(0, 2)), "ui32", type)
+        numbers = draft.binding("wrapping", "global read_only", 300, element)
+        for offset in range(6):
+            index = draft.cast(draft.apply("add", base, offset, type=type), type, "si32")
+            index = draft.apply("add", index, draft.pick(2, 2, 2, 0), type="si32")
+            draft.observe(draft.load(numbers, index, element), element)
 
 
 def _table(draft):
@@ -176,12 +223,17 @@ def _stencil(draft):
     length = draft.pick("?", draft.total, draft.total + 8, draft.total * 8)
     marks = draft.pick(*[""] * 7, " {may_alias}")
     field = draft.binding("field", f"global read_only{marks}", length, element)
-    shape, radius = draft.pick("unrolled", "looped", "rows"), draft.pick(4, 6, 8)
+    shape, radius = draft.pick("unrolled", "looped", "rows", "window"), draft.pick(6, 8)
+    pitch = draft.pick(32, 40, "%n")
     is_guarded = draft.chance(30)
 
     def tap(offset):
         if shape == "rows":
             index = draft.affine(draft.id, radius * 2, offset)
+        elif shape == "window":
+            down, across = draft.apply("div", offset, 4), draft.apply("rem", offset, 4)
+            row = draft.apply("add", draft.op("global_id y"), draft.apply("sub", down, 1))
+            index = draft.affine(row, pitch, draft.apply("add", draft.op("global_id x"), across))
         else:
             index = draft.apply(
                 "sub", draft.apply("add", draft.id, offset), draft.pick(radius, radius, 0)
@@ -205,8 +257,10 @@ def _stencil(draft):
 
     if draft.chance(10):
         draft.leave_early()
-    if draft.chance(30):
+    if draft.chance(25):
         draft.branch(draft.apply("cmp lt,", draft.id, "%n"), taps)
+    elif draft.chance(30):
+        draft.nested(taps)
     else:
         taps()
 
@@ -214,12 +268,12 @@ def _stencil(draft):
 def _transpose(draft):
     """A matrix is copied to its transpose with no tile, so one side goes down a column."""
     element = draft.pick("f32", "ui32", "f64")
-    side = draft.pick(32, 32, 30, 40)
+    side = draft.pick(32, 32, 30, 40, 64)
     length = draft.pick("?", side * side)
     source = draft.binding("matrix", "global read_only", length, element)
     target = draft.binding("flipped", "global write_only", length, element)
     x, y = draft.op("global_id x"), draft.op("global_id y")
-    x, y = draft.pick((x, y), (y, x))
+    x, y = draft.pick((x, y), (x, y), (x, y), (y, x))
     bound = draft.const(side)
     if draft.chance(40):
         draft.declarations.append(f'%side = vyre.param "side" default {side} : ui32')
@@ -299,6 +353,55 @@ def _arithmetic(draft, with_lanes=False):
         draft.branch(draft.const(draft.pick(0, 1), "i1"), body, body)
 
 
+def _ranges(draft):
+    """Arithmetic on ids and counters, of which ranges decide some and only seem to decide more."""
+    type = draft.pick("ui32", "ui32", "si32", "ui8", "si16", "si64")
+    sources = [draft.local, draft.x, draft.id, "%n", draft.op(f"length {draft.out}")]
+    sources += map(draft.op, ("workgroup_id x", "num_workgroups x", "lane_id", "subgroup_size"))
+    limits = [0, 1, 2, 8, 31, 32, 33, 64, draft.threads - 1, draft.threads, draft.total, -1, -32]
+
+    def term(depth):
+        if depth == 0:
+            return draft.cast(draft.pick(*sources, *draft.counters * 3), "ui32", type)
+        kind = draft.pick(
+            *[
+                "add",
+                "add",
+                "sub",
+                "mul",
+                "mul",
+                "div",
+                "div",
+                "rem",
+                "rem",
+                "and",
+                "or",
+                "xor",
+                "shl",
+                "shr",
+                "min",
+                "max",
+            ]
+        )
+        other = term(draft.pick(0, depth - 1)) if draft.chance(25) else draft.pick(*limits)
+        operands = (other, term(depth - 1)) if draft.chance(15) else (term(depth - 1), other)
+        return draft.apply(kind, *operands, type=type)
+
+    def body(counter=None):
+        for _ in range(3):
+            value = term(draft.pick(1, 2, 3, 4))
+            draft.observe(value, type)
+            predicate = draft.pick(*PREDICATES)
+            test = draft.apply(f"cmp {predicate},", value, draft.pick(*limits), type=type)
+            draft.branch(test, lambda value=value: draft.observe(value, type))
+
+    draft.nested(body)
+    lower = draft.pick(0, 1, draft.local, 2**32 - 40)
+    draft.repeat(
+        lower, draft.apply("add", lower, draft.pick(0, 1, 32, 33)), body, draft.pick(16, 32)
+    )
+
+
 def _private(draft):
     own = draft.binding("own", "private read_write", 6, "ui16")
 
@@ -347,25 +450,29 @@ def arithmetic(random):
     return _made_of(_arithmetic, random)
 
 
+def ranges(random):
+    return _made_of(_ranges, random)
+
+
 def lanes(random):
     return _made_of(lambda draft: _arithmetic(draft, with_lanes=True), random)
 
 
 def transposes(random):
-    draft = Draft(random, random.choice([(16, 16, 1), (32, 8, 1), (16, 8, 1)]), (2, 2, 1))
+    draft = Draft(random, random.choice([(32, 16, 1), (16, 8, 1)]), (1, 2, 1))
     _transpose(draft)
     return draft.text()
 
 
 def medleys(random):
     draft = _draft(random, sizes=((32, 1, 1), (8, 5, 1), (70, 1, 1), (1, 1, 1), (5, 1, 1)))
-    pieces = [_tile, _run, _table, _stencil, _private, _histogram]
+    pieces = [_tile, _run, _table, _stencil, _ranges, _private, _histogram]
     for piece in random.sample([*pieces, lambda draft: _arithmetic(draft, with_lanes=True)], 2):
         piece(draft)
     return draft.text()
 
 
-RACE_FREE = (tiles, runs, tables, stencils, transposes, arithmetic, lanes, medleys)
+RACE_FREE = (tiles, runs, tables, stencils, transposes, arithmetic, ranges, lanes, medleys)
 
 
 def racy(random):

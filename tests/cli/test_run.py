@@ -153,7 +153,7 @@ def test_against_names_the_first_element_that_differs():
     assert vyre("run", *flags, same)[:2] == (0, "the results are equal in 1 buffer\n")
     done = vyre("run", *flags, saved(SCALE.replace("mul %x, %k", "mul %x, %x"), "square.vyre"))
     assert done.status == 1
-    assert "out[1] is 2 against 1 (30 elements of 'out' differ)" in done.err
+    assert "out[1] is 2 here and 1 in square.vyre (30 elements of 'out' differ)" in done.err
     renamed = saved(SCALE.replace('"out"', '"result"'), "renamed.vyre")
     assert "the other kernel has no buffer 'out'" in vyre("run", *flags, renamed).err
 

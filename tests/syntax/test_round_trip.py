@@ -105,3 +105,9 @@ def test_damaged_text_gives_a_located_message(tokens, random, junk):
             assert not re.search(r"\b(LPAR|RPAR|[LR]BRACE|[LR]SQB|COLON|COMMA|WORD)\b", str(error))
     else:
         assert reprinted(printed) == printed
+
+
+def test_the_manual_has_every_op():
+    manual = (ROOT / "docs/language.md").read_text(encoding="utf-8")
+    tables = "\n".join(line for line in manual.splitlines() if line.startswith("|"))
+    assert set(re.findall(r"vyre\.\w+", tables)) == OP_NAMES

@@ -20,7 +20,8 @@ FLAVOURS = {
     "vec-pack": [strategies.runs],
     "const-promote": [strategies.tables],
     "shared-promote": [strategies.stencils, strategies.transposes],
-    **{name: [strategies.arithmetic] for name in ("canonicalize", "cse", "dce", "licm")},
+    **dict.fromkeys(("canonicalize", "cse", "licm"), (strategies.arithmetic, strategies.ranges)),
+    "dce": [strategies.arithmetic],
 }
 
 
@@ -72,4 +73,4 @@ def test_on_any_kernel(name, text):
 @pytest.mark.parametrize("strategy", ["pad", "swizzle"])
 def test_each_kind_of_layout(strategy):
     texts = [strategies.tiles(Random(seed)) for seed in range(3)]
-    assert any([keeps_its_promises(f"bank-pad{{strategy={strategy}}}", text) for text in texts])
+    assert sum(keeps_its_promises(f"bank-pad{{strategy={strategy}}}", text) for text in texts)

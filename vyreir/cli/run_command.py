@@ -82,9 +82,9 @@ def main(args: argparse.Namespace, console: Console) -> int:
             if name in launch.buffers
         }
         if difference := first_difference(ours, {**other_launch.buffers, **second.outputs}):
-            raise VyreError.at(
-                location_of(kernel), f"the results differ: {difference} in {args.against}"
-            )
+            values = f"{difference.left} here and {difference.right} in {args.against}"
+            message = f"the results differ: {difference.between(values)}"
+            raise VyreError.at(location_of(kernel), message)
         report += f"{second.report}the results are equal in {plural(len(ours), 'buffer')}\n"
         if first.seconds and second.seconds:
             report += f"{printable(args.against)} takes {second.seconds / first.seconds:.2f} times as long\n"

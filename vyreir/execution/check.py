@@ -22,6 +22,11 @@ from vyreir.syntax.printer import print_kernel
 
 _OPTIONS = RunOptions(max_steps=1_000_000, max_memory=1 << 30)
 _MOST_THREADS = 1 << 16
+_FAULTS = {
+    "race": "races",
+    "divergent-barrier": "has a divergent barrier",
+    "misaligned": "has a misaligned access",
+}
 
 
 class _Recipe(NamedTuple):
@@ -169,12 +174,7 @@ def _attempt(
         )
     for finding in result.findings:
         if finding.is_error:
-            reason = (
-                "races"
-                if finding.kind == "race"
-                else f"has a {finding.kind.replace('-', ' ')} fault"
-            )
-            return _Discard(reason, finding.diagnostic)
+            return _Discard(_FAULTS[finding.kind], finding.diagnostic)
         if finding.kind == "out-of-range" and kernel.in_bounds is not None:
             return _Discard("breaks its in_bounds promise", finding.diagnostic)
     return launch, result

@@ -71,8 +71,12 @@ class Difference(NamedTuple):
     """How many elements of the buffer differ."""
 
     def __str__(self) -> str:
+        return self.between(f"{self.left} against {self.right}")
+
+    def between(self, values: str) -> str:
+        """The difference, with the caller's words for the two values."""
         others = f" ({self.total} elements of '{self.buffer}' differ)" if self.total > 1 else ""
-        return f"{self.buffer}[{self.element}] is {self.left} against {self.right}{others}"
+        return f"{self.buffer}[{self.element}] is {values}{others}"
 
 
 def first_difference(left: Mapping[str, Array], right: Mapping[str, Array]) -> Difference | None:
