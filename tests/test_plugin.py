@@ -70,6 +70,7 @@ def test_names_that_xdsl_would_make_twice(xdsl_opt):
             ("-p", "bank-pad{target=sm_9}"),
             "unknown target",
         ),
+        ("", ("-p", "bank-pad{stratgy=pad}"), "did you mean 'strategy'"),
     ],
 )
 def test_bad_input_ends_the_run_with_a_message(xdsl_opt, text, args, message):

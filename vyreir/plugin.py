@@ -17,10 +17,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 from xdsl.universe import XDSL_UNIVERSE, Universe
+from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
-from vyreir.transforms.registry import PASSES, pass_class
+from vyreir.transforms.registry import PASSES, PassRegistry, pass_class
 
 if TYPE_CHECKING:
     from vyreir.diagnostics import Source
@@ -93,7 +94,17 @@ def _pass(name: str) -> type[ModulePass]:
             base.apply(self, ctx, op)
         _drop_numeric_suffixes(op)
 
-    members = {"name": _offered_as(name), "apply": apply, "__module__": base.__module__}
+    def from_spec(cls: type[ModulePass], spec: ArgSpec) -> ModulePass:
+        with _errors_end_the_run({}):
+            (checked,) = PassRegistry().parse(str(ArgSpec(name, spec.parameters)))
+        return cls(**vars(checked))
+
+    members = {
+        "name": _offered_as(name),
+        "apply": apply,
+        "from_spec": classmethod(from_spec),
+        "__module__": base.__module__,
+    }
     return type(base.__name__, (base,), members)
 
 

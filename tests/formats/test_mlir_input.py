@@ -279,6 +279,15 @@ def test_the_deepest_nesting_is_read():
     assert sum(isinstance(op, ops.IfOp) for op in walk(kernel_of(body))) == 100
 
 
+def test_calls_that_fan_out_are_refused_before_they_are_inlined():
+    calls = "func.call @f{0}() : () -> () " * 2
+    chain = [f"func.func @f{n}() {{ {calls.format(n + 1)} return }}" for n in range(40)]
+    text = module_of(function(calls.format(0)), *chain, "func.func @f40() { return }")
+    assert "k.mlir:3:1: error: cannot read 'func.call': the input has more" in refusal(
+        read, "k.mlir", text
+    )
+
+
 def test_one_refused_kernel_leaves_the_others():
     bad, heard = function('gpu.printf "hi"', name="bad"), []
     text = module_of(function(""), bad) + "// -----\n" + module_of(function("", name="last"))

@@ -11,6 +11,8 @@ from strategies import RACE_FREE, kernels, seeded
 
 from support import EXAMPLES, command, descriptors, program, shared, shared_files
 from vyreir.dialect.navigation import location_of, only_kernel, walk
+from vyreir.dialect.signatures import ATOMIC_KINDS, ELEMENTWISE
+from vyreir.dialect.types import SCALARS
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import prepare_launch
 from vyreir.hardware.targets import TARGETS
@@ -193,6 +195,41 @@ def test_every_kind_of_memory_and_effect_reaches_ptx_and_comes_back():
     kernel = only_kernel(module)
     launch = prepare_launch(kernel, SM_90, style="zero")
     assert "atom" in ptx(assert_round_trip(module, launch))
+
+
+@pytest.mark.parametrize("name", ["si16", "bf16", "f32"])
+def test_every_scalar_op_and_atomic_reaches_ptx(name):
+    kind = SCALARS[name].kind
+    cases = [
+        *(
+            (f"vyre.{op} {', '.join(['%a', '%b', '%a'][:arity])} : {name}", "i1" if test else name)
+            for op, (arity, domain, test) in ELEMENTWISE.items()
+            if kind in domain.kinds
+        ),
+        *((f"vyre.cast %a : {name} to {to}", to) for to in SCALARS),
+        *(
+            (f"vyre.atomic {op}, %a, %in[%t] : {name}", name)
+            for op, domain in ATOMIC_KINDS.items()
+            if kind in domain.kinds
+        ),
+    ]
+    text = f"""%in = vyre.binding "in" slot 0 global read_write : memref<32x{name}>
+      %t = vyre.local_id x %a = vyre.load %in[%t] : {name}
+      %u = vyre.local_id y %b = vyre.load %in[%u] : {name}"""
+    for n, (op, type) in enumerate(cases, 1):
+        text += f"""
+          %out{n} = vyre.binding "out{n}" slot {n} global write_only : memref<32x{type}>
+          %r{n} = {op} vyre.store %r{n}, %out{n}[%t] : {type}"""
+    assert ptx(write(read("k.vyre", wrapped(text)), "mlir")).count("st.global") >= len(cases)
+
+
+def test_the_deepest_nesting_is_written():
+    head = "%t = vyre.local_id x %c = vyre.const 3 : ui32 %p = vyre.cmp lt, %t, %c : ui32\n"
+    loops = [
+        f"vyre.if %p {{ vyre.return }} vyre.for %i{n} = %t to %c step %c {{" for n in range(99)
+    ]
+    module = read("k.vyre", wrapped(head + "\n".join(loops) + "vyre.return" + "}" * 99))
+    assert write(module, "mlir").count("scf.while") == 99
 
 
 def test_guards_are_left_out_where_the_index_is_proved_in_range():

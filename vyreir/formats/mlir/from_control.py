@@ -9,6 +9,7 @@ from math import prod
 
 from xdsl.ir import Block, SSAValue
 
+from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_MANY_OPS
 from vyreir.dialect.ops import constant_of
 from vyreir.dialect.types import I1, SI64, ValueType, type_of
 from vyreir.formats.mlir import text
@@ -184,6 +185,18 @@ def _linearize(scope: Scope, op: Op, args: list[Value]) -> Value:
     return reduce(partial(scalars.on_indices, "add"), terms, scalars.index(0))
 
 
+def _inlined_size(scope: Scope, name: str, depth: int) -> int:
+    """Calls that fan out reach the limit on ops from a few lines, so count before inlining."""
+    sizes, callee = scope.inlined_sizes, scope.around.symbols.get(name)
+    if name not in sizes and callee is not None and depth <= MAX_NESTING:
+        sizes[name] = total = 0
+        for op in callee.walk():
+            called = op.attributes.get("callee")
+            total += 1 + (_inlined_size(scope, text.string(called), depth + 1) if called else 0)
+        sizes[name] = total
+    return sizes.get(name, 0)
+
+
 def _call(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
     name = text.string(required(op, "callee"))
     callee = scope.around.symbols.get(name)
@@ -191,6 +204,8 @@ def _call(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
         raise ValueError(f"the body of '{name}' is not in the file")
     if name in scope.calling:
         raise ValueError(f"'{name}' is recursive")
+    if _inlined_size(scope, name, 0) > MAX_OPS:
+        raise ValueError(TOO_MANY_OPS)
     scope.calling.add(name)
     results = scope.call(callee.regions[0], args)
     scope.calling.remove(name)

@@ -187,7 +187,7 @@ def _host_name(scope: Scope, launch: Launch, position: int) -> str | None:
     origin = launch.origins[position] if position < len(launch.origins) else None
     if isinstance(origin, generic.Op):
         return scope.result_names(origin)[0]
-    return origin and scope.argument_name(origin)
+    return None if origin is None else scope.argument_name(origin)
 
 
 def _argument(

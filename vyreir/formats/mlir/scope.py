@@ -117,6 +117,7 @@ class Scope:
         self.declarations = Declarations(self.builder, self.scalars)
         self.depth = 0
         self.calling: set[str] = set()
+        self.inlined_sizes: dict[str, int] = {}
         self.shared_values: dict[str, Value] = {}
         """Declarations that several ops may ask for, such as globals."""
         self._handlers = handlers

@@ -10,7 +10,7 @@ from vyreir.dialect.types import BF16, F16, F32, F64, I1, UI32, ValueType, integ
 from vyreir.formats.mlir.emitter import Emitter, Named, spell
 
 _FLOAT_OPS = {
-    **{kind: f"arith.{kind}f" for kind in ("add", "sub", "mul", "div", "rem", "neg")},
+    **{kind: f"arith.{kind}f" for kind in ("add", "sub", "mul", "div", "neg")},
     "abs": "math.absf",
     "pow": "math.powf",
     "round_even": "math.roundeven",
@@ -164,6 +164,8 @@ class Arithmetic:
             return emit.compare("oeq" if kind == "is_inf" else "olt", size, infinity)
         if kind in ("min", "max"):
             return self._extreme(kind, *args)
+        if kind == "rem":
+            return self.flush(self._remainder(*args))
         if kind == "rsqrt":
             return self.apply("div", [emit.const(1, first.type), self.apply("sqrt", args)])
         result = emit.op(_FLOAT_OPS.get(kind, f"math.{kind}"), *args)
@@ -177,6 +179,37 @@ class Arithmetic:
         result = emit.select(emit.compare("olt" if kind == "min" else "ogt", lhs, rhs), lhs, rhs)
         result = emit.select(emit.compare("oeq", lhs, rhs), tie, result)
         return emit.select(emit.compare("uno", rhs, rhs), lhs, result)
+
+    def _remainder(self, lhs: Named, rhs: Named) -> Named:
+        """
+        Long division, in which every step is exact.
+
+        The NVVM pipeline of MLIR 22 cannot lower arith.remf.
+        """
+        emit, type = self.emit, lhs.type
+        size, unit = emit.op("math.absf", lhs), emit.op("math.absf", rhs)
+        finite = emit.compare("olt", size, emit.const(math.inf, type))
+        defined = emit.op("arith.andi", finite, emit.compare("ogt", unit, emit.const(0, type)))
+        part, largest, rest, piece, left, result = (emit.fresh(type) for _ in range(6))
+
+        def double() -> list[Named]:
+            twice = emit.op("arith.addf", part, part)
+            fits = emit.compare("ole", twice, size)
+            return [fits, emit.select(fits, twice, part)]
+
+        def subtract() -> list[Named]:
+            less = emit.op("arith.subf", rest, piece)
+            remains = emit.select(emit.compare("oge", rest, piece), less, rest)
+            half = emit.op("arith.mulf", piece, emit.const(0.5, type))
+            return [emit.compare("ogt", piece, unit), remains, half]
+
+        def divide() -> list[Named]:
+            emit.while_([unit], [part], [largest], double)
+            emit.while_([size, largest], [rest, piece], [left, emit.fresh(type)], subtract)
+            return [emit.op("math.copysign", left, lhs)]
+
+        emit.if_(defined, [result], divide, lambda: [emit.const(math.nan, type)])
+        return result
 
     def cast(self, value: Named, target: ValueType) -> Named:
         emit, source = self.emit, value.type

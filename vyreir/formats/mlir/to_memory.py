@@ -249,9 +249,10 @@ class Memory:
             memref = f"memref<{spell(stored)}{_SPACES.get(binding.space.data, '')}>"
             view = emit.value(None, f"memref.view {place}[] : {self._memref(binding)} to {memref}")
             place = f"{view}[]"
-        if name := self._native_atomic(op, stored):
-            types = f"({spell(type)}, {memref}) -> {spell(type)}"
-            return [emit.value(type, f"memref.atomic_rmw {name} {data[0]}, {place} : {types}")]
+        if name := "assign" if kind == "exchange" else self._native_atomic(op, stored):
+            value, types = arithmetic.bitcast(data[0], stored), f"({spell(stored)}, {memref})"
+            text = f"memref.atomic_rmw {name} {value}, {place} : {types} -> {spell(stored)}"
+            return [arithmetic.flush(arithmetic.bitcast(emit.value(stored, text), type))]
         old, current = emit.fresh(stored), emit.fresh(stored, "current")
         emit.line(f"memref.generic_atomic_rmw {place} : {memref} {{", [old])
         emit.line(f"^bb0({current}: {spell(stored)}):")
@@ -260,9 +261,7 @@ class Memory:
             if kind == "cas":
                 new = emit.select(emit.compare("eq", seen, data[0]), data[1], seen)
             else:
-                new = (
-                    data[0] if kind == "exchange" else arithmetic.apply_inline(kind, seen, data[0])
-                )
+                new = arithmetic.apply_inline(kind, seen, data[0])
             emit.line(f"memref.atomic_yield {arithmetic.bitcast(new, stored)} : {spell(stored)}")
         emit.line("}")
         return [arithmetic.flush(arithmetic.bitcast(old, type))]

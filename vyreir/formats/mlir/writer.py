@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from vyreir.diagnostics import VyreError
+from vyreir.diagnostics.limits import MAX_NESTING
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.op_rules import Invalid
@@ -22,6 +24,7 @@ from vyreir.formats.mlir.to_subgroup import Lanes
 from vyreir.hardware.targets import Target
 from vyreir.syntax.spelling import quote
 
+_FRAMES_PER_LEVEL = 16
 _IDS = {
     ops.LocalIdOp: "thread_id",
     ops.WorkgroupIdOp: "block_id",
@@ -76,7 +79,12 @@ class _Writer:
                 memory.declare(op)
             elif isinstance(op, ops.ParamOp):
                 self.values[op.result] = memory.parameter(op)
-        self.control.block(kernel.block)
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + MAX_NESTING * _FRAMES_PER_LEVEL)
+        try:
+            self.control.block(kernel.block)
+        finally:
+            sys.setrecursionlimit(limit)
         self.emit.line("gpu.return")
         marks = [f"known_block_size = array<i32: {listed(kernel.workgroup_size)}>"]
         if kernel.grid is not None:
