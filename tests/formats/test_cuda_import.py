@@ -278,7 +278,7 @@ REFUSALS = {
         "Sum s{1}; p[s + s] = 1;",
         "'Sum' rests",
     ),
-    "prelude": ("", "__shared__ float4 v; v = __shfl_sync(~0u, v, 1);", "__shfl_sync"),
+    "prelude": ("", "*__shfl_sync(~0u, p, 1) = 0;", "__shfl_sync"),
     "unrelated": ("", "__shared__ int s[2]; *p = p < s;", "different objects"),
     "pointer_table": ("", "*((int **)p)[0] = 1;", "kept in memory"),
     "address": ("", "p[0] = (size_t)p;", "numeric value of a pointer"),
@@ -324,7 +324,7 @@ def refused():
         text += f"{body}\n}}\n"
     # Its names are those of broken declarations, and its host method cannot be compiled.
     text += """struct Fine { int real; void log(Unknown to); };
-        __global__ void good(Fine *f) { int g = 1; f[g].real = 2; }"""
+        __global__ void good(Fine *f) { int g = 1; f[g].real = __shfl_sync(~0u, 2, 0); }"""
     return *read(text), lines
 
 
@@ -376,6 +376,7 @@ BUILT_INS = {
     "__popc(__ballot_sync(0xFF, t % 2))": 4,
     "__any_sync(~0u, t == 40) + 2 * __all_sync(~0u, t < 50)": np.where(T < 32, 2, 1),
     "__reduce_max_sync(0xFFFF << (t & 16), t)": T // 16 * 16 + 15,
+    "cg::tiled_partition<4>(cg::this_thread_block()).shfl_xor(int2{0, t}, 1).y": T ^ 1,
     "__syncthreads_count(t % 4 == 0)": 16,
     "cg::this_thread_block().thread_rank() + cg::this_grid().size()": T + 64,
     "cg::tiled_partition<8>(cg::this_thread_block()).meta_group_rank()": T // 8,

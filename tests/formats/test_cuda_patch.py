@@ -125,6 +125,17 @@ def test_with_no_room_to_widen_the_array_is_flattened_and_swizzled():
     assert worst_ways(data, **WARP) == 1
 
 
+def test_an_index_function_moves_whole_elements():
+    text = """__global__ void k(double2 *p) {
+          __shared__ double2 s[256];
+          s[threadIdx.x * 8] = p[threadIdx.x];
+          __syncthreads();
+          p[threadIdx.x] = s[(31 - threadIdx.x) * 8];
+        }"""
+    data, _ = patched(text, **WARP)
+    assert b"s[s_index(threadIdx.x * 8)]" in data and worst_ways(data, **WARP) == 1
+
+
 def test_one_patch_covers_every_kernel_and_instance():
     text = """template <class T, int N> __global__ void t(T *p) {
           __shared__ T s[N][N];

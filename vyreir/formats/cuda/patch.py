@@ -157,15 +157,16 @@ class _Patcher:
             if name not in after:
                 return "the patched kernel could not be imported"
             sites = sites_of(after[name], instance.label)
-            if not _moved_by(layout, instance.sites, sites):
-                return "it is indexed past the end of a row, or in a way that the patch would miss"
             checker = self._checker(name)
+            if not _moved_by(layout, instance.sites, sites, isinstance(checker, VyreError)):
+                block = " x ".join(map(str, instance.facts.kernel.workgroup_size))
+                return f"in blocks of {block} threads, it is indexed past the end of a row"
             if isinstance(checker, Checker):
                 try:
                     checker.check("the patch", after[name].kernel)
                 except VyreError as error:
                     return error.diagnostics[0].message
-            elif any(site.addresses == "unknown" for site in sites):
+            elif any(site.addresses != "known" for site in sites):
                 return f"its indices depend on data, and {checker.diagnostics[0].message}"
         return None
 
@@ -205,7 +206,9 @@ def _cost(sites: Sequence[Site]) -> _Cost:
     return _Cost(ways, sum(each.wavefronts for each in counts))
 
 
-def _moved_by(layout: Layout, before: Sequence[Site], after: Sequence[Site]) -> bool:
+def _moved_by(
+    layout: Layout, before: Sequence[Site], after: Sequence[Site], even_sampled: bool
+) -> bool:
     """Whether each access went just where the layout puts it. A run can miss what this shows."""
 
     def requests(indices: Ints) -> set[bytes]:
@@ -214,5 +217,6 @@ def _moved_by(layout: Layout, before: Sequence[Site], after: Sequence[Site]) -> 
     return len(before) == len(after) and all(
         requests(placed(old.requests.indices, layout)) == requests(new.requests.indices)
         for old, new in zip(before, after, strict=True)
-        if old.addresses == new.addresses == "known" and not (old.sampled or new.sampled)
+        if old.addresses == new.addresses == "known"
+        and (even_sampled or not (old.sampled or new.sampled))
     )

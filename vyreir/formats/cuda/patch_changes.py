@@ -141,9 +141,9 @@ class Changer:
             for file, start, end in self.unit.macros.get(name, ()):
                 body = self.unit.code(file)[start + len(name) : end].strip()
                 is_enclosed = re.fullmatch(rb"\([^()]*\)", body)
-                if not body.isdigit() and not is_enclosed:
+                if not re.fullmatch(rb"\d\w*", body) and not is_enclosed:
                     return False
-        return bool(pattern.fullmatch(text))
+        return bool(pattern.fullmatch(re.sub(rb"\([^()]*\)", b"_", text)))
 
     def _widening(self, instances: Sequence[Instance], uses: Uses) -> Change | None:
         first = instances[0]
@@ -195,7 +195,7 @@ class Changer:
             )
             if moves_elements and self._helps(instances, layouts, uses):
                 name = self._unused_name(first.declaration.name)
-                formula = layout.apply(Formula() * first.per_element) // first.per_element
+                formula = _on_elements(layout, first.per_element)
                 edits = [
                     self._definition(first.declaration, name, formula.text("i")),
                     *self._flat_bounds(first, layout, name, uses, is_fixed),
@@ -262,6 +262,14 @@ class Changer:
                 Edit(closing, closing + 1, after + (pitches or b")]")),
             ]
         return edits
+
+
+def _on_elements(layout: Layout, scalars: int) -> Formula:
+    """The layout as a function of whole elements, each of so many scalars."""
+    formula: Formula = layout.apply(Formula() * scalars) // scalars
+    if isinstance(layout, Padding) and layout.pitch % scalars == layout.extra % scalars == 0:
+        formula = Padding(layout.pitch // scalars, layout.extra // scalars).apply(Formula())
+    return formula
 
 
 def _is_decimal(text: bytes) -> bool:

@@ -23,6 +23,7 @@ _NAMES_OF_KINDS = {
     "AsmStmt": "inline assembly",
     "GotoStmt": "goto",
     "IndirectGotoStmt": "goto",
+    "StmtExpr": "a statement expression",
     "CXXNewExpr": "new",
     "CXXDeleteExpr": "delete",
     "StringLiteral": "a string outside printf",

@@ -27,7 +27,7 @@ def initialise(context: Context, place: Place, source: Node) -> None:
     elif place.type.kind == "reference":
         context.memory.store(place, referent(context, source, place.type).pointer)
     elif place.type.kind == "array":
-        raise Refusal("an array can be initialised only with braces")
+        raise Refusal("initialising an array from a string or another array is not supported")
     else:
         context.memory.store(place, context.convert(context.value(source), place.type))
 

@@ -432,6 +432,11 @@ VYRE_SHUFFLE(__half) VYRE_SHUFFLE(__nv_bfloat16)
     return {__vyre_shuffle(v.x, lane), __vyre_shuffle(v.y, lane)}; \
   }
 VYRE_PAIR_SHUFFLE(__half2) VYRE_PAIR_SHUFFLE(__nv_bfloat162)
+template <class T, class = std::enable_if_t<__is_class(T) && alignof(T) >= 4>>
+VYRE_FN T __vyre_shuffle(T value, unsigned lane) {
+  for (int i = 0; i < sizeof(T) / 4; i++) ((int *)&value)[i] = __vyre_shuffle(((int *)&value)[i], lane);
+  return value;
+}
 
 // Lanes form segments of `width`. One whose source is outside its segment keeps its own value.
 #define VYRE_SHUFFLES(name, source) \

@@ -29,7 +29,7 @@ _FEATURES = {
     "tensor-core code (wmma)": r"wmma|nvcuda",
     "the cub library": r"cub",
     "the thrust library": r"thrust",
-    "the CUTLASS library": r"cutlass|cute",
+    "the CUTLASS library": r"cutlass|cute|make_tensor",
     "texture and surface access": r"texture|tex[123]D\w*|texCubemap\w*|surf[123]D\w*",
     "the cuRAND library": r"curand\w*",
     "asynchronous copying": r"memcpy_async|__pipeline_\w+|make_pipeline|pipeline_shared_state",
@@ -53,8 +53,9 @@ class Soundness:
         if not self._errors or function in self._sound_functions:
             return
         if function.in_prelude:
-            if error := self.error_in(function.extent):
-                raise Refusal(f"this use of '{function.name}' is not supported: {error.message}")
+            # Its text is sound, but not every instance of a template need be.
+            if function.ask("isInvalidDeclaration"):
+                raise Refusal(f"this use of '{function.name}' is not supported")
             return
         file, start, end = function.extent
         named = list(identifiers(self.unit.code(file), start, end))
