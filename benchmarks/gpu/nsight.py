@@ -56,7 +56,15 @@ class Profile(NamedTuple):
 def profile(ncu: str, command: Sequence[str]) -> list[Profile]:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "counters.csv")
-        options = ["--csv", "--print-units", "base", "--metrics", ",".join(METRICS)]
+        options = [
+            "--csv",
+            "--page",
+            "raw",
+            "--print-units",
+            "base",
+            "--metrics",
+            ",".join(METRICS),
+        ]
         try:
             done = subprocess.run(
                 [ncu, *options, "--log-file", str(log), *command],
@@ -79,24 +87,22 @@ def profile(ncu: str, command: Sequence[str]) -> list[Profile]:
 
 
 def parse(text: str) -> list[Profile]:
-    """ncu's CSV has a row for each launch and metric, among lines of its own messages."""
+    """ncu's CSV has a row of names, one of units and one for each launch, among its messages."""
     lines = text.splitlines()
     if "ERR_NVGPUCTRPERM" in text:
         advice = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
         raise VyreError.at(None, "this user may not read the GPU's counters", advice)
     if errors := [line for line in lines if line.startswith("==ERROR==")]:
         raise VyreError.at(None, f"Nsight Compute failed: {errors[0].removeprefix('==ERROR== ')}")
-    launches: dict[str, Profile] = {}
-    for row in csv.DictReader(line for line in lines if line.startswith('"')):
+    rows = csv.DictReader(line for line in lines if line.startswith('"'))
+    return [_launch(row) for row in rows if row.get("ID")]
+
+
+def _launch(row: dict[str, str]) -> Profile:
+    launch = Profile(row.get("Kernel Name", "").split("(")[0], {})
+    for name in METRICS:
         try:
-            launch = launches.setdefault(row["ID"], Profile(row["Kernel Name"].split("(")[0], {}))
-            if row["Metric Name"] in METRICS:
-                value = float(row["Metric Value"].replace(",", ""))
-                launch.metrics[row["Metric Name"]] = round(value)
-        except (KeyError, ValueError, AttributeError):
-            shown = ", ".join(map(str, list(row.values())[-3:]))
-            raise VyreError.at(None, f"Nsight Compute gave no number in: {shown}") from None
-    for launch in launches.values():
-        if absent := [name for name in METRICS if name not in launch.metrics]:
-            raise VyreError.at(None, f"Nsight Compute gave no {absent[0]} for {launch.kernel}")
-    return list(launches.values())
+            launch.metrics[name] = round(float((row.get(name) or "").replace(",", "")))
+        except (ValueError, OverflowError):
+            raise VyreError.at(None, f"Nsight Compute gave no {name} for {launch.kernel}") from None
+    return launch

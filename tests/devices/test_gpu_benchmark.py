@@ -16,10 +16,6 @@ sys.path.insert(0, str(ROOT / "benchmarks"))
 from gpu import command as benchmark
 from gpu import counters, nsight, probes, timings
 
-HEADER = (
-    '"ID","Process ID","Process Name","Host Name","Kernel Name","Context","Stream","Block Size",'
-    '"Grid Size","Device","CC","Section Name","Metric Name","Metric Unit","Metric Value"'
-)
 NCU = """#!{python}
 import shutil, sys
 assert sys.argv[-4:-2] == ["--launch", "--target=sm_90"], sys.argv
@@ -37,15 +33,13 @@ ROW = {
 
 
 def as_csv(profiles):
-    rows = (
-        f'"{number}","7","python","host","{kernel}","1","7","(32, 1, 1)","(1, 1, 1)","0","9.0",'
-        f'"Command line profiler metrics","{metric}","","{value:,}"'
-        for number, (kernel, metrics) in enumerate(profiles)
-        for metric, value in metrics.items()
-    )
-    return "\n".join(
-        ["==PROF== Connected to process 7", "==PROF== Disconnected", HEADER, *rows, ""]
-    )
+    """As `ncu --csv --page raw` writes it, with fewer columns."""
+    names = sorted(profiles[0][1])
+    rows = [["ID", "Kernel Name", "Block Size", *names], [""] * (3 + len(names))]
+    for number, (kernel, metrics) in enumerate(profiles):
+        rows.append([number, kernel, "(32, 1, 1)", *(f"{metrics[name]:,}" for name in names)])
+    lines = (",".join(f'"{cell}"' for cell in row) for row in rows)
+    return "\n".join(["==PROF== Connected to process 7", "==PROF== Disconnected", *lines, ""])
 
 
 def as_modelled(experiments):
@@ -167,7 +161,7 @@ def test_timings_are_judged(naive, scan, met):
         ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "may not read"),
         ("==ERROR== The application returned an error code (1).", "failed: The application"),
         (as_csv([("k", {nsight.METRICS[0]: 1})]), "gave no smsp__inst_executed_op_shared_ld.sum"),
-        (as_csv([("k", {nsight.METRICS[0]: 12345})]).replace("12,345", "n/a"), "gave no number"),
+        (as_csv([("k", {nsight.METRICS[0]: 12345})]).replace("12,345", "n/a"), "gave no l1tex"),
     ],
 )
 def test_a_profile_with_no_counters_is_refused(text, message):

@@ -128,6 +128,20 @@ def test_subgroup_ops_run_only_at_the_targets_width(device):
         difference(case, TARGET._replace(lanes=256))
 
 
+def test_shared_memory_starts_as_zero(device):
+    kernel = cases.parse("""
+        vyre.kernel @stale workgroup [32, 1, 1] grid [8, 1, 1] {
+          %dst = vyre.binding "dst" slot 0 global write_only : memref<256xui32>
+          %tile = vyre.binding "tile" slot 1 shared read_write : memref<32xui32>
+          %tid = vyre.local_id x
+          %i = vyre.global_id x
+          %0 = vyre.load %tile[%tid] : ui32
+          vyre.store %0, %dst[%i] : ui32
+          vyre.store %i, %tile[%tid] : ui32
+        }""")
+    assert not run_on("wgpu", kernel, prepare_launch(kernel, TARGET), TARGET).outputs["dst"].any()
+
+
 def summing(a, b, grid=(1, 1, 1), timed=False):
     launch = Launch(grid, {"n": len(b)}, {"a": a, "b": b})
     return run_on("wgpu", cases.parse(SUM), launch, TARGET, timed)

@@ -94,7 +94,8 @@ def kernel_with(body):
             "5:6: error: WGSL has no atomics on private memory",
         ),
         (
-            "vyre.barrier\n%0 = vyre.cast %i : ui32 to i1\nvyre.if %0 { vyre.return }\nvyre.barrier",
+            "vyre.barrier\n%0 = vyre.cast %i : ui32 to i1\n"
+            "vyre.if %0 { vyre.return }\nvyre.barrier",
             "7:1: error: WGSL has no barrier under a condition that may differ between threads\n"
             "test.vyre:3:6: note: the condition depends on this thread id",
         ),

@@ -31,7 +31,7 @@ from vyreir.hardware.targets import Target
 
 def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> DeviceRun:
     device = open_device()
-    allowances = Allowances(watch_loops=device.cuts_loops_short)
+    allowances = Allowances(clear_shared=device.is_software, watch_loops=device.is_software)
     shader = write_shader([kernel], target, allowances)
     shared_bytes = _shared_bytes(shader.entries[0], launch)
     # Storage buffers give the same results, but not the same time.

@@ -54,7 +54,7 @@ class Device:
         except (RuntimeError, OSError, self.wgpu.GPUError):
             raise VyreError.at(None, "no WebGPU device was found", _NO_ADAPTER) from None
         self.name: str = adapter.info["device"]
-        self.cuts_loops_short = "llvmpipe" in self.name
+        self.is_software = "llvmpipe" in self.name
 
     def limit(self, name: str) -> int:
         """By its name in the WebGPU standard."""

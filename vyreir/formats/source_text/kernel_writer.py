@@ -16,6 +16,7 @@ from vyreir.dialect.navigation import location_of, yielded
 from vyreir.dialect.types import I1, UI32, ValueType, integer_type, type_of
 from vyreir.formats.source_text.arithmetic import Arithmetic, Lacking, flushed
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, name, unary
+from vyreir.formats.source_text.guards import is_under_own_guard
 from vyreir.formats.source_text.names import Names
 from vyreir.formats.source_text.schedule import Schedule
 from vyreir.hardware.targets import Target
@@ -198,7 +199,7 @@ class KernelWriter(ABC):
 
     def is_guarded(self, op: ops.AccessOp) -> bool:
         if op not in self._guarded:
-            self._guarded[op] = not self._ranges.in_range(op)
+            self._guarded[op] = not (self._ranges.in_range(op) or is_under_own_guard(op))
         return self._guarded[op]
 
     def may_straddle(self, op: ops.AccessOp) -> bool:

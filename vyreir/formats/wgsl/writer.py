@@ -40,6 +40,8 @@ class Allowances(NamedTuple):
 
     spill_shared: bool = False
     """Keep shared memory in storage buffers, with a part for each workgroup."""
+    clear_shared: bool = False
+    """Make shared memory zero, as WebGPU promises but not every device does."""
     watch_loops: bool = False
     """Report in the status word if the device cut a loop short."""
 
@@ -125,6 +127,8 @@ class _EntryPoint:
         body.args, body.status = body.claim_in_file("args"), body.claim_in_file("status")
         self._args_type = body.claim_in_file("Args")
         self._open()
+        if allowed.clear_shared:
+            self._clear_shared()
         body.block(kernel.block)
         check_barriers(kernel, body.schedule.ops)
         if body.schedule.falls_through(kernel.block):
@@ -179,6 +183,18 @@ class _EntryPoint:
                 size = Expr(f"(({body.length(binding)} + 3u) / 4u * 4u)")
                 start = binary(workgroup, "*", size)
                 buffer.start = body.variable(f"{buffer.variable}_start", UI32, start)
+
+    def _clear_shared(self) -> None:
+        body, threads = self._body, self._kernel.threads
+        shared = [each for each in body.buffers.values() if each.space == "workgroup"]
+        for buffer in shared:
+            start, step = f"local_index * {buffer.group}u", f"{threads * buffer.group}u"
+            at, zero = name("vyre_at"), self._arithmetic.zero(buffer.element)
+            test = f"{at} < {body.length(buffer.binding)}"
+            with body.braces(f"for (var {at} = {start}; {test}; {at} += {step})"):
+                body.line(buffer.write(at, [zero] * buffer.group))
+        if shared:
+            body.line("workgroupBarrier();")
 
     def _variables(self) -> list[str]:
         body, entry, lines = self._body, self.entry, []
