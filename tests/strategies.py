@@ -76,9 +76,8 @@ def _tile(draft):
 
     def update():
         index = draft.awkward(draft.apply("mul", draft.local, pitch), tile)
-        draft.op(
-            f"atomic {kind}, {draft.cast(draft.local, 'ui32', element)}, {tile}[{index}] : {element}"
-        )
+        value = draft.cast(draft.local, "ui32", element)
+        draft.op(f"atomic {kind}, {value}, {tile}[{index}] : {element}")
 
     def read():
         type, width, span = _view(draft, element, 4)
@@ -218,7 +217,7 @@ def _table(draft):
 
 
 def _stencil(draft):
-    """Each thread reads its neighbours' elements, or a column of a matrix, perhaps under a guard."""
+    """Each thread reads its neighbours' elements, or a row of its own, perhaps under a guard."""
     element = draft.pick("f32", "f32", "ui32", "f64")
     length = draft.pick("?", draft.total, draft.total + 8, draft.total * 8)
     marks = draft.pick(*[""] * 7, " {may_alias}")

@@ -49,6 +49,7 @@ def findings(*lines, grid=1):
         (["vyre.if %low { vyre.barrier subgroup }"], []),
         (["vyre.if %low { vyre.return }", "vyre.barrier"], []),
         (["vyre.if %low { vyre.barrier } else { vyre.return }"], []),
+        (["vyre.if %low { vyre.barrier vyre.if %low { vyre.return } } else { vyre.return }"], []),
         (["%v = vyre.load %g[%c1] : vector<2xui32>"], ["misaligned"]),
         (["%v = vyre.load %g[%c1] : ui64"], ["misaligned"]),
         (["%v = vyre.load %g[%c32] : vector<4xui32>"], []),

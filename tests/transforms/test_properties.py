@@ -14,6 +14,7 @@ from vyreir.execution.launch import prepare_launch
 from vyreir.syntax.printer import print_kernel
 from vyreir.transforms.registry import PASSES
 
+REWRITES = [name for name in PASSES if not name.startswith("analyze-")]
 # A rewrite that is not listed gets every flavour, and must fire on most of them.
 FLAVOURS = {
     "bank-pad": [strategies.tiles],
@@ -35,7 +36,7 @@ def cost(name, kernel, target):
 def keeps_its_promises(pipeline, text, target=SM_90):
     """True if the pass changed the kernel."""
     name = pipeline.partition("{")[0]
-    is_rewrite = not name.startswith("analyze-")
+    is_rewrite = name in REWRITES
     before, after = kernel_of(text), rewritten(text, pipeline, target, check=is_rewrite)
     result = print_kernel(after)
     if result == print_kernel(before):
@@ -52,18 +53,24 @@ def keeps_its_promises(pipeline, text, target=SM_90):
 
 @pytest.mark.parametrize("name", PASSES)
 def test_on_kernels_made_for_it(name):
-    fired = []
-
-    @seeded(3 if name.startswith("analyze-") else 9)
+    @seeded(8 if name in REWRITES else 3)
     @given(kernels(*FLAVOURS.get(name, strategies.RACE_FREE)))
     def holds(text):
-        fired.append(keeps_its_promises(name, text))
+        keeps_its_promises(name, text)
 
     holds()
-    assert name.startswith("analyze-") or sum(fired) > len(fired) / 2
 
 
-@pytest.mark.parametrize("name", [name for name in PASSES if not name.startswith("analyze-")])
+@pytest.mark.parametrize("name", REWRITES)
+def test_it_fires_on_most_of_them(name):
+    flavours = FLAVOURS.get(name, strategies.RACE_FREE)
+    texts = [flavours[seed % len(flavours)](Random(seed)) for seed in range(12)]
+    after = [print_kernel(rewritten(text, name, check=False)) for text in texts]
+    fired = sum(new != print_kernel(kernel_of(old)) for old, new in zip(texts, after, strict=True))
+    assert fired > len(texts) / 2
+
+
+@pytest.mark.parametrize("name", REWRITES)
 @seeded(2)
 @given(text=kernels(strategies.medleys))
 def test_on_any_kernel(name, text):

@@ -14,7 +14,7 @@ from vyreir.dialect.arithmetic import Array
 
 
 def read_npy(path: str, max_memory: int) -> Array:
-    """Never unpickles, and reads the header first so that it cannot ask for any amount of memory."""
+    """Never unpickles, and checks the size in the header before asking for that memory."""
     here = Location(path)
     try:
         with open(path, "rb") as file:

@@ -87,7 +87,8 @@ def main(args: argparse.Namespace, console: Console) -> int:
             raise VyreError.at(location_of(kernel), message)
         report += f"{second.report}the results are equal in {plural(len(ours), 'buffer')}\n"
         if first.seconds and second.seconds:
-            report += f"{printable(args.against)} takes {second.seconds / first.seconds:.2f} times as long\n"
+            ratio = second.seconds / first.seconds
+            report += f"{printable(args.against)} takes {ratio:.2f} times as long\n"
     elif not (wanted or report):
         report = "".join(_summary(name, array) for name, array in first.outputs.items())
     if not console.has_errors:
@@ -153,7 +154,8 @@ def _run(kernel: KernelOp, launch: Launch, args: argparse.Namespace, console: Co
         if done.seconds is None:
             return _Outcome(done.outputs, "")
         rate = _bytes_moved(kernel, launch) / max(done.seconds, 1e-12) / 1e9
-        line = f"{kernel.sym_name.data}: {done.seconds * 1e3:.4f} ms median, {rate:.2f} GB/s, on {done.device_name}"
+        speed = f"{done.seconds * 1e3:.4f} ms median, {rate:.2f} GB/s"
+        line = f"{kernel.sym_name.data}: {speed}, on {done.device_name}"
         return _Outcome(done.outputs, f"{printable(line)}\n", done.seconds)
     with _progress(kernel) as progress:
         options = RunOptions(

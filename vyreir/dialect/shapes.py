@@ -10,7 +10,7 @@ from xdsl.irdl import BaseAttr, IRDLOperation, OptionalDef, VariadicDef
 from vyreir.diagnostics import did_you_mean, plural
 from vyreir.dialect.op_rules import Invalid
 
-_ATTRIBUTE_WORDS = {
+_ATTRIBUTE_WORDS: dict[type, str] = {
     StringAttr: "must be a string of valid UTF-8",
     IntegerAttr: "must be an integer",
     DenseArrayBase: "must be an array, as in array<i64: 32, 1, 1>",
@@ -25,8 +25,8 @@ def check_shape(op: IRDLOperation) -> None:
     _check_count(op, "has", "result", definition.results, len(op.results))
     _check_count(op, "has", "region", definition.regions, len(op.regions))
     if unknown := op.properties.keys() - definition.properties.keys():
-        advice = "write it as an attribute, without the < >"
-        raise Invalid(f"'{op.name}' has no property '{min(unknown)}'", advice)
+        message = f"'{op.name}' has no property '{min(unknown)}'"
+        raise Invalid(message, "write it as an attribute, without the < >")
     for given, wanted in (
         (op.attributes, definition.attributes),
         (op.properties, definition.properties),

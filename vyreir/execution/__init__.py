@@ -1,1 +1,1 @@
-"""One lock-step NumPy engine. With data it runs a kernel; with loads unknown it yields addresses."""
+"""One lock-step NumPy engine. With data it runs a kernel; without, it yields addresses."""

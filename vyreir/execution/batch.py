@@ -63,7 +63,7 @@ class Batch:
         return np.arange(self.threads, dtype=np.uint32)[None] % self.lanes
 
     def by_warp(self, value: Array, filler: int = 0) -> Array:
-        """The axes workgroup, warp and lane, with `filler` in the missing lanes of the last warp."""
+        """The axes workgroup, warp and lane, with `filler` where the last warp has no lane."""
         rows = np.full((len(value), self.warps * self.lanes), filler, value.dtype)
         rows[:, : self.threads] = value
         return rows.reshape(len(value), self.warps, self.lanes)

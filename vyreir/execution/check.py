@@ -20,7 +20,8 @@ from vyreir.execution.outcomes import LimitReached, Trapped
 from vyreir.hardware.targets import Target
 from vyreir.syntax.printer import print_kernel
 
-_OPTIONS = RunOptions(max_steps=1_000_000, max_memory=1 << 30)
+_OPTIONS = RunOptions(max_steps=1_000_000)
+_MOST_BUFFER_BYTES = 256 << 20
 _MOST_THREADS = 1 << 16
 _FAULTS = {
     "race": "races",
@@ -99,7 +100,7 @@ class Checker:
 
     def _fault(self, kernel: KernelOp, trial: _Trial) -> tuple[str, list[Diagnostic]] | None:
         # A rewrite may do more work, such as filling a tile, but not without end.
-        roomy = RunOptions(max_steps=_OPTIONS.max_steps * 20, max_memory=_OPTIONS.max_memory * 4)
+        roomy = RunOptions(max_steps=_OPTIONS.max_steps * 20, max_memory=_OPTIONS.max_memory * 2)
         try:
             after = run(kernel, trial.launch, self._target, roomy)
         except VyreError as error:
@@ -164,7 +165,7 @@ def _attempt(
             seed=seed,
             style=recipe.style,
             fill_outputs=True,
-            max_memory=_OPTIONS.max_memory // 4,
+            max_memory=_MOST_BUFFER_BYTES,
         )
         _adjust_buffers(kernel, launch, recipe.buffers)
         result = run(kernel, launch, target, _OPTIONS)
@@ -219,7 +220,7 @@ def _argument(param: ParamOp, which: str) -> Number:
             which, 1.0
         )
     choices = {
-        "smaller": abs(typical) * 3 // 4 | 1,
+        "smaller": abs(int(typical)) * 3 // 4 | 1,
         "larger": typical + 35,
         "double": typical * 2,
         "tiny": 5,

@@ -41,6 +41,11 @@ def trip_counts(lower: Array, upper: Array, step: Array) -> Array:
     return np.where(lower < upper, trips, 0)
 
 
+def _leaving(body: Body) -> int:
+    """0 if no thread returns in the body, 1 if some may, 2 if all do."""
+    return body.may_return + any(isinstance(step.op, ops.ReturnOp) for step in body.steps[-1:])
+
+
 class Engine(ABC):
     blank: Any = None
     """What a register holds before it is written and after its last use."""
@@ -143,8 +148,8 @@ class Engine(ABC):
 
     def if_(self, step: Step, args: Values, mask: Array) -> Values:
         branches = list(zip(step.bodies, (args[0], ~args[0]), strict=True))
-        # Threads that return go first, so that a barrier in the other branch does not wait for them.
-        if step.bodies[1].may_return and not step.bodies[0].may_return:
+        # Threads that return go first, so a barrier in the other branch does not wait for them.
+        if _leaving(step.bodies[1]) > _leaving(step.bodies[0]):
             branches.reverse()
         results: Values | None = None
         for body, condition in branches:

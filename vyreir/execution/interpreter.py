@@ -151,9 +151,9 @@ class _Interpreter(Engine):
     def trips(self, step: Step, total: int | None) -> Iterable[int]:
         cost = step.bodies[0].cost + _TRIP_STEPS
         # A loop that is too long need not run to show it, unless something can cut it short.
-        if total is not None and total * cost > self._options.max_steps:
-            if not step.may_return and not _may_trap(step):
-                self._afford(step.op, total * cost)
+        foreseen = 0 if total is None or step.may_return else total * cost
+        if foreseen > self._options.max_steps and not _may_trap(step):
+            self._afford(step.op, foreseen)
         for trip in count() if total is None else range(total):
             self._innermost = step.op
             self._steps += _TRIP_STEPS * self._steps_per_op
@@ -292,7 +292,7 @@ def _memories(kernel: ops.KernelOp, launch: Launch) -> dict[ops.BindingOp, Memor
         sharing.setdefault(id(launch.buffers[name]) if binding.may_alias else name, []).append(
             binding
         )
-    memories = {}
+    memories: dict[ops.BindingOp, Memory] = {}
     for bindings in sharing.values():
         given = launch.buffers.get(bindings[0].label.data)
         length = bindings[0].buffer.length if given is None else len(given)

@@ -1,4 +1,4 @@
-"""The ways in which a run can go wrong: findings, which it survives, and ends, which it does not."""
+"""How a run can go wrong: findings, which it survives, and ends, which it does not."""
 
 from __future__ import annotations
 

@@ -89,9 +89,9 @@ class Sanitizer:
         if op.reach == "subgroup":
             # Taking a barrier of some lanes for one of all could hide a race.
             whole = batch.by_warp(mask).any(axis=2) & ~batch.by_warp(absent).any(axis=2)
-            self._renew("subgroup", batch.spread(whole))
+            self._renew("subgroup", batch.spread(np.asarray(whole)))
             return
-        reached = mask.any(axis=None if op.reach == "grid" else 1, keepdims=True)
+        reached = np.asarray(mask.any(axis=None if op.reach == "grid" else 1, keepdims=True))
         if (missing := absent & reached).any():
             who = self._thread(self._first(missing)[0])
             message = f"divergent barrier: {who} does not reach it with the rest of its {op.reach}"
@@ -122,13 +122,9 @@ class Sanitizer:
             and (askew := mask & (wide % span != 0) & (wide > -span) & (wide < length)).any()
         ):
             thread, element = self._first(askew, index)
-            what = f"{self._thread(thread)} {_VERBS[op.direction]} {op.value_type} at {name}[{element}]"
-            self._report(
-                "misaligned",
-                op,
-                name,
-                f"misaligned access: {what}, which is not a multiple of {span}",
-            )
+            what = f"{_VERBS[op.direction]} {op.value_type} at {name}[{element}]"
+            message = f"{self._thread(thread)} {what}, which is not a multiple of {span}"
+            self._report("misaligned", op, name, f"misaligned access: {message}")
 
     def touch(
         self, op: ops.AccessOp, memory: Memory, cells: Array, live: Array, values: Array | None
