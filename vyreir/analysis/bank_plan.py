@@ -202,7 +202,7 @@ class _Planner:
         if roomy and round(roomy.score.wavefronts) < after:
             return (
                 f"{roomy.layout} would give {round(roomy.score.wavefronts)} wavefronts, but its "
-                f"{roomy.score.extra_bytes} more bytes do not fit in the budget of {self._budget.limit}"
+                f"{roomy.score.extra_bytes} more bytes are over the budget of {self._budget.limit}"
             )
         which = {"auto": "layout", "pad": "padding", "swizzle": "swizzle"}[self._strategy]
         unless = (

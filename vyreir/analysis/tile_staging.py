@@ -15,7 +15,7 @@ from vyreir.analysis.forms import Form, Forms, Id, base_and_offset
 from vyreir.analysis.tiles import Tile
 from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder
-from vyreir.dialect.navigation import set_name, walk
+from vyreir.dialect.navigation import set_name
 from vyreir.dialect.types import UI32, BufferType, ValueType, integer_type, type_of
 
 TILE_OF = "tile_of"
@@ -57,27 +57,33 @@ class Stager:
         self._start = Emitter(self._constants, insert, self._barrier)
         self._remade: dict[SSAValue | Id, SSAValue] = {}
 
-    def fill(self, tile: Tile, pad: int) -> tuple[SSAValue, list[ops.AccessOp]]:
+    def fill(self, tile: Tile, pad: int) -> tuple[SSAValue, list[Operation]]:
         """The tile's binding, with `pad` spare elements a row, and the accesses that fill it."""
-        emit, source, shape = self._start, self._copy(tile.binding.result), tile.shape
-        emit.location = tile.loads[0].location
-        target, body = self._declare(tile, pad), Block(arg_types=[UI32.attr])
-        element = body.args[0]
-        set_name(element, "element")
+        self._start.location = tile.loads[0].location
+        target, size, threads = self._declare(tile, pad), prod(tile.shape), self._kernel.threads
+        if size == threads:
+            return target, self._copy_element(self._start, tile, pad, target, self._thread())
+        body = Block(arg_types=[UI32.attr])
+        set_name(body.args[0], "element")
         inner = Emitter(self._constants, self._insert, self._barrier)
-        inner.location = emit.location
+        inner.location = self._start.location
         with inner.inside(body):
-            if tile.sides:
-                index = self._source_index(inner, tile, _coordinates(inner, element, shape))
-                value = _guarded_load(inner, source, index, tile.binding.buffer.element)
-            else:
-                value = inner.load(source, element, tile.binding.buffer.element)
-            row = [(inner.apply("div", element, inner.const(shape[-1])), pad)] if pad else []
-            inner.store(value, target, inner.sum([(element, 1), *row], 0, UI32))
-        loop = emit.for_(
-            self._thread(), emit.const(prod(shape)), emit.const(self._kernel.threads), body
-        )
-        return target, [op for op in walk(loop) if isinstance(op, ops.AccessOp)]
+            accesses = self._copy_element(inner, tile, pad, target, body.args[0])
+        self._start.for_(self._thread(), inner.const(size), inner.const(threads), body)
+        return target, accesses
+
+    def _copy_element(
+        self, emit: Emitter, tile: Tile, pad: int, target: SSAValue, element: SSAValue
+    ) -> list[Operation]:
+        source, type = self._copy(tile.binding.result), tile.binding.buffer.element
+        if tile.sides:
+            index = self._source_index(emit, tile, _coordinates(emit, element, tile.shape))
+            value, load = _guarded_load(emit, source, index, type)
+        else:
+            value = load = emit.load(source, element, type)
+        row = [(emit.apply("div", element, emit.const(tile.shape[-1])), pad)] if pad else []
+        assert isinstance(load.owner, Operation)
+        return [load.owner, emit.store(value, target, emit.sum([(element, 1), *row], 0, UI32))]
 
     def _source_index(
         self, emit: Emitter, tile: Tile, coordinates: list[SSAValue | None]
@@ -216,13 +222,19 @@ def _coordinates(emit: Emitter, element: SSAValue, shape: list[int]) -> list[SSA
     return found
 
 
-def _guarded_load(emit: Emitter, source: SSAValue, index: SSAValue, element: ValueType) -> SSAValue:
-    """A tile may reach past the buffer's end even where the kernel's own loads do not."""
+def _guarded_load(
+    emit: Emitter, source: SSAValue, index: SSAValue, element: ValueType
+) -> tuple[SSAValue, SSAValue]:
+    """
+    The value, and the load inside its guard. A tile may reach past the buffer's end even where the
+    kernel's own loads do not.
+    """
     type = type_of(index)
     wide = integer_type(max(type.bits, UI32.bits))
     inside = emit.cmp("lt", emit.cast(index, wide), emit.cast(emit.length(source), wide))
     with emit.inside(Block()) as then:
-        emit.yield_([emit.load(source, index, element)])
+        loaded = emit.load(source, index, element)
+        emit.yield_([loaded])
     with emit.inside(Block()) as otherwise:
         emit.yield_([emit.const(0, element)])
-    return emit.if_(inside, then, otherwise).results[0]
+    return emit.if_(inside, then, otherwise).results[0], loaded

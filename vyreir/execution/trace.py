@@ -48,7 +48,7 @@ class Site:
     addresses: Literal["known", "shifted", "unknown"] = "known"
     """
     `shifted` indices are right but for an unknown amount that a whole warp adds, taken as aligned.
-    `unknown` ones are stood in for by consecutive indices, which cost what is ideal.
+    `unknown` ones are stood in for by consecutive indices, so only their requests are a fact.
     """
 
     @property

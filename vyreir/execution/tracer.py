@@ -29,7 +29,14 @@ from vyreir.execution.dependence import Cause, Dependence
 from vyreir.execution.engine import Engine, Values, narrow
 from vyreir.execution.program import Body, Program, Step
 from vyreir.execution.trace import Site, Trace, Visit
-from vyreir.execution.unknown import Endless, Unknown, cause_among, is_uniform, warp_uniform
+from vyreir.execution.unknown import (
+    FIRST_WRAPPED,
+    Endless,
+    Unknown,
+    cause_among,
+    is_uniform,
+    warp_uniform,
+)
 from vyreir.hardware.targets import Target
 
 # Work is counted in steps, and recording 64 indices is one more.
@@ -39,6 +46,7 @@ _INDICES_PER_STEP = 64
 _EXACT_THREADS = 1 << 16
 _SAMPLED_THREADS = 1 << 14
 _FEW_WORKGROUPS = 4
+_FIRST_WRAPPED_WIDE = 1 << 47
 
 
 def trace(kernel: ops.KernelOp, target: Target) -> Trace:
@@ -215,7 +223,10 @@ class _Tracer(Engine):
 
     def _indices(self, site: Site, index: Any, mask: Array) -> Array:
         if not isinstance(index, Unknown):
-            return in_range_or_idle(widened(index), mask, self._length_of(site.op))
+            length = self._length_of(site.op)
+            if length is None:
+                length = FIRST_WRAPPED if index.itemsize < 8 else _FIRST_WRAPPED_WIDE
+            return in_range_or_idle(widened(index), mask, length)
         if index.offsets is None:
             site.addresses = "unknown"
             stand_in = np.arange(self.batch.threads)[None] * site.op.span

@@ -15,6 +15,9 @@ from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.execution.batch import Batch
 from vyreir.execution.program import Step
 
+FIRST_WRAPPED = (1 << 32) - (1 << 24)
+"""A 32-bit index from here up has wrapped below zero, so even a `?` buffer does not reach it."""
+
 
 class Unknown(NamedTuple):
     """
@@ -90,6 +93,8 @@ def _against_length(step: Step, args: Sequence[Any]) -> Any:
     if sum(isinstance(arg, Endless) for arg in args) != 1:
         return None
     other = next(arg for arg in args if not isinstance(arg, Endless))
-    # An index that wrapped below zero is past the end of any buffer that a launch would have.
-    end, index = uniform(1 << 31, UI32), uniform(0, UI32) if isinstance(other, Unknown) else other
+    end, index = (
+        uniform(FIRST_WRAPPED, UI32),
+        uniform(0, UI32) if isinstance(other, Unknown) else other,
+    )
     return np.asarray(step.function(*(end if isinstance(arg, Endless) else index for arg in args)))

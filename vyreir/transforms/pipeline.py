@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.passes import ModulePass
 
 from vyreir.diagnostics import Diagnostic, Reporter, VyreError
-from vyreir.dialect.navigation import kernels
+from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import KernelOp, dialect
 from vyreir.dialect.verifier import verify, verify_kernel
 from vyreir.hardware.targets import Target
@@ -41,6 +41,10 @@ class Pipeline:
             verify(self._module)
         except VyreError as error:
             raise _blame(each.name, error) from None
+        names = [kernel.sym_name.data for kernel in kernels(self._module)]
+        if self._checkers and set(names) != set(self._checkers):
+            message = f"not checked: '{each.name}' added, removed or renamed a kernel"
+            raise VyreError.at(location_of(self._module), message)
         for kernel in kernels(self._module):
             self._check(each.name, kernel)
 

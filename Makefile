@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format bench
+
+demo: .venv/.installed
+	$(BIN)/vyre-opt --pass=bank-pad --check --remarks examples/transpose.vyre
+
+test: .venv/.installed
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -q
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/.installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/.installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint,cuda,cuda-source,wgpu]'
+	touch $@

@@ -1,0 +1,108 @@
+"""The commands' speed, in units of one `xdsl-opt` start and beside `mlir-opt`."""
+
+import shutil
+
+from measuring import EXAMPLES, SEARCH, Missing, interleaved, once, plain_xdsl_opt, table
+
+_VYRE = """vyre.kernel @k{n} workgroup [32, 1, 1] {{
+  %a = vyre.binding "a" slot 0 global read_write : memref<1024xf32>
+  %c0 = vyre.const 0 : ui32
+  %c1 = vyre.const 1 : ui32
+  %c32 = vyre.const 32 : ui32
+{loops}}}
+"""
+_VYRE_LOOP = """  vyre.for %i = %c0 to %c32 step %c1 {
+    %row = vyre.mul %i, %c32 : ui32
+    %at = vyre.add %row, %c1 : ui32
+    %x = vyre.load %a[%at] : f32
+    %y = vyre.mul %x, %x : f32
+    %z = vyre.add %y, %x : f32
+    vyre.store %z, %a[%row] : f32
+  }
+"""
+_MLIR = """func.func @k{n}(%a: memref<1024xf32>) {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c32 = arith.constant 32 : index
+{loops}  func.return
+}}
+"""
+_MLIR_LOOP = """  scf.for %i = %c0 to %c32 step %c1 {
+    %row = arith.muli %i, %c32 : index
+    %at = arith.addi %row, %c1 : index
+    %x = memref.load %a[%at] : memref<1024xf32>
+    %y = arith.mulf %x, %x : f32
+    %z = arith.addf %y, %x : f32
+    memref.store %z, %a[%row] : memref<1024xf32>
+  }
+"""
+
+
+def _twins(scratch, kernels, loops):
+    """The same program in both languages: 5 ops a kernel, and 7 a loop."""
+    paths = scratch / f"{kernels}.vyre", scratch / f"{kernels}.mlir"
+    for path, (kernel, loop) in zip(paths, ((_VYRE, _VYRE_LOOP), (_MLIR, _MLIR_LOOP)), strict=True):
+        path.write_text("".join(kernel.format(n=n, loops=loop * loops) for n in range(kernels)))
+    return paths
+
+
+def _round_trips(scratch, kernels, loops):
+    vyre, mlir = _twins(scratch, kernels, loops)
+    commands = {"xdsl-opt": [*plain_xdsl_opt(scratch), mlir], "vyre-opt": ["vyre-opt", vyre]}
+    if shutil.which("mlir-opt", path=SEARCH):
+        commands["mlir-opt"] = ["mlir-opt", "--mlir-disable-threading", mlir]
+    return commands
+
+
+def _in_starts(commands, rounds):
+    times = interleaved(commands, rounds)
+    unit = times["xdsl-opt"].seconds
+    rows = (
+        [name, f"{each.seconds:.3f}", f"{each.seconds / unit:.2f}"] for name, each in times.items()
+    )
+    table(["Command", "CPU s", "`xdsl-opt` starts"], *rows)
+
+
+def start_up(scratch, corpus):
+    """A round trip of 12 ops, and the main job"""
+    commands = _round_trips(scratch, 1, 1)
+    commands["`bank-pad` on the transpose"] = [
+        "vyre-opt",
+        "-p",
+        "bank-pad",
+        EXAMPLES / "transpose.vyre",
+    ]
+    for command in commands.values():
+        once(command)
+    _in_starts(commands, 15)
+
+
+def throughput(scratch, corpus):
+    """Parse, verify and print 20,100 ops in 100 kernels"""
+    times = interleaved(_round_trips(scratch, 100, 28), 5)
+    rows = [
+        [name, f"{each.seconds:.2f}", f"{times['xdsl-opt'].seconds / each.seconds:.1f}"]
+        for name, each in times.items()
+    ]
+    table(["Tool", "CPU s", "Times as fast as `xdsl-opt`"], *rows)
+
+
+def optimize(scratch, corpus):
+    """`optimize-memory` on each textbook kernel"""
+    commands = {"xdsl-opt": _round_trips(scratch, 1, 1)["xdsl-opt"]}
+    for path in sorted(EXAMPLES.glob("*.vyre")):
+        commands[path.stem] = ["vyre-opt", "-p", "optimize-memory", path]
+    _in_starts(commands, 3)
+
+
+def audit(scratch, corpus):
+    """`vyre-audit` on a grid and on one 1,000 times larger, and on the corpus in one command"""
+    commands = {"xdsl-opt": _round_trips(scratch, 1, 1)["xdsl-opt"]}
+    for grid in ("2,2", "80,50", "65536,32768"):
+        path = EXAMPLES / "transpose_naive.vyre"
+        commands[f"`transpose_naive`, grid {grid}"] = ["vyre-audit", path, "--grid", grid]
+    if corpus:
+        commands[f"{len(corpus)} descriptors"] = ["vyre-audit", "-j", "1", *corpus]
+    _in_starts(commands, 3)
+    if not corpus:
+        raise Missing("the corpus needs --corpus")

@@ -1,0 +1,150 @@
+"""How time and memory grow with ten times the input, along each way in which an input can grow."""
+
+from measuring import once, table
+
+
+def _kernel(body, bindings="", name="k", grid=1):
+    return f"""vyre.kernel @{name} workgroup [32, 1, 1] grid [{grid}, 1, 1] {{
+  %src = vyre.binding "src" slot 0 global read_only : memref<4096xui32>
+  %dst = vyre.binding "dst" slot 1 global write_only : memref<4096xui32>
+  %tile = vyre.binding "tile" slot 2 shared read_write : memref<1024xui32>
+  {bindings}
+  %c0 = vyre.const 0 : ui32
+  %c1 = vyre.const 1 : ui32
+  %c32 = vyre.const 32 : ui32
+  %t = vyre.local_id x
+  %v0 = vyre.mul %t, %c32 : ui32
+  vyre.store %t, %tile[%v0] : ui32
+  {body}
+}}
+"""
+
+
+def _each(count, text):
+    return "\n".join(text.format(n=n, next=n + 1, column=n % 32, slot=n + 3) for n in range(count))
+
+
+def _sink(count):
+    return f"\nvyre.store %v{count}, %dst[%t] : ui32"
+
+
+def _kernels(count):
+    body = "%v1 = vyre.load %tile[%v0] : ui32" + _sink(1)
+    return "".join(_kernel(body, name=f"k{n}") for n in range(count))
+
+
+def _ops(count):
+    text = "%k{n} = vyre.const {n} : ui32\n%w{n} = vyre.xor %t, %k{n} : ui32\n"
+    return _kernel(_each(count, text + "%v{next} = vyre.add %v{n}, %w{n} : ui32") + _sink(count))
+
+
+def _chain(count):
+    last = f"""
+  %at = vyre.and %v{count}, %c32 : ui32
+  %x = vyre.load %src[%at] : ui32
+  vyre.store %x, %dst[%t] : ui32"""
+    return _kernel(_each(count, "%v{next} = vyre.add %v{n}, %t : ui32") + last)
+
+
+def _accesses(count):
+    text = """%k{n} = vyre.const {column} : ui32
+  %at{n} = vyre.add %v0, %k{n} : ui32
+  %x{n} = vyre.load %tile[%at{n}] : ui32
+  %v{next} = vyre.add %v{n}, %x{n} : ui32
+  vyre.store %v{next}, %tile[%v0] : ui32"""
+    return _kernel(_each(count, text) + _sink(count))
+
+
+def _bindings(count):
+    declared = '%b{n} = vyre.binding "b{n}" slot {slot} global read_only : memref<32xui32>'
+    text = "%x{n} = vyre.load %b{n}[%t] : ui32\n%v{next} = vyre.add %v{n}, %x{n} : ui32"
+    return _kernel(_each(count, text) + _sink(count), _each(count, declared))
+
+
+def _nesting(depth):
+    opened = _each(
+        depth, "vyre.for %i{n} = %c0 to %c1 step %c1 {{\n%v{next} = vyre.add %v{n}, %i{n} : ui32"
+    )
+    nest = f"{opened}\nvyre.store %t, %tile[%v{depth}] : ui32\n{'}' * depth}\n"
+    return _kernel(nest * 10)
+
+
+# Each way to grow, with its smaller size.
+SHAPES = {
+    "kernels": (_kernels, 15),
+    "ops": (_ops, 600),
+    "chain": (_chain, 2000),
+    "accesses": (_accesses, 200),
+    "bindings": (_bindings, 200),
+    "nesting": (_nesting, 9),
+}
+_PASSES = [
+    "bank-pad",
+    "vec-pack",
+    "const-promote",
+    "shared-promote",
+    "canonicalize",
+    "cse",
+    "dce",
+    "licm",
+]
+_ANALYSES = ",".join(
+    f"analyze-{name}"
+    for name in ("bank-conflict", "coalesce", "vec-pack", "const-promote", "shared-promote")
+)
+COMMANDS = {
+    "round trip": ["vyre-opt"],
+    **{name: ["vyre-opt", "-p", name] for name in (*_PASSES, "optimize-memory")},
+    "analyze-…": ["vyre-opt", "-p", _ANALYSES],
+    "--check": ["vyre-opt", "-p", "cse", "--check"],
+    "vyre-audit": ["vyre-audit"],
+    "vyre-run": ["vyre-run"],
+    **{
+        f"--to {to}": ["vyre-translate", "--to", to]
+        for to in ("mlir", "descriptor", "cuda", "wgsl")
+    },
+}
+
+
+def _cell(scratch, name, shape):
+    make, small = SHAPES[shape]
+    one_kernel = shape == "kernels" and name in ("vyre-run", "--to descriptor", "--to wgsl")
+    if (shape, name) == ("bindings", "--to wgsl"):
+        return "-"
+    usages = []
+    for size in (small, 10 * small):
+        path = scratch / f"{shape}{size}.vyre"
+        path.write_text(make(size))
+        usages.append(once([*COMMANDS[name], *(["--kernel", "k0"] if one_kernel else []), path]))
+    return " / ".join(f"{large / small:.1f}" for small, large in zip(*usages, strict=True))
+
+
+def tenfold(scratch, corpus):
+    """The factor in CPU time / peak memory, for ten times the input"""
+    rows = [[f"`{name}`", *(_cell(scratch, name, shape) for shape in SHAPES)] for name in COMMANDS]
+    table(["Command", *SHAPES], *rows)
+
+
+def extremes(scratch, corpus):
+    """Inputs at the far end"""
+    billion = "%n = vyre.const 1000000000 : ui32\n%g = vyre.global_id x\n"
+    loops = _each(
+        3, "vyre.for %i{n} = %c0 to %n step %c1 {{\n%v{next} = vyre.add %v{n}, %i{n} : ui32"
+    )
+    inner = """
+  %at = vyre.add %v3, %g : ui32
+  %x = vyre.load %src[%at] : ui32
+  vyre.store %x, %tile[%v0] : ui32 }}}"""
+    inputs = {
+        "200,000 ops": _ops(66_667),
+        "three nested loops of 10^9 trips, 2^31 workgroups": _kernel(
+            billion + loops + inner, grid=2**31
+        ),
+    }
+    rows = []
+    for what, text in inputs.items():
+        (path := scratch / "extreme.vyre").write_text(text)
+        for name in ("round trip", "bank-pad", "vyre-audit", "optimize-memory"):
+            seconds, mebibytes = once([*COMMANDS[name], path])
+            rows.append([what, f"`{name}`", f"{seconds:.1f}", f"{mebibytes:.0f}"])
+    table(["Input", "Command", "CPU s", "MiB"], *rows)

@@ -1,0 +1,73 @@
+"""Timing whole processes by their CPU time, which a busy machine disturbs least."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ROOT / "examples"
+SEARCH = os.pathsep.join(
+    [sysconfig.get_path("scripts"), "/usr/lib/llvm-22/bin", os.environ["PATH"]]
+)
+
+
+class Usage(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+
+class Missing(Exception):
+    """A section cannot run on this machine."""
+
+
+def program(name):
+    found = shutil.which(name, path=SEARCH)
+    if found is None:
+        raise Missing(f"needs {name}")
+    return found
+
+
+def once(command, cwd=None):
+    command = [program(command[0]), *map(str, command[1:])]
+    process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    with process.stderr:
+        complaints = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{complaints.decode()[-2000:]}")
+    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def interleaved(commands, rounds, cwd=None):
+    """The median of each command. They take turns, so that all see the same load."""
+    runs = [[once(command, cwd) for command in commands.values()] for _ in range(rounds)]
+    return {
+        name: Usage(*map(statistics.median, zip(*usages, strict=True)))
+        for name, usages in zip(commands, zip(*runs, strict=True), strict=True)
+    }
+
+
+def plain_xdsl_opt(scratch):
+    """`xdsl-opt` in an environment that has the same packages, but not our plugin."""
+    home = scratch / "plain"
+    if not home.exists():
+        venv.create(home, symlinks=True)
+        [packages] = home.glob("lib/*/site-packages")
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if "vyreir" not in entry.name:
+                (packages / entry.name).symlink_to(entry)
+    return [home / "bin/python", program("xdsl-opt")]
+
+
+def table(heading, *rows):
+    """In Markdown, ready for docs/performance.md."""
+    for row in (heading, ["---"] * len(heading), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()

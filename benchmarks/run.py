@@ -1,0 +1,48 @@
+"""Measures vyreir beside its peers, and prints the tables of docs/performance.md."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import commands
+import growth
+import interpreter
+import rewrites
+from measuring import Missing
+
+SECTIONS = {
+    "start-up": commands.start_up,
+    "throughput": commands.throughput,
+    "optimize": commands.optimize,
+    "audit": commands.audit,
+    "interpreter": interpreter.against_oclgrind,
+    "totals": rewrites.totals,
+    "mlir": rewrites.against_mlir,
+    "growth": growth.tenfold,
+    "extremes": growth.extremes,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument(
+        "--corpus", type=Path, help="a folder of descriptors, each with its N.run.json"
+    )
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"unknown section '{min(unknown)}'")
+    corpus = (
+        sorted(p for p in args.corpus.glob("*.json") if "." not in p.stem) if args.corpus else []
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.sections or SECTIONS:
+            print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
+            try:
+                SECTIONS[name](Path(scratch), corpus)
+            except Missing as reason:
+                print(f"Skipped: {reason}.\n")
+
+
+if __name__ == "__main__":
+    main()
