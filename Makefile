@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/vyre-opt --pass=bank-pad --check --remarks examples/transpose.vyre
 
+# Many tests start a command, which is much quicker with its bytecode written.
 test: .venv/.installed
+	$(BIN)/python -m compileall -q vyreir
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -q
 
 lint: .venv/.installed

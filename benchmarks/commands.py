@@ -106,3 +106,20 @@ def audit(scratch, corpus):
     _in_starts(commands, 3)
     if not corpus:
         raise Missing("the corpus needs --corpus")
+
+
+def cuda(scratch, corpus):
+    """Auditing a CUDA file, beside compiling it; allowed is nvcc plus two `xdsl-opt` starts"""
+    rows = []
+    for path in sorted(EXAMPLES.glob("*.cu")):
+        commands = {
+            "audit": ["vyre-audit", path],
+            "diff": ["vyre-audit", path, "--diff"],
+            "nvcc": ["nvcc", "-cubin", "-o", scratch / "out.cubin", path],
+            "xdsl-opt": _round_trips(scratch, 1, 1)["xdsl-opt"],
+        }
+        *times, start = (each.seconds for each in interleaved(commands, 3).values())
+        rows.append(
+            [f"`{path.name}`", *(f"{each:.2f}" for each in (*times, times[-1] + 2 * start))]
+        )
+    table(["File", "Audit, CPU s", "With `--diff`", "`nvcc -cubin`", "Allowed"], *rows)

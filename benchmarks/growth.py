@@ -71,10 +71,10 @@ def _nesting(depth):
 
 # Each way to grow, with its smaller size.
 SHAPES = {
-    "kernels": (_kernels, 15),
-    "ops": (_ops, 600),
-    "chain": (_chain, 2000),
-    "accesses": (_accesses, 200),
+    "kernels": (_kernels, 10),
+    "ops": (_ops, 300),
+    "chain": (_chain, 1000),
+    "accesses": (_accesses, 150),
     "bindings": (_bindings, 200),
     "nesting": (_nesting, 9),
 }

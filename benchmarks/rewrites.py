@@ -89,6 +89,19 @@ def totals(scratch, corpus):
         raise Missing("the corpus needs --corpus")
 
 
+def _copying(module):
+    """The wavefronts of a kernel that should copy its first buffer to its second."""
+    source = only_kernel(module).bindings[0]
+    data = (np.arange(source.buffer.length) % 2039).astype(storage_dtype(source.buffer.element))
+    [copy] = [
+        array
+        for name, array in vyreir.run(module, {source.label.data: data}).outputs.items()
+        if name != source.label.data
+    ]
+    verdict = "" if np.array_equal(copy, data) else " (wrong result)"
+    return f"{_counters(module)['shared'].wavefronts:,}{verdict}"
+
+
 def against_mlir(scratch, corpus):
     """Wavefronts of a tile that is written by rows and read by columns"""
     rows = []
@@ -103,16 +116,6 @@ def against_mlir(scratch, corpus):
         ).stdout
         original, swizzled, ours = (vyreir.parse(each) for each in (text, theirs, text))
         vyreir.run_passes(ours, "bank-pad")
-        expected = vyreir.run(original).outputs
-
-        def cell(module, expected=expected):
-            result = vyreir.run(module)
-            same = all(
-                np.array_equal(*pair)
-                for pair in zip(result.outputs.values(), expected.values(), strict=True)
-            )
-            return f"{_counters(module)['shared'].wavefronts:,}{'' if same else ' (wrong result)'}"
-
         ideal = f"{_counters(original)['shared'].ideal_wavefronts:,}"
-        rows.append([shape, cell(original), cell(swizzled), cell(ours), ideal])
+        rows.append([shape, *map(_copying, (original, swizzled, ours)), ideal])
     table(["Tile", "As written", "`--nvgpu-optimize-shared-memory`", "`bank-pad`", "Ideal"], *rows)

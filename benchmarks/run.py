@@ -1,6 +1,7 @@
 """Measures vyreir beside its peers, and prints the tables of docs/performance.md."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -8,13 +9,14 @@ import commands
 import growth
 import interpreter
 import rewrites
-from measuring import Missing
+from measuring import ROOT, Missing
 
 SECTIONS = {
     "start-up": commands.start_up,
     "throughput": commands.throughput,
     "optimize": commands.optimize,
     "audit": commands.audit,
+    "cuda": commands.cuda,
     "interpreter": interpreter.against_oclgrind,
     "totals": rewrites.totals,
     "mlir": rewrites.against_mlir,
@@ -35,6 +37,8 @@ def main():
     corpus = (
         sorted(p for p in args.corpus.glob("*.json") if "." not in p.stem) if args.corpus else []
     )
+    # As pip does for an installed package, and did for xDSL.
+    compileall.compile_dir(ROOT / "vyreir", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.sections or SECTIONS:
             print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
