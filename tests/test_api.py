@@ -21,6 +21,7 @@ FUNCTIONS = {
     "audit": "module * target const_budget shared_budget",
     "run": "module inputs * args grid target seed sanitize counters max_steps max_memory",
     "apply_once": "pattern kernel *",
+    "type_of": "value *",
 }
 RECORDS = {
     "Diagnostic": "severity message location help notes",

@@ -26,6 +26,7 @@ __all__ = [
     "run",
     "run_passes",
     "translate",
+    "type_of",
 ]
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from vyreir.diagnostics import Diagnostic, Location, VyreError
     from vyreir.dialect import ops
     from vyreir.dialect.builder import Builder
+    from vyreir.dialect.types import type_of
     from vyreir.execution.interpreter import RunResult
     from vyreir.report.model import Report
     from vyreir.syntax.printer import print_module
@@ -47,6 +49,7 @@ _HOMES = {
     "Report": "report.model",
     "RunResult": "execution.interpreter",
     "print_module": "syntax.printer",
+    "type_of": "dialect.types",
 }
 
 if not TYPE_CHECKING:

@@ -36,7 +36,7 @@ def add_input_argument(parser: Parser) -> None:
 
 def add_common_arguments(parser: Parser) -> None:
     add = parser.add_argument_group("common options").add_argument
-    add("-o", "--output", metavar="FILE", help="write here, and only if the command succeeds")
+    add("-o", "--output", metavar="FILE", help="write the result here, whole or not at all")
     add("--from", dest="from_format", choices=INPUT_FORMATS, help="default: by suffix or content")
     add("--kernel", metavar="NAME", help="take this kernel only")
     add("--grid", type=_dims, metavar="X,Y,Z", help="workgroups in a typical launch")
