@@ -139,6 +139,11 @@ def test_any_encoding_and_line_ending(encoding):
     assert location_of(store)[1:] == (3, 3)
 
 
+def test_a_suffix_of_a_number_does_not_name_broken_host_code():
+    text = "void f(at::Tensor e5);\n__global__ void k(float *p) { *p = 2.f + 1.e5; }"
+    assert outputs(read(text, block=(1, 1, 1))[0]["k"])["p"].tolist() == [100_002]
+
+
 def test_headers_and_definitions(tmp_path):
     (tmp_path / "size.h").write_text("#define SIZE 7\n")
     (tmp_path / "cuda_runtime.h").write_text("#error a real toolkit\n#define SIZE 1\n")

@@ -160,9 +160,21 @@ def test_growth_of_dynamic_shared_memory_is_stated():
     data, said = patched(text, shared_bytes=3072, **WARP)
     grown = int(re.search(r"must grow by (\d+) bytes", said)[1])
     assert f"launch it with {3072 + grown} bytes" in said
+    assert f"// The launch must ask for {3072 + grown} bytes" in data.decode()
     assert worst_ways(data, shared_bytes=3072 + grown, **WARP) == 1
     data, said = patched(text, **WARP)
     assert data.decode() == text and "add --shared-bytes N" in said
+
+
+def test_a_patch_is_checked_at_small_sizes_and_counted_at_the_given_ones():
+    """At the given size no trial has room for its buffer."""
+    text = """__global__ void k(float *p, unsigned n) {
+          __shared__ float s[32][32];
+          s[threadIdx.x][0] = 1;
+          if (n > 9) p[n * 4 + threadIdx.x] = s[threadIdx.x][0];
+        }"""
+    _, said = patched(text, args={"n": "200000000"}, **WARP)
+    assert "64 to 2 modelled wavefronts" in said and "the results are the same" in said
 
 
 FLAT = "__shared__ float s[1024]", "s[i * 32 + t]"

@@ -196,8 +196,9 @@ class Changer:
             if moves_elements and self._helps(instances, layouts, uses):
                 name = self._unused_name(first.declaration.name)
                 formula = _on_elements(layout, first.per_element)
+                needs = _launch_needs(instances, layout)
                 edits = [
-                    self._definition(first.declaration, name, formula.text("i")),
+                    self._definition(first.declaration, name, formula.text("i"), needs),
                     *self._flat_bounds(first, layout, name, uses, is_fixed),
                     *(edit for each in uses.subscripts for edit in self._call(name, each, uses)),
                 ]
@@ -212,7 +213,7 @@ class Changer:
         self._names.add(name)
         return name.encode("utf-8", "surrogateescape")
 
-    def _definition(self, declaration: Node, name: bytes, formula: str) -> Edit:
+    def _definition(self, declaration: Node, name: bytes, formula: str, needs: str) -> Edit:
         """It goes above whatever holds the array, and above that one's comment."""
         file, _, _, offset = declaration.position
         extents = (each.extent for each in self.unit.declarations if each.extent.file == file)
@@ -224,9 +225,9 @@ class Changer:
         text = (
             b"// Where element i of %s is kept, so that a warp's accesses spread over the banks.\n"
         )
-        text += b"static __host__ __device__ constexpr unsigned %s(unsigned i) { return %s; }\n\n"
+        text += b"%sstatic __host__ __device__ constexpr unsigned %s(unsigned i) { return %s; }\n\n"
         array = declaration.name.encode("utf-8", "surrogateescape")
-        return Edit(at, at, text % (array, name, formula.encode()))
+        return Edit(at, at, text % (array, needs.encode(), name, formula.encode()))
 
     def _factor(self, brackets: tuple[int, int]) -> bytes:
         text = self._text(brackets)
@@ -262,6 +263,19 @@ class Changer:
                 Edit(closing, closing + 1, after + (pitches or b")]")),
             ]
         return edits
+
+
+def _launch_needs(instances: Sequence[Instance], layout: Layout) -> str:
+    """Comments, since whoever applies or reviews the patch may not see the messages."""
+    lines = []
+    for each in (each for each in instances if each.declaration.is_extern):
+        size = each.length * each.scalar_bytes
+        if growth := each.growth(layout):
+            lines.append(f"{size + growth} bytes of dynamic shared memory in place of {size}")
+        else:
+            block = layout.size(1) * each.scalar_bytes
+            lines.append(f"a multiple of {block} bytes of dynamic shared memory")
+    return "".join(f"// The launch must ask for {line}.\n" for line in dict.fromkeys(lines))
 
 
 def _on_elements(layout: Layout, scalars: int) -> Formula:

@@ -23,13 +23,14 @@ from vyreir.formats.descriptor import located_json, vocabulary
 from vyreir.formats.descriptor.arithmetic import binary, same_type, spelled, truth, unary
 from vyreir.formats.descriptor.control import Variables
 from vyreir.formats.descriptor.located_json import JsonObject
-from vyreir.formats.descriptor.steps import Body, Step, read_steps
+from vyreir.formats.descriptor.steps import Body, Step, read_steps, refuse_too_many_ops
 from vyreir.formats.options import ReadOptions
 
 
 def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     if not source.text.strip():
         return ModuleOp([])
+    refuse_too_many_ops(source)
     root = located_json.load(source)
     if not {"bindings", "dispatch", "body"} & root.keys():
         advice = "a descriptor has the keys 'id', 'bindings', 'dispatch' and 'body'"

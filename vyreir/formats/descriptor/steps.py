@@ -7,10 +7,12 @@ read what a finished child wrote. Liveness tells which of them must leave a cons
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
-from vyreir.diagnostics import did_you_mean, plural
+from vyreir.diagnostics import Source, VyreError, did_you_mean, plural
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
 from vyreir.formats.descriptor.located_json import JsonObject, shown
 
@@ -117,6 +119,13 @@ def _find_carried(body: Body, live: set[Variable]) -> None:
         elif step.writes is not None:
             live.discard(step.writes)
         live.update(step.reads)
+
+
+def refuse_too_many_ops(source: Source) -> None:
+    """Decoding a million ops takes ten seconds and a gigabyte, and counting them neither."""
+    keys = re.finditer(r'"operands"\s*:', source.text)
+    if spare := next(islice(keys, MAX_OPS, None), None):
+        raise VyreError.at(source.locate(spare.start()), TOO_MANY_OPS)
 
 
 class _Reader:

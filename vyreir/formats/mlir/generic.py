@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
@@ -30,6 +31,7 @@ _WORD = re.compile(r"!?[\w$.]+")
 _ALIAS = re.compile(r"([#!][\w$.-]+)\s*=")
 _ALIAS_USE = re.compile(rf"{STRING}|[#!][\w$.-]+")
 _PLACE = re.compile(rf"({STRING})(?::([0-9]{{1,9}})(?::([0-9]{{1,9}}))?)?|#[\w$.-]+")
+_LINE_WITH_OP = re.compile(r'(?m)^[ \t]*+((?:%[^=\n]*+=[ \t]*+)?"?[a-z_]\w*+\.[\w.]++"?+(?!\s*=))')
 _LONGEST_EXPANSION = 4096
 
 
@@ -83,6 +85,12 @@ class Op:
 
 def parse(source: Source) -> Op:
     """A module that holds the text's ops."""
+    # Parsing a million ops takes many seconds, and counting their lines one. It counts custom
+    # syntax too, before mlir-opt is troubled with it.
+    if source.text.count("\n") >= MAX_OPS:
+        lines = _LINE_WITH_OP.finditer(source.text)
+        if spare := next(islice(lines, MAX_OPS, None), None):
+            raise VyreError.at(source.locate(spare.start(1)), TOO_MANY_OPS)
     return _Parser(source).file()
 
 

@@ -23,6 +23,7 @@ _OUTLINE = ("--gpu-launch-sink-index-computations", "--gpu-kernel-outlining")
 _ITS_NAME_FOR_INPUT = "<stdin>"
 _PATIENCE_SECONDS = 120
 _SKIPPED = rf"{STRING}|//[^\n]*"
+_OPENING = {")": "(", "]": "[", "}": "{", ">": "<"}
 
 
 def find() -> str | None:
@@ -82,11 +83,14 @@ def convert(source: Source, reason: Location) -> generic.Op:
 
 def _check_depth(source: Source) -> None:
     """Deep nesting overflows mlir-opt's stack."""
-    depth = 0
-    for mark in re.finditer(rf"{_SKIPPED}|[{{}}]", source.text):
-        depth += (mark[0] == "{") - (mark[0] == "}")
-        if depth > generic.DEEPEST + 4:
-            raise VyreError.at(source.locate(mark.start()), TOO_DEEP)
+    depths = dict.fromkeys(_OPENING.values(), 0)
+    for mark in re.finditer(rf"{_SKIPPED}|->|[<>]=|[][(){{}}<>]", source.text):
+        if mark[0] in _OPENING:
+            depths[_OPENING[mark[0]]] -= 1
+        elif mark[0] in depths:
+            depths[mark[0]] += 1
+            if depths[mark[0]] > generic.DEEPEST + 4:
+                raise VyreError.at(source.locate(mark.start()), TOO_DEEP)
 
 
 def _without_locations(text: str) -> str:

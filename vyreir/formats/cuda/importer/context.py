@@ -64,6 +64,7 @@ class Context:
         self.clock: Value | None = None
         self.notes: dict[Hashable, Diagnostic] = {}
         self.called = {kernel: None}
+        self.calls_inlined = 0
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
         self._paths: dict[Hashable, int] = {}

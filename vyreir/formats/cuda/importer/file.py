@@ -103,8 +103,13 @@ class _Importer:
             example = f"--kernel '{choice.name}'"
             assumptions.append(("assuming the instance {}", f"name another as in {example}"))
         launches = [] if block and shared_bytes else self.selection.launches_of(function)
-        launch = next((each for each in launches if each.block), None)
+        sized = (each for each in launches if each.block)
+        launch = min(sized, key=lambda each: prod(each.block or ()) > MAX_THREADS, default=None)
         if block is None and launch and launch.block:
+            try:
+                check_launch("workgroup", launch.block)
+            except Invalid as fault:
+                raise Refusal(fault.message, "give another with --block X,Y,Z", launch.at) from None
             block, line = launch.block, self.unit.locate(launch.at).line
             taken = f"taking blocks of {_shown(block)} for {{}} from the launch on line {line}"
             assumptions.append((taken, None))

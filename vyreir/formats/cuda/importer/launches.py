@@ -6,10 +6,8 @@ import operator
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from math import prod
 from typing import NamedTuple
 
-from vyreir.diagnostics.limits import MAX_THREADS
 from vyreir.dialect.ops import Dims
 from vyreir.formats.cuda.importer.cursors import Node, Position
 from vyreir.formats.cuda.importer.objects import is_construction
@@ -101,7 +99,7 @@ class _Folder:
         else:
             sizes = [self.integer(operand, depth + 1) for operand in node.operands]
         x, y, z = [*(size or 0 for size in sizes), 1, 1, 1][:3]
-        return (x, y, z) if 0 < prod((x, y, z)) <= MAX_THREADS else None
+        return (x, y, z) if x and y and z else None
 
     def integer(self, node: Node, depth: int = 0) -> int | None:
         """Only sizes: nothing negative, and nothing large enough to have wrapped."""

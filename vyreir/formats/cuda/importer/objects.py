@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
 from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
@@ -14,6 +15,7 @@ from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place, Pointer
 
 _MOST_UNROLLED = 16
 _DEEPEST_CALL = 64
+_CALLS_BEFORE_COUNTING = 2000
 
 
 def initialise(context: Context, place: Place, source: Node) -> None:
@@ -267,6 +269,10 @@ def inlined(
     context.soundness.require(function)
     context.called[function] = None
     context.draft.count_work()
+    context.calls_inlined += 1
+    is_many = context.calls_inlined == _CALLS_BEFORE_COUNTING
+    if is_many and _calls_under(next(iter(context.called)), {}) > MAX_OPS:
+        raise Refusal(TOO_MANY_OPS)
     frame = Frame(function, context.path_through((call, function)), caller, this)
     frame.depth = caller.depth + 1
     for parameter, declared, argument in zip(
@@ -284,6 +290,18 @@ def inlined(
     with context.flow.construct("function", frame.path):
         yield function.body
     context.frame = caller
+
+
+def _calls_under(function: Node, counts: dict[Node, int], depth: int = 0) -> int:
+    """Calls that fan out reach the limit on ops from a few lines, so count before inlining all."""
+    if function not in counts and depth <= _DEEPEST_CALL:
+        counts[function] = 0
+        callees = (node.referenced for node in function.walk() if node.kind == "CallExpr")
+        defined = (each.definition for each in callees if each)
+        counts[function] = sum(
+            1 + _calls_under(each, counts, depth + 1) for each in defined if each
+        )
+    return counts.get(function, 0)
 
 
 def given_or_default(argument: Node, parameter: Node) -> Node:

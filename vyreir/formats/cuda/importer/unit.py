@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
+from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.formats.cuda.importer.cursors import (
     Extent,
     Node,
@@ -50,7 +52,15 @@ _NOT_CODE = re.compile(
     rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
     re.DOTALL,
 )
-_IDENTIFIER = re.compile(rb"(?<![\w$])[A-Za-z_$\x80-\xff][\w$\x80-\xff]*")
+# Numbers are matched too, so that `0.f` names no `f`.
+_IDENTIFIER = re.compile(rb"(?<![\w$])(?:[0-9][\w.]*|([A-Za-z_$\x80-\xff][\w$\x80-\xff]*))")
+
+# Clang limits the nesting of brackets, but a chain without them can overflow its stack.
+_LONG_STRETCH = re.compile(r"(?<![^;,{}#])[^;,{}#]{1000,}+")
+_PREFIXES = re.compile(r"(?:(?:[-+~!*&]|\([\w\s*]++\))\s*+)++")
+_PREFIX = re.compile(r"[-+~!*&]|\([\w\s*]++\)")
+_LINK = re.compile(r"[-+*/%&|^<>=?]++|\b(?:if|while)\b")
+_MOST_PREFIXES, _MOST_LINKS = 1000, 5000
 
 
 class ClangError(NamedTuple):
@@ -65,7 +75,21 @@ def blank_comments_and_strings(text: bytes) -> bytes:
 
 def identifiers(code: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
     for match in _IDENTIFIER.finditer(code, start, end):
-        yield match[0].decode("utf-8", "surrogateescape"), match.start()
+        if match[1]:
+            yield match[1].decode("utf-8", "surrogateescape"), match.start()
+
+
+def _refuse_long_chains(source: Source) -> None:
+    """Of operators, casts or unbraced statements, as the file spells them."""
+    if not _LONG_STRETCH.search(source.text):
+        return
+    code = re.sub(_NOT_CODE.pattern.decode(), lambda m: " " * len(m[0]), source.text, flags=re.S)
+    for stretch in _LONG_STRETCH.finditer(code):
+        runs = _PREFIXES.finditer(code, *stretch.span())
+        chains = [(_PREFIX, run, _MOST_PREFIXES) for run in runs if len(run[0]) > _MOST_PREFIXES]
+        for part, chain, most in (*chains, (_LINK, stretch, _MOST_LINKS)):
+            if spare := next(islice(part.finditer(code, *chain.span()), most, None), None):
+                raise VyreError.at(source.locate(spare.start()), TOO_DEEP)
 
 
 @cache
@@ -76,6 +100,7 @@ def _index() -> Any:
 class Unit:
     def __init__(self, source: Source, options: ReadOptions, appended: str = "") -> None:
         """`appended` is code of ours that follows the user's, to make clang work something out."""
+        _refuse_long_chains(source)
         self.source, self.options = source, options
         self.text = source.text.encode("utf-8", "surrogateescape")
         path = os.fsencode(os.path.abspath(source.name))
@@ -107,6 +132,8 @@ class Unit:
             if missing := re.match(r"'(.*)' file not found(?! with)", message):
                 if not _STANDARD_HEADER.fullmatch(missing[1]):
                     self.missing_headers.setdefault(missing[1], at)
+            elif message.startswith("bracket nesting level exceeded"):
+                self.errors.append(ClangError(at, TOO_DEEP))
             else:
                 self.errors.append(ClangError(at, message))
                 if call("Location_isInSystemHeader", diagnostic.location):

@@ -1,0 +1,105 @@
+"""The MLIR, CUDA and descriptor inputs: past each limit, and as people really save them."""
+
+import os
+
+import pytest
+from commands import vyre
+
+from support import EXAMPLES, command, package, program
+from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_DEEP, TOO_LARGE, TOO_MANY_OPS
+from vyreir.formats.descriptor import steps
+from vyreir.formats.mlir import generic
+
+SAMPLES = {".cu": "transpose.cu", ".mlir": "transpose.mlir", ".json": "column_sums.json"}
+CUDA = "__global__ void k(int *p) { %s }\n"
+MLIR = """gpu.module @m {
+gpu.func @k() kernel attributes {known_block_size = array<i32: %d, 1, 1>} {
+%s gpu.return } }"""
+FAN_OUT = "__device__ void f0(int *p) { ++*p; }\n" + "".join(
+    f"__device__ void f{n + 1}(int *p) {{ f{n}(p); f{n}(p); }}\n" for n in range(30)
+)
+THREADS = "a workgroup of 2048 threads is over the limit of 1024"
+PAST_A_LIMIT = {
+    "braces.cu": (CUDA % ("if (*p) {" * 300 + "}" * 300), TOO_DEEP),
+    "branches.cu": (CUDA % ("if (*p) " * 20_000 + ";"), TOO_DEEP),
+    "prefixes.cu": (CUDA % f"*p = {'~' * 3000}*p;", TOO_DEEP),
+    "casts.cu": (CUDA % f"*p = {'(int)' * 3000}*p;", TOO_DEEP),
+    "sum.cu": (CUDA % f"*p = {'p[1] + ' * 50_000}1;", TOO_DEEP),
+    "calls.cu": (FAN_OUT + CUDA % "f30(p);", TOO_MANY_OPS),
+    "launch.cu": (CUDA % "" + "void f() { k<<<1, dim3(64, 32)>>>(0); }", THREADS),
+    "lists.mlir": (MLIR % (32, f"gpu.barrier {{a = {'[' * 20_000}{']' * 20_000}}}"), TOO_DEEP),
+    "types.mlir": (MLIR % (32, f"gpu.barrier {{a = {'tuple<' * 9999}{'>' * 9999}}}"), TOO_DEEP),
+    "launch.mlir": (MLIR % (2048, ""), THREADS),
+}
+
+
+def need_tools_for(suffix):
+    if suffix == ".cu":
+        package("clang")
+    elif suffix == ".mlir":
+        program("mlir-opt")
+
+
+@pytest.mark.parametrize("name", PAST_A_LIMIT)
+def test_a_limit_is_named(name, tmp_path):
+    text, limit = PAST_A_LIMIT[name]
+    need_tools_for((path := tmp_path / name).suffix)
+    path.write_text(text)
+    status, _, err = vyre("opt", path)
+    assert status == 1 and limit in err
+
+
+def test_long_cuda_that_is_not_deep_is_read(tmp_path):
+    package("clang")
+    text = f"/* {'*' * 9000} */\n" + "#define M 1 + 2\n" * 6000
+    text += f"const int table[] = {{{'-1, ' * 6000}}};\n" + CUDA % "*p = M;"
+    text += "void f(int n) { if (n) k<<<1, 2048>>>(0); else k<<<1, 64>>>(0); }"
+    (path := tmp_path / "k.cu").write_text(text)
+    assert vyre("opt", path).out.startswith("vyre.kernel @k workgroup [64, 1, 1]")
+
+
+@pytest.mark.parametrize("suffix", SAMPLES)
+def test_input_size(suffix, tmp_path):
+    with open(path := tmp_path / f"big{suffix}", "wb") as file:
+        file.truncate(MAX_INPUT_BYTES + 1)
+    assert TOO_LARGE in vyre("opt", path).err
+
+
+@pytest.mark.parametrize(
+    ("reader", "suffix", "op"),
+    [
+        (generic, ".mlir", "%x = gpu.thread_id x"),
+        (generic, ".mlir", '"gpu.barrier"() : () -> ()'),
+        (steps, ".json", '{"kind": "Return", "operands": []},'),
+    ],
+)
+def test_ops_are_counted_before_they_are_parsed(reader, suffix, op, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_OPS", 3)
+    (path := tmp_path / f"k{suffix}").write_text("? not parsed\n" + f"{op}\n" * 4)
+    err = vyre("opt", path).err
+    assert err.startswith(f"{path}:5:") and TOO_MANY_OPS in err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "latin-1", "shift_jis"])
+@pytest.mark.parametrize("suffix", SAMPLES)
+def test_a_file_as_people_save_it(suffix, encoding, tmp_path):
+    need_tools_for(suffix)
+    clean = EXAMPLES / SAMPLES[suffix]
+    text = ("" if suffix == ".json" else "// é 漢字.\n") + clean.read_text()
+    (path := tmp_path / "my kernels" / f"a kernel{suffix.upper()}").parent.mkdir()
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding, "replace"))
+    assert vyre("opt", path)[:2] == (0, vyre("opt", clean).out)
+
+
+def test_output_is_the_same_for_any_hash_seed_and_number_of_jobs():
+    for suffix in SAMPLES:
+        need_tools_for(suffix)
+    inputs = [EXAMPLES / name for name in (*SAMPLES.values(), "reduce.cu")]
+    first, second = (
+        command(
+            "vyre-audit", *inputs, "--format=json", "-j", n, env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "12"
+    )
+    assert first.returncode == 0 and first.stdout.count('"kernel_id"') >= len(inputs)
+    assert (first.stdout, first.stderr) == (second.stdout, second.stderr)
