@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from vyreir import Builder, KernelPass, PassContext, apply_once, ops
-from vyreir.dialect.types import type_of
+from vyreir import Builder, KernelPass, PassContext, apply_once, ops, type_of
 
 
 @dataclass

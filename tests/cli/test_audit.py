@@ -55,6 +55,32 @@ def test_a_comment_silences_a_finding(audit):
     assert (status, out.count("\n")) == (0, 1) and "clean, 1 silenced" in out
 
 
+def test_a_failed_gate_says_why_when_the_report_is_a_file(audit):
+    flags = "k.vyre", "--format=sarif", "-o", "out"
+    status, _, err = audit(*flags, "--fail-on=warning", files={"k.vyre": CONFLICT})
+    assert status == 3 and err.startswith("k.vyre:11:") and "1 finding for --fail-on warning" in err
+    assert audit(*flags, "--fail-on=critical") == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("where", "status"), [("k", 0), ("k<int>", 0), ("k<char>", 3), ("d/e/", 0), ("d", 0), ("e", 3)]
+)
+def test_a_template_or_a_folder_can_be_silenced(audit, where, status):
+    package("clang")
+    files = {"d/e/t.cu": "template <class T> __global__ void k(T *p) { p[threadIdx.x * 8] = 0; }"}
+    flags = "--kernel=k<int>", "--fail-on=mild", f"--ignore=W-COALESCE-STRIDED:{where}"
+    assert audit("d", *flags, files=files)[0] == status
+
+
+def test_cuda_authors_are_told_which_promise_a_rewrite_lacks(audit):
+    package("clang")
+    text = """__global__ void k(float *p) { PROMISE;
+                p[threadIdx.x * 2] = 0; p[threadIdx.x * 2 + 1] = 1; }"""
+    assert "__builtin_assume_aligned" in audit("k.cu", "-DPROMISE=", files={"k.cu": text})[1]
+    out = audit("k.cu", "-DPROMISE=p = (float *)__builtin_assume_aligned(p, 8)")[1]
+    assert "run: vyre-opt -p vec-pack FILE | vyre-translate --to cuda" in out
+
+
 def test_folders_are_searched_in_order_and_other_json_is_passed_over(audit):
     files = dict.fromkeys(["d/b.vyre", "d/a/z.vyre", "d/c.VYRE", "d/.git/x.vyre"], CONFLICT)
     files |= {"d/a.run.json": '{"cases": []}', "d/tsconfig.json": "{ // no\n}", "d/notes.txt": "?"}
@@ -112,7 +138,8 @@ def test_a_diff_applies_and_removes_the_conflict(audit, tmp_path):
     package("clang")
     shutil.copy(EXAMPLES / "transpose.cu", tmp_path)
     status, patch, err = audit("transpose.cu", "--diff", "--fail-on=mild")
-    assert status == 3 and "32-way bank conflict" in err
+    assert status == 3 and "32-way bank conflict" in err and "--diff" not in err
+    assert "run: vyre-audit --diff" in audit("transpose.cu")[1]
     assert command("git", "apply", stdin=patch, cwd=tmp_path).returncode == 0
     assert audit("transpose.cu", "--diff", "--fail-on=mild")[:2] == (0, "")
 

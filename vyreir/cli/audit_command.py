@@ -11,9 +11,9 @@ from vyreir.cli.audit_jobs import Job, Outcome, inputs_of, run_jobs
 from vyreir.cli.console import Console, write_files
 from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, read_options, whole_number
-from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, wants_colour
+from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable, wants_colour
 from vyreir.report.audit import AuditOptions
-from vyreir.report.model import Failure, Report
+from vyreir.report.model import Failure, Finding, Report
 from vyreir.report.silence import Ignore
 from vyreir.report.text import render_text
 
@@ -32,7 +32,7 @@ def add_arguments(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="CODE[:WHERE]",
-        help="silence a finding everywhere, or in one kernel, binding, file or FILE:LINE",
+        help="silence a finding everywhere, or in one kernel, binding, folder, file or FILE:LINE",
     )
     add("--diff", action="store_true", help="print a patch for CUDA source, and report on stderr")
     add("-j", "--jobs", type=whole_number, default=1, metavar="N", help="0 is one for each core")
@@ -83,7 +83,19 @@ def main(args: argparse.Namespace, console: Console) -> int:
         return SUCCESS
     failing = SEVERITIES[SEVERITIES.index("mild" if args.fail_on == "warning" else args.fail_on) :]
     findings = (finding for kernel in report.kernels for finding in kernel.open_findings)
-    return FINDINGS if any(finding.severity in failing for finding in findings) else SUCCESS
+    failures = [finding for finding in findings if finding.severity in failing]
+    if args.output not in (None, "-"):
+        _say_why(failures, args.fail_on, console)
+    return FINDINGS if failures else SUCCESS
+
+
+def _say_why(failures: Sequence[Finding], level: str, console: Console) -> None:
+    """With the report in a file, a CI log would show a failure and no cause."""
+    for each in failures:
+        where = each.location or console.program
+        console.say(printable(f"{where}: {each.level}: {each.message} [{each.code}]"))
+    if failures:
+        console.say(f"{console.program}: {plural(len(failures), 'finding')} for --fail-on {level}")
 
 
 def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
@@ -117,7 +129,8 @@ def _render(
     if not args.diff:
         colour = args.output in (None, "-") and wants_colour(sys.stdout)
         return render_text(report, console.sources, colour)
-    console.say(render_text(report, console.sources, wants_colour(sys.stderr)).removesuffix("\n"))
+    text = render_text(report, console.sources, wants_colour(sys.stderr), patching=True)
+    console.say(text.removesuffix("\n"))
     for note in (note for outcome in outcomes for note in outcome.patch_notes):
         console.report(note)
     return b"".join(outcome.diff for outcome in outcomes).decode("utf-8", "surrogateescape")

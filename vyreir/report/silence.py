@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from vyreir.analysis.sites import SiteReport
@@ -20,7 +21,7 @@ _DIRECTIVE = re.compile(rf"{_MARK}\s*ignore\s+([\w-]+(?:\s*,\s*[\w-]+)*)")
 class Ignore(NamedTuple):
     code: str
     where: str | None = None
-    """The name of a kernel, a binding or a file, or `FILE:LINE`. None is everywhere."""
+    """A kernel, a template, a binding, a file, `FILE:LINE` or a folder. None is everywhere."""
 
     @classmethod
     def parse(cls, text: str) -> Ignore:
@@ -43,10 +44,11 @@ class Silencer:
     def __call__(self, code: str, site: SiteReport) -> bool:
         if not self._ignores:
             return False
-        names = [self._kernel, site.binding]
+        names = [self._kernel, self._kernel.partition("<")[0], site.binding]
         if at := site.location:
             for file in (at.file, os.path.basename(at.file)):
                 names += [file, f"{file}:{at.line}"]
+            names += map(str, PurePath(at.file).parents)
         return any((code, name) in self._ignores for name in (None, *map(os.path.normpath, names)))
 
 

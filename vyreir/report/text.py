@@ -25,9 +25,11 @@ _PICTURE_COLUMNS = 96
 _LISTED_LINES = 8
 
 
-def render_text(report: Report, sources: Mapping[str, Source] = {}, colour: bool = False) -> str:
+def render_text(
+    report: Report, sources: Mapping[str, Source] = {}, colour: bool = False, patching: bool = False
+) -> str:
     """Source lines come from `sources` only: a location never opens a file."""
-    page = _Page(sources, colour)
+    page = _Page(sources, colour, patching)
     lines: list[str] = []
     for kernel in costliest_first(report):
         sites, target = kernel.sites, get_target(kernel.target)
@@ -51,8 +53,8 @@ def _summary(kernel: KernelReport) -> str:
 
 
 class _Page:
-    def __init__(self, sources: Mapping[str, Source], colour: bool) -> None:
-        self._sources, self._colour = sources, colour
+    def __init__(self, sources: Mapping[str, Source], colour: bool, patching: bool) -> None:
+        self._sources, self._colour, self._patching = sources, colour, patching
 
     def _paint(self, text: str, role: str) -> str:
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self._colour and role in _COLOURS else text
@@ -75,7 +77,7 @@ class _Page:
         yield from self._labelled("cost", finding.cost)
         if finding.level == "warning":
             yield from _picture(sites[0], target)
-        for label, text in remedies(finding):
+        for label, text in remedies(finding, self._patching):
             yield from self._labelled(label, text)
 
 

@@ -7,12 +7,18 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from vyreir.analysis.bank_conflict import BankSite
+from vyreir.analysis.const_plan import MAY_BE_WRITTEN
 from vyreir.diagnostics import plural
 from vyreir.hardware.targets import Weights
 from vyreir.report.model import AnySite, Finding, KernelReport, Report
 
 _UNITS = {"shared": "wavefront", "global": "sector", "constant": "constant address"}
 _PREPOSITIONS = {"Load": "from", "Store": "to", "Atomic": "on"}
+# How CUDA source makes the promise that a rewrite lacked.
+_CUDA_PROMISES = {
+    "-byte aligned": "__builtin_assume_aligned on the pointer can promise more",
+    MAY_BE_WRITTEN: "__restrict__ can promise that it does not",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -143,16 +149,21 @@ def costliest_first(report: Report) -> list[KernelReport]:
     return sorted(report.kernels, key=rank)
 
 
-def remedies(finding: Finding) -> Iterator[tuple[str, str]]:
-    """What can be done, as labels and sentences."""
+def remedies(finding: Finding, patching: bool = False) -> Iterator[tuple[str, str]]:
+    """What can be done, as labels and sentences. With `patching`, `--diff` is being run."""
+    in_cuda = finding.location and finding.location.file.lower().endswith((".cu", ".cuh"))
     if finding.fix:
         pipeline = finding.fix.pipeline
         yield "fix", finding.fix.summary
         command = f"vyre-opt -p '{pipeline}'" if "{" in pipeline else f"vyre-opt -p {pipeline}"
-        in_cuda = finding.location and finding.location.file.lower().endswith((".cu", ".cuh"))
-        patch = "vyre-audit --diff for a patch, or " if in_cuda and pipeline == "bank-pad" else ""
-        yield "run", patch + command
+        if not in_cuda:
+            yield "run", command
+        elif pipeline != "bank-pad":
+            yield "run", f"{command} FILE | vyre-translate --to cuda"
+        elif not patching:
+            yield "run", "vyre-audit --diff FILE, for a patch"
     if finding.declined:
-        yield "no fix", finding.declined
+        promises = (how for why, how in _CUDA_PROMISES.items() if why in finding.declined)
+        yield "no fix", "; ".join([finding.declined, *(promises if in_cuda else ())])
     if finding.advice:
         yield "help", finding.advice
