@@ -22,6 +22,7 @@ THREADS = "a workgroup of 2048 threads is over the limit of 1024"
 PAST_A_LIMIT = {
     "braces.cu": (CUDA % ("if (*p) {" * 300 + "}" * 300), TOO_DEEP),
     "branches.cu": (CUDA % ("if (*p) " * 20_000 + ";"), TOO_DEEP),
+    "else.cu": (CUDA % ("if (*p) { if (p[1]) {} } else " * 20_000 + ";"), TOO_DEEP),
     "prefixes.cu": (CUDA % f"*p = {'~' * 3000}*p;", TOO_DEEP),
     "casts.cu": (CUDA % f"*p = {'(int)' * 3000}*p;", TOO_DEEP),
     "sum.cu": (CUDA % f"*p = {'p[1] + ' * 50_000}1;", TOO_DEEP),

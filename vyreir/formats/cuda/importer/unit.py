@@ -60,7 +60,8 @@ _LONG_STRETCH = re.compile(r"(?<![^;,{}#])[^;,{}#]{1000,}+")
 _PREFIXES = re.compile(r"(?:(?:[-+~!*&]|\([\w\s*]++\))\s*+)++")
 _PREFIX = re.compile(r"[-+~!*&]|\([\w\s*]++\)")
 _LINK = re.compile(r"[-+*/%&|^<>=?]++|\b(?:if|while)\b")
-_MOST_PREFIXES, _MOST_LINKS = 1000, 5000
+_BRANCH = re.compile(r"[{}]|\b(else\s++)?if\b")
+_MOST_PREFIXES, _MOST_LINKS, _MOST_BRANCHES = 1000, 5000, 3000
 
 
 class ClangError(NamedTuple):
@@ -81,7 +82,7 @@ def identifiers(code: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
 
 def _refuse_long_chains(source: Source) -> None:
     """Of operators, casts or unbraced statements, as the file spells them."""
-    if not _LONG_STRETCH.search(source.text):
+    if not _LONG_STRETCH.search(source.text) and source.text.count("else") <= _MOST_BRANCHES:
         return
     code = re.sub(_NOT_CODE.pattern.decode(), lambda m: " " * len(m[0]), source.text, flags=re.S)
     for stretch in _LONG_STRETCH.finditer(code):
@@ -90,6 +91,16 @@ def _refuse_long_chains(source: Source) -> None:
         for part, chain, most in (*chains, (_LINK, stretch, _MOST_LINKS)):
             if spare := next(islice(part.finditer(code, *chain.span()), most, None), None):
                 raise VyreError.at(source.locate(spare.start()), TOO_DEEP)
+    branches = [0]
+    for mark in _BRANCH.finditer(code):
+        if mark[0] == "{":
+            branches.append(0)
+        elif mark[0] == "}":
+            del branches[max(len(branches) - 1, 1) :]
+        else:
+            branches[-1] = branches[-1] + 1 if mark[1] else 0
+            if branches[-1] > _MOST_BRANCHES:
+                raise VyreError.at(source.locate(mark.start()), TOO_DEEP)
 
 
 @cache
