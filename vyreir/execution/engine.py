@@ -53,7 +53,9 @@ class Engine(ABC):
     def __init__(self, kernel: ops.KernelOp, program: Program) -> None:
         self.kernel, self.program = kernel, program
         self.flush = kernel.flush_subnormals is not None
-        self._handlers: dict[type, Handler] = {
+
+    def _make_handlers(self) -> dict[type, Handler]:
+        return {
             **dict.fromkeys(ops.IdOp.__subclasses__(), self._id),
             **dict.fromkeys(ops.AccessOp.__subclasses__(), self.access),
             **dict.fromkeys(ops.SubgroupOp.__subclasses__(), self.subgroup),
@@ -104,8 +106,13 @@ class Engine(ABC):
         self.batch = batch
         self.alive = EVERYONE
         self._registers = [self.blank] * self.program.register_count
-        with np.errstate(all="ignore"):
-            self.execute(self.program.body, (), EVERYONE)
+        self._handlers = self._make_handlers()
+        try:
+            with np.errstate(all="ignore"):
+                self.execute(self.program.body, (), EVERYONE)
+        finally:
+            # They refer back to the engine, and the commands run with no collector of cycles.
+            self._handlers = {}
 
     def execute(self, body: Body, arguments: Values, mask: Array) -> Values | None:
         """What the body yields, or None if all its threads return."""
