@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from vyreir.analysis.cost import declined
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.merged_runs import merged_runs
@@ -14,6 +16,7 @@ from vyreir.analysis.rows import padded_sum, plain_index, written_pitches
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.execution.trace import CERTAINTIES, Site
+from vyreir.hardware.requests import Ints
 from vyreir.layout.budget import Budget
 from vyreir.layout.layouts import Layout, Padding
 from vyreir.layout.search import Buffer, Choice, Search, Strategy
@@ -37,6 +40,8 @@ class LayoutPlan(NamedTuple):
     caveats: tuple[str, ...] = ()
     run_span: int = 1
     """The longest run of elements that the GPU's compiler loads as one, and the layout keeps."""
+    span: int = 1
+    """Of the widest access."""
 
     @property
     def extra_bytes(self) -> int:
@@ -151,8 +156,22 @@ class _Planner:
             {site.op.span for site in sites},
             [pitch for pitch, _ in written.most_common(_MOST_PITCHES)],
             self._arithmetic([site.op for site in sites]),
+            widest=self._widest([site.op for site in sites], length or 0),
         )
         return Search(buffer, self._strategy, self._budget.lost_occupancy)
+
+    def _widest(self, accesses: Sequence[ops.AccessOp], length: int) -> Ints | None:
+        """In a carved-up buffer, the vectors of one part need not tie down the others."""
+        reaches = set()
+        for op in accesses:
+            if op.span > 1:
+                bounds = self._facts.ranges.of(op.index, op)
+                is_inside = bounds.within(0, length - op.span)
+                reaches.add((op.span, *(bounds if is_inside else (0, length))))
+        widest = np.ones(length, np.int64)
+        for span, low, high in sorted(reaches):
+            widest[low : high + span] = span
+        return widest if reaches and widest.min() < widest.max() else None
 
     def _arithmetic(self, accesses: Sequence[ops.AccessOp]) -> Callable[[Layout], int]:
         sample = accesses[:: -(-len(accesses) // _ARITHMETIC_SAMPLE)]
@@ -188,7 +207,9 @@ class _Planner:
             and (length % run_span or not layout.is_sound(length, {run_span}))
         ):
             run_span //= 2
-        return LayoutPlan(binding, layout, reason, before, after, ideal, tuple(caveats), run_span)
+        return LayoutPlan(
+            binding, layout, reason, before, after, ideal, tuple(caveats), run_span, search.span
+        )
 
     def _what_remains(self, search: Search, after: int) -> str:
         floor = round(search.floor)

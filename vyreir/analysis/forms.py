@@ -33,7 +33,14 @@ class Id(NamedTuple):
     axis: str
 
 
-Atom = SSAValue | Id
+class Widened(NamedTuple):
+    """A form that wraps in a narrow type, as an atom of a wider one. It has no value either."""
+
+    form: Form
+    type: ValueType
+
+
+Atom = SSAValue | Id | Widened
 """A value that is not taken apart. It dominates every value whose form names it."""
 
 
@@ -79,6 +86,8 @@ class Forms:
 
     def range_of(self, number: int, at: Operation) -> Interval:
         atom = self.atoms[number]
+        if isinstance(atom, Widened):
+            return everything(atom.type)
         if not isinstance(atom, Id):
             return self._ranges.of(atom, at)
         if atom.op_class is ops.LocalIdOp:
@@ -121,7 +130,7 @@ class Forms:
         if isinstance(op, ops.IdOp):
             return self._id_terms(op)
         if isinstance(op, (ops.CastOp, ops.BitcastOp)):
-            return self.of(op.input) if is_integer(op.input) and self._survives(op) else None
+            return self._cast_terms(op) if is_integer(op.input) else None
         if not isinstance(op, ops.ElementwiseOp):
             return None
         a, b = self.of(op.operands[0]), self.of(op.operands[-1])
@@ -145,18 +154,37 @@ class Forms:
             return [(self._atom(Id(ops.WorkgroupIdOp, axis)), size), *local]
         return [(self._atom(Id(type(op), axis)), 1)]
 
-    def _survives(self, cast: ops.CastOp | ops.BitcastOp) -> bool:
-        """A form holds in a wider type only if it never wrapped in the narrower one."""
-        source = type_of(cast.input)
-        if source.bits >= type_of(cast.result).bits:
-            return True
+    def _cast_terms(self, cast: ops.CastOp | ops.BitcastOp) -> Form | None:
+        """
+        A form holds in a wider type only if it never wrapped in the narrower one. If it may have,
+        as `256 * wx + tx` may, a part that is too small to carry into the rest can still be kept.
+        """
+        source, form = type_of(cast.input), self.of(cast.input)
+        if source.bits >= type_of(cast.result).bits or self._bounds(form, cast).within(
+            source.minimum, source.maximum
+        ):
+            return form
+        base, offset = base_and_offset(form)
+        small = tuple(term for term in base if self._bounds((term,), cast).size < _MOST_ALIGNED)
+        is_nested = any(isinstance(self.atoms[n], Widened) for each, _ in base for n in each)
+        for low in () if is_nested or source.bits < UI32.bits else (small, ()):
+            high = [term for term in base if term not in low]
+            multiple = self.multiple_of(tuple(high))
+            least, most = self._bounds(low, cast).plus(exactly(offset))
+            if high and multiple > 1 and least // multiple == most // multiple:
+                carried = least // multiple * multiple
+                atom = Widened(make_form([*high, ((), carried)], source), source)
+                return (self._atom(atom, multiple), 1), *low, ((), offset - carried)
+        return None
+
+    def _bounds(self, form: Form, at: Operation) -> Interval:
         total = exactly(0)
-        for monomial, factor in self.of(cast.input):
+        for monomial, factor in form:
             term = exactly(factor)
             for atom in monomial:
-                term = term.times(self.range_of(atom, cast))
+                term = term.times(self.range_of(atom, at))
             total = total.plus(term)
-        return total.within(source.minimum, source.maximum)
+        return total
 
     def _share_no_bit(self, op: ops.ElementwiseOp) -> bool:
         a, b = op.operands

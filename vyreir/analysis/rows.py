@@ -30,10 +30,10 @@ def plain_index(op: ops.AccessOp, ranges: Ranges) -> SSAValue:
     """The access's index, without the casts around it that change nothing."""
     index = op.index
     while isinstance(cast := index.owner, ops.CastOp) and is_integer(cast.input):
-        type = type_of(index)
-        if type_of(cast.input).bits < 32 or not ranges.of(cast.input, op).within(
-            type.minimum, type.maximum
-        ):
+        source, type = type_of(cast.input), type_of(index)
+        fits = ranges.of(cast.input, op).within(type.minimum, type.maximum)
+        # A negative index is out of range, and so is what it widens to.
+        if source.bits < 32 or not (fits or source.bits < type.bits):
             break
         index = cast.input
     return index

@@ -11,8 +11,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from vyreir.analysis.emitter import Constants, Emitter, Insert
-from vyreir.analysis.forms import Form, Forms, Id, base_and_offset
-from vyreir.analysis.tiles import Tile
+from vyreir.analysis.forms import Form, Forms, Id, Widened, base_and_offset
+from vyreir.analysis.tiles import Step, Tile, Uniform
 from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.navigation import set_name
@@ -55,7 +55,7 @@ class Stager:
         self._barrier = ops.BarrierOp.create(location=kernel.location)
         insert(self._barrier, self._constants.end())
         self._start = Emitter(self._constants, insert, self._barrier)
-        self._remade: dict[SSAValue | Id, SSAValue] = {}
+        self._remade: dict[SSAValue | Id | Widened, SSAValue] = {}
 
     def fill(self, tile: Tile, pad: int) -> tuple[SSAValue, list[Operation]]:
         """The tile's binding, with `pad` spare elements a row, and the accesses that fill it."""
@@ -90,7 +90,7 @@ class Stager:
     ) -> SSAValue:
         type, constant = tile.index_type, 0
         terms = [(self._evaluate(tile.origin, type), 1)] if tile.origin else []
-        for ((monomial, factor, clamp), _, bounds), coordinate in zip(
+        for ((monomial, factor, clamp, margin), _, bounds), coordinate in zip(
             tile.sides, coordinates, strict=True
         ):
             own = [] if coordinate is None else [(coordinate, 1)]
@@ -101,12 +101,24 @@ class Stager:
             if clamp:
                 own += [(self._evaluate(clamp.origin, clamp.type), 1)] if clamp.origin else []
             place = emit.sum(own, bounds.low, clamp.type if clamp else type)
-            for kind, limit in clamp.limits if clamp else ():
-                place = emit.apply(kind, place, self._evaluate(limit, type_of(place)))
+            if clamp:
+                place = self._clamp(emit, clamp.function, {None: place})
             if stride := self._product(monomial, type):
+                stride = self._start.sum([(stride, 1)], margin, type)
                 place = emit.apply("mul", emit.cast(place, type), stride)
             terms.append((place, factor))
         return emit.sum(terms, constant, type)
+
+    def _clamp(
+        self, emit: Emitter, node: Step | Uniform | None, made: dict[object, SSAValue]
+    ) -> SSAValue:
+        if node not in made and isinstance(node, Uniform):
+            made[node] = self._evaluate(*node)
+        elif node not in made and isinstance(node, Step):
+            operands = [self._clamp(emit, operand, made) for operand in node.operands]
+            op = emit.create(node.op_class, operands, [node.result_type], dict(node.attributes))
+            made[node] = op.results[0]
+        return made[node]
 
     def read(self, tile: Tile, position: int, target: SSAValue, pad: int) -> SSAValue:
         """Load from the tile what its load number `position` loads, just before that."""
@@ -121,7 +133,7 @@ class Stager:
             for atom, factor, _ in place.terms:
                 factors[atom] = factors.get(atom, 0) + factor * pitch
             pitch *= side.bounds.size + (pad if side is tile.sides[-1] else 0)
-        terms = [(self._atom(atom), factor) for atom, factor in reversed(factors.items())]
+        terms = [(self._atom(atom), n) for atom, n in reversed(factors.items()) if n]
         index = emit.sum(terms, constant, UI32) if tile.sides else load.index
         return emit.load(target, index, load.value_type)
 
@@ -153,7 +165,16 @@ class Stager:
 
     def _atom(self, number: int) -> SSAValue:
         atom = self._forms.atoms[number]
+        assert not isinstance(atom, Widened), "its range is too wide for a coordinate"
         return self._id(atom) if isinstance(atom, Id) else self._copy(atom)
+
+    def _uniform_atom(self, number: int) -> SSAValue:
+        atom = self._forms.atoms[number]
+        if not isinstance(atom, Widened):
+            return self._at_start(self._atom(number))
+        if atom not in self._remade:
+            self._remade[atom] = self._evaluate(*atom)
+        return self._remade[atom]
 
     def _thread(self) -> SSAValue:
         size = self._kernel.workgroup_size
@@ -182,7 +203,7 @@ class Stager:
     def _product(self, monomial: tuple[int, ...], type: ValueType) -> SSAValue | None:
         product = None
         for number in monomial:
-            factor = self._start.cast(self._at_start(self._atom(number)), type)
+            factor = self._start.cast(self._uniform_atom(number), type)
             product = factor if product is None else self._start.apply("mul", product, factor)
         return product
 

@@ -17,35 +17,60 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import Form, Id, Monomial, make_form
+from vyreir.analysis.forms import Form, Id, Monomial, Widened, make_form
 from vyreir.analysis.intervals import Interval, exactly
+from vyreir.analysis.ranges import is_integer
+from vyreir.analysis.rows import plain_index
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
-from vyreir.dialect.types import ValueType, type_of
+from vyreir.dialect.types import I1, ValueType, type_of
 
 _LARGEST_TILE = 1 << 17
 _MOST_SPLITS = 2
 _MOST_RADIXES = 8
 # A uniform value is made again at the kernel's start only if that takes few ops.
 _MOST_UNIFORM_OPS = 32
+_DEEPEST_CLAMP = 6
+
+
+class Uniform(NamedTuple):
+    form: Form
+    type: ValueType
+
+
+class Step(NamedTuple):
+    """An op of a clamp. An operand of None is the value that is clamped."""
+
+    op_class: type[Operation]
+    attributes: tuple[tuple[str, Attribute], ...]
+    result_type: Attribute
+    operands: tuple[Step | Uniform | None, ...]
 
 
 class Clamp(NamedTuple):
-    """`min` and `max` with uniform limits, innermost first, around `origin` plus a coordinate."""
+    """
+    What a stencil does at its border, with `min` and `max`, selects or a remainder: any function of
+    uniform values and of one more, which is `origin` plus a coordinate.
+    """
 
     type: ValueType
     origin: Form
-    limits: tuple[tuple[str, Form], ...]
+    function: Step
 
 
 class Axis(NamedTuple):
     monomial: Monomial
     factor: int
-    """The stride is the monomial times this."""
+    """The stride is this, times the sum of the monomial and `margin`."""
     clamp: Clamp | None = None
+    margin: int = 0
+    """The 2 of an image whose rows are `n + 2` long."""
+
+
+_UNIT = Axis((), 1)
 
 
 class Coordinate(NamedTuple):
@@ -63,6 +88,13 @@ class Coordinate(NamedTuple):
 
     def plus(self, other: Coordinate) -> Coordinate:
         return Coordinate(self.constant + other.constant, self.terms + other.terms)
+
+    def minus(self, other: Coordinate, times: int) -> Coordinate:
+        terms = {atom: (atom, factor, r) for atom, factor, r in self.terms}
+        for atom, factor, r in other.terms:
+            terms[atom] = (atom, (terms[atom][1] if atom in terms else 0) - factor * times, r)
+        kept = tuple(term for term in terms.values() if term[1])
+        return Coordinate(self.constant - other.constant * times, kept)
 
     def split(self, radix: int) -> tuple[Coordinate, Coordinate]:
         """As `high * radix + low`."""
@@ -101,7 +133,7 @@ def _side(axis: Axis, coordinates: list[Coordinate]) -> Side:
 
 class TileFinder:
     def __init__(self, facts: KernelFacts) -> None:
-        self._forms = facts.forms
+        self._forms, self._ranges = facts.forms, facts.ranges
         self._uniform: dict[SSAValue, int] = {}
         """For each uniform value, the ops that it takes to make."""
         for op in walk(facts.kernel):
@@ -120,15 +152,18 @@ class TileFinder:
             load: found
             for load in loads
             if load.value_type is load.binding.buffer.element
-            if (found := self._take_apart(load)) is not None
+            if (
+                found := self._take_apart(load.index, load)
+                or self._take_apart(plain_index(load, self._ranges), load)
+            )
         }
         strides = {
-            axis.monomial for _, places in pieces.values() for axis in places if not axis.clamp
+            axis.monomial for *_, places in pieces.values() for axis in places if not axis.clamp
         }
         groups: dict[
             tuple[ValueType, Form, object], dict[ops.AccessOp, dict[Axis, Coordinate]]
         ] = {}
-        for load, (uniform, places) in pieces.items():
+        for load, (type, uniform, places) in pieces.items():
             # In `(y + 1) * n` the lone n is a step along an axis, and not part of the origin.
             for monomial, factor in uniform:
                 if monomial in strides or not monomial:
@@ -136,16 +171,14 @@ class TileFinder:
                     places[axis] = places.get(axis, Coordinate()).plus(Coordinate(factor))
             origin = tuple(term for term in uniform if term[0] and term[0] not in strides)
             clamped = frozenset(axis for axis in places if axis.clamp)
-            groups.setdefault((type_of(load.index), origin, clamped), {})[load] = places
+            groups.setdefault((type, origin, clamped), {})[load] = places
         for (type, origin, _), members in groups.items():
             axes = dict.fromkeys(axis for places in members.values() for axis in places)
-            sides = [
-                part
+            whole = {
+                axis: _side(axis, [places.get(axis, Coordinate()) for places in members.values()])
                 for axis in axes
-                for part in _finest(
-                    _side(axis, [places.get(axis, Coordinate()) for places in members.values()])
-                )
-            ]
+            }
+            sides = [part for side in _with_margins(whole) for part in _finest(side)]
             sides.sort(key=lambda side: (-len(side.axis.monomial), -abs(side.axis.factor)))
             tile = Tile(loads[0].binding, list(members), type, origin, sides)
             if sides and prod(tile.shape) <= _LARGEST_TILE:
@@ -153,14 +186,16 @@ class TileFinder:
 
     def _is_uniform(self, number: int) -> bool:
         atom = self._forms.atoms[number]
+        if isinstance(atom, Widened):
+            return all(self._is_uniform(each) for monomial, _ in atom.form for each in monomial)
         return atom.op_class is not ops.LocalIdOp if isinstance(atom, Id) else atom in self._uniform
 
     def _take_apart(
-        self, load: ops.AccessOp
-    ) -> tuple[list[tuple[Monomial, int]], dict[Axis, Coordinate]] | None:
-        """The uniform terms of the index, and its place along each axis."""
+        self, index: SSAValue, load: ops.AccessOp
+    ) -> tuple[ValueType, list[tuple[Monomial, int]], dict[Axis, Coordinate]] | None:
+        """The type of the index, its uniform terms, and its place along each axis."""
         uniform, places = [], dict[Axis, Coordinate]()
-        for monomial, factor in self._forms.of(load.index):
+        for monomial, factor in self._forms.of(index):
             varying = [atom for atom in monomial if not self._is_uniform(atom)]
             stride = tuple(atom for atom in monomial if atom not in varying)
             if not varying:
@@ -179,39 +214,89 @@ class TileFinder:
                 )
             places[axis] = places.get(axis, Coordinate()).plus(place)
         small = all(r.size <= _LARGEST_TILE for place in places.values() for _, _, r in place.terms)
-        return (uniform, places) if small else None
+        return (type_of(index), uniform, places) if small else None
 
     def _clamped(self, number: int, load: ops.AccessOp) -> tuple[Clamp, Coordinate] | None:
         """A stencil's `min(max(x + 1, 0), n - 1)`, as the clamp and the coordinate inside it."""
-        forms, value = self._forms, self._forms.atoms[number]
-        if isinstance(value, Id):
+        value = self._forms.atoms[number]
+        if isinstance(value, (Id, Widened)):
             return None
-        limits: list[tuple[str, Form]] = []
-        while (
-            isinstance(op := value.owner, ops.ElementwiseOp)
-            and op.kind in ("min", "max")
-            and len(limits) < 2
-        ):
-            inner, limit = op.operands if op.operands[1] in self._uniform else op.operands[::-1]
-            if limit not in self._uniform:
-                break
-            limits.insert(0, (op.kind, forms.of(limit)))
-            value = inner
+        inner: dict[tuple[ValueType, Form], tuple[Form, Coordinate]] = {}
+
+        def function(value: SSAValue, depth: int) -> Step | None:
+            op = value.owner
+            if not depth or not isinstance(
+                op, (ops.ElementwiseOp, ops.SelectOp, ops.CmpOp, ops.CastOp)
+            ):
+                return None
+            operands: list[Step | Uniform | None] = []
+            for operand in op.operands:
+                type = type_of(operand)
+                form = self._forms.of(operand) if is_integer(operand) else None
+                if form is not None and operand in self._uniform:
+                    operands.append(Uniform(form, type))
+                elif (
+                    form is not None
+                    and not _is_clamp(operand)
+                    and (linear := self._linear(form, type, load))
+                ):
+                    inner[type, form] = linear
+                    operands.append(None)
+                elif (form is not None or type is I1) and (step := function(operand, depth - 1)):
+                    operands.append(step)
+                else:
+                    return None
+            return Step(op.__class__, tuple(op.attributes.items()), value.type, tuple(operands))
+
+        step = function(value, _DEEPEST_CLAMP)
+        if step is None or len(inner) != 1:
+            return None
+        [((type, _), (origin, place))] = inner.items()
+        # `tx % 4` is better as a coordinate by itself.
+        pays = _is_clamp(value) or place.bounds.size < self._forms.range_of(number, load).size
+        return (Clamp(type, origin, step), place) if pays else None
+
+    def _linear(
+        self, form: Form, type: ValueType, load: ops.AccessOp
+    ) -> tuple[Form, Coordinate] | None:
+        """As an origin plus a coordinate."""
         origin, place = [], Coordinate()
-        for monomial, factor in forms.of(value) if limits else ():
+        for monomial, factor in form:
             if not monomial:
                 place = place.plus(Coordinate(factor))
             elif all(map(self._is_uniform, monomial)):
                 origin.append((monomial, factor))
             elif (
                 len(monomial) == 1
-                and (bounds := forms.range_of(monomial[0], load)).size <= _LARGEST_TILE
+                and (bounds := self._forms.range_of(monomial[0], load)).size <= _LARGEST_TILE
             ):
                 place = place.plus(Coordinate(0, ((monomial[0], factor, bounds),)))
             else:
                 return None
-        type = type_of(value)
-        return (Clamp(type, make_form(origin, type), tuple(limits)), place) if limits else None
+        return make_form(origin, type), place
+
+
+def _is_clamp(value: SSAValue) -> bool:
+    op = value.owner
+    if isinstance(op, ops.SelectOp):
+        test = op.condition.owner
+        return isinstance(test, ops.CmpOp) and not {*test.operands}.isdisjoint(op.operands)
+    return isinstance(op, ops.ElementwiseOp) and op.kind in ("min", "max")
+
+
+def _with_margins(sides: dict[Axis, Side]) -> list[Side]:
+    """`y * (n + 2)` moves along two axes, n and 1. Make it one, if that is smaller."""
+    for axis, side in sides.items():
+        if _UNIT not in sides or not axis.monomial or axis.clamp:
+            continue
+        unit = sides[_UNIT]
+        factors = {atom: factor for atom, factor, _ in unit.coordinates[0].terms}
+        margin = next((factors[a] // f for a, f, _ in side.coordinates[0].terms if a in factors), 0)
+        pairs = zip(unit.coordinates, side.coordinates, strict=True)
+        rest = _side(_UNIT, [ours.minus(theirs, margin) for ours, theirs in pairs])
+        if rest.bounds.size < unit.bounds.size:
+            sides[_UNIT], sides[axis] = rest, side._replace(axis=axis._replace(margin=margin))
+    return list(sides.values())
 
 
 def _finest(side: Side, splits: int = _MOST_SPLITS) -> list[Side]:

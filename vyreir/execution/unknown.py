@@ -59,6 +59,10 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
             return args[1] if args[0].all() else args[2]
     elif isinstance(op, ops.CmpOp) and (decided := _against_length(step, args)) is not None:
         return decided
+    elif isinstance(op, ops.CastOp) and isinstance(args[0], Endless):
+        wide = type_of(op.result)
+        if wide.is_integer and wide.maximum >= UI32.maximum:
+            return Endless(*warp_uniform(args[0].cause, wide))
     type = type_of(op.results[0])
     cause = cause_among(args)
     kind = op.kind if isinstance(op, ops.ElementwiseOp) else None
@@ -93,8 +97,9 @@ def _against_length(step: Step, args: Sequence[Any]) -> Any:
     if sum(isinstance(arg, Endless) for arg in args) != 1:
         return None
     other = next(arg for arg in args if not isinstance(arg, Endless))
+    type = type_of(step.op.operands[0])
     end, index = (
-        uniform(FIRST_WRAPPED, UI32),
-        uniform(0, UI32) if isinstance(other, Unknown) else other,
+        uniform(FIRST_WRAPPED, type),
+        uniform(0, type) if isinstance(other, Unknown) else other,
     )
     return np.asarray(step.function(*(end if isinstance(arg, Endless) else index for arg in args)))

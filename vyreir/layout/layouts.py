@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vyreir.hardware.requests import Ints
 from vyreir.layout.formula import Formula, choose
 
 
@@ -39,20 +40,24 @@ class Layout(ABC):
         formula: Formula = self.apply(Formula())
         return formula.op_count()
 
-    def is_sound(self, length: int, spans: set[int]) -> bool:
+    def is_sound(self, length: int, spans: set[int], widest: Ints | None = None) -> bool:
         """
         The proof that a rewrite rests on, by trying every index: no two elements collide, all fit,
-        and each aligned run of `span` elements stays whole and aligned.
+        and each aligned run of `span` elements stays whole and aligned. `widest` gives for each
+        element the widest span that can cover it, if that is known.
         """
-        span = max(spans, default=1)
-        places = self.apply(np.arange(round_up(length, span)))
+        places = self.apply(np.arange(round_up(length, max(spans, default=1))))
         inside, size = places[:length], self.size(length)
         if length and (inside.min() < 0 or inside.max() >= size or np.bincount(inside).max() > 1):
             return False
-        runs = places.reshape(-1, span)
-        whole = (runs == runs[:, :1] + np.arange(span)).all() and not (runs[:, 0] % span).any()
+        for span in spans - {1}:
+            runs = places.reshape(-1, span)
+            if widest is not None:
+                runs = runs[np.unique(np.flatnonzero(widest >= span) // span)]
+            if (runs != runs[:, :1] + np.arange(span)).any() or (runs[:, 0] % span).any():
+                return False
         # The last vector may hang over the end, and has to go on doing so.
-        return bool(whole and (places[length:] >= size).all())
+        return bool((places[length:] >= size).all())
 
 
 class Padding(Layout):

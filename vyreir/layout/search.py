@@ -8,9 +8,10 @@ from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from vyreir.hardware.requests import IDLE, Ints
 from vyreir.layout import candidates, gf2
 from vyreir.layout.layouts import Layout, Part, Parts, round_up
-from vyreir.layout.traffic import Traffic
+from vyreir.layout.traffic import Access, Traffic
 
 Strategy = Literal["auto", "pad", "swizzle"]
 
@@ -33,6 +34,8 @@ class Buffer(NamedTuple):
     arithmetic: Callable[[Layout], int]
     """The ops that a layout would add."""
     is_part: bool = False
+    widest: Ints | None = None
+    """For each element, the widest span that can cover it, unless that is the same for all."""
 
     @property
     def bytes(self) -> int:
@@ -62,7 +65,7 @@ class Search:
         self.buffer, self.strategy, self._lost_occupancy = buffer, strategy, cache(lost_occupancy)
         self.traffic, self.span = buffer.traffic, max(buffer.spans)
         self.before = self.traffic.wavefronts(None)
-        self.floor = self.traffic.floor(self.span)
+        self.floor = self._floor()
         self.spoils_merging = False
         """Some layout was dropped for being worse than the original once loads are merged."""
         self._run_span = (
@@ -73,6 +76,19 @@ class Search:
         self._rounds = self._proposals()
         self._proposed: list[list[Choice]] = []
         self._counted: dict[Layout, Score | None] = {}
+
+    def _floor(self) -> float:
+        traffic, widest = self.traffic, self.buffer.widest
+        if widest is None:
+            return traffic.floor(self.span)
+        by_span: dict[int, list[Access]] = {}
+        for access in traffic.accesses:
+            touched = access.indices[(access.indices != IDLE) & (access.indices < len(widest))]
+            by_span.setdefault(int(widest[touched].min(initial=self.span)), []).append(access)
+        return sum(
+            Traffic(traffic.target, traffic.element_bytes, accesses).floor(span)
+            for span, accesses in by_span.items()
+        )
 
     @property
     def tried(self) -> int:
@@ -179,7 +195,7 @@ class Search:
         return self.traffic.merged(None)
 
     def _is_safe(self, layout: Layout) -> bool:
-        return layout.is_sound(self.buffer.length, self.buffer.spans)
+        return layout.is_sound(self.buffer.length, self.buffer.spans, self.buffer.widest)
 
     def _in_parts(self, spare_bytes: int) -> list[Layout]:
         """A layout for each part of a buffer that is carved up."""
@@ -200,7 +216,8 @@ class Search:
         found = []
         for start, end in pairwise([*starts, whole.length]) if len(starts) > 1 else ():
             traffic = self.traffic.within(start, end - start)
-            part = Buffer(traffic, end - start, whole.spans, whole.pitches, Layout.op_count, True)
+            spans = whole.spans if whole.widest is None else {int(whole.widest[start:end].max())}
+            part = Buffer(traffic, end - start, spans, whole.pitches, Layout.op_count, True)
             search = Search(part, self.strategy, self._lost_occupancy) if traffic.accesses else None
             found.append((start, end - start, search))
         return found

@@ -25,7 +25,7 @@ from vyreir.dialect import ops
 from vyreir.dialect.navigation import set_name
 from vyreir.dialect.types import UI32, BufferType, integer_type, type_of
 from vyreir.layout.formula import Formula, choose
-from vyreir.layout.layouts import Layout, Padding, Parts
+from vyreir.layout.layouts import Layout, Padding, Parts, round_up
 from vyreir.transforms.base import KernelPass, PassContext, apply_once, check_budget
 from vyreir.transforms.tidying import erase_unused
 
@@ -91,13 +91,13 @@ class RemapUses(RewritePattern):
             return
         key = (op.parent, op.index, plan.layout)
         if key not in self.remapped:
-            self.remapped[key] = self._new_index(op, plan.layout, plan.run_span, emit)
+            self.remapped[key] = self._new_index(op, plan.layout, plan, emit)
         self.released.append(op.index)
         op.operands[1] = self.remapped[key]
         rewriter.notify_op_modified(op)
 
     def _new_index(
-        self, op: ops.AccessOp, layout: Layout, run_span: int, emit: Emitter
+        self, op: ops.AccessOp, layout: Layout, plan: LayoutPlan, emit: Emitter
     ) -> SSAValue:
         index, length = plain_index(op, self.ranges), op.binding.buffer.length or 0
         if isinstance(layout, Padding) and (padded := padded_sum(op, layout, self.ranges)):
@@ -107,17 +107,17 @@ class RemapUses(RewritePattern):
             bounds = bounds.meet(Interval(0, length - 1))
         # As an unsigned number a negative index is past the end too.
         index = emit.cast(index, integer_type(max(type_of(index).bits, UI32.bits)))
-        formula = _formula(layout, bounds, run_span)
+        formula = _formula(layout, bounds, plan.run_span)
         if bounds.within(0, length - 1) or (
             layout.keeps_outside(length) and bounds.within(0, _SAFE_INDEX)
         ):
             return emit.formula(formula, index)
-        # An index that was out of range has to stay so.
+        # An index that was out of range has to stay so, and a vector's has to stay aligned.
         if layout.keeps_outside(length):
-            return emit.formula(
-                formula, emit.apply("min", index, emit.const(length, type_of(index)))
-            )
-        return emit.formula(choose(Formula(), length, formula, layout.size(length)), index)
+            end = emit.const(round_up(length, plan.span), type_of(index))
+            return emit.formula(formula, emit.apply("min", index, end))
+        outside = round_up(layout.size(length), plan.span)
+        return emit.formula(choose(Formula(), length, formula, outside), index)
 
 
 def _formula(layout: Layout, bounds: Interval, run_span: int) -> Formula:
