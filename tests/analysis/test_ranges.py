@@ -1,13 +1,14 @@
 """Ranges and forms are what rewrites are proved by, so they are tried against running the ops."""
 
 import random
+from math import prod
 
 import numpy as np
 import pytest
 
 import vyreir
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import Id
+from vyreir.analysis.forms import Id, Widened
 from vyreir.dialect.navigation import only_kernel, walk
 from vyreir.dialect.semantics import storage_dtype
 from vyreir.dialect.types import SCALARS, type_of
@@ -97,6 +98,15 @@ def values_in_a_run(module, n):
     }
 
 
+def evaluated(form, atoms, known, thread):
+    def value(atom):
+        if isinstance(atom, Widened):
+            return atom.type.wrap(evaluated(atom.form, atoms, known, thread))
+        return thread if isinstance(atom, Id) else known[atom][thread]
+
+    return sum(factor * prod(value(atoms[n]) for n in monomial) for monomial, factor in form)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_every_value_is_in_its_range_and_equals_its_form(seed):
     module = vyreir.parse(generated(seed))
@@ -111,11 +121,7 @@ def test_every_value_is_in_its_range_and_equals_its_form(seed):
             for thread, value in seen.items():
                 assert bounds.low <= value <= bounds.high
                 assert value % multiple == 0
-                total = 0
-                for monomial, factor in form:
-                    for atom in (facts.forms.atoms[number] for number in monomial):
-                        factor *= thread if isinstance(atom, Id) else known[atom][thread]
-                    total += factor
+                total = evaluated(form, facts.forms.atoms, known, thread)
                 assert type_of(store.value).wrap(total) == value
 
 
