@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from vyreir.analysis.cost import LEFT_ALONE
 from vyreir.diagnostics import Diagnostic
+from vyreir.dialect.navigation import walk
 from vyreir.dialect.ops import KernelOp
-from vyreir.syntax.printer import print_kernel
 from vyreir.transforms.bank_pad import BankPad
 from vyreir.transforms.base import KernelPass, PassContext
 from vyreir.transforms.canonicalize import Canonicalize
@@ -52,10 +52,15 @@ class OptimizeMemory(KernelPass):
                 context.remarks(remark)
 
 
+def _snapshot(kernel: KernelOp) -> list[tuple[object, ...]]:
+    """Differs after any rewrite, and takes far less time than printing the kernel."""
+    return [(op, *op.operands, *op.results, *op.attributes.values()) for op in walk(kernel)]
+
+
 class _State:
     def __init__(self, kernel: KernelOp, context: PassContext) -> None:
         self._kernel, self._context = kernel, context
-        self._text = print_kernel(kernel)
+        self._snapshot = _snapshot(kernel)
         self.idle: dict[str, list[Diagnostic]] = {}
         """The passes that have nothing to do to the kernel as it is, with their remarks."""
         self.changed_at: set[object] = set()
@@ -63,22 +68,22 @@ class _State:
 
     def settle(self, stage: Sequence[KernelPass]) -> bool:
         """True if anything changed."""
-        start = self._text
+        start = self._snapshot
         while self.runs < _MOST_RUNS and (
             waiting := [each for each in stage if each.name not in self.idle]
         ):
             for each in waiting:
                 self._run(each)
-        return self._text != start
+        return self._snapshot is not start
 
     def _run(self, each: KernelPass) -> None:
         remarks: list[Diagnostic] = []
         self.runs += 1
         each.run(self._kernel, replace(self._context, remarks=remarks.append))
         remarks = [remark._replace(message=f"{each.name}: {remark.message}") for remark in remarks]
-        text = print_kernel(self._kernel)
-        if text != self._text:
-            self._text, self.idle = text, {}
+        snapshot = _snapshot(self._kernel)
+        if snapshot != self._snapshot:
+            self._snapshot, self.idle = snapshot, {}
             self._context.after_pass(each.name, self._kernel)
             for remark in remarks:
                 if self._context.remarks and LEFT_ALONE not in remark.message:
