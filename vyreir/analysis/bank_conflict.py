@@ -25,8 +25,9 @@ from vyreir.analysis.sites import (
 from vyreir.dialect.navigation import location_of
 from vyreir.execution.costs import byte_addresses, count
 from vyreir.execution.trace import Site
-from vyreir.hardware.requests import IDLE, WORD_BYTES, Ints, bank_columns, bank_cost, lane_groups
+from vyreir.hardware.requests import IDLE, WORD_BYTES, bank_columns, bank_cost, lane_groups
 from vyreir.hardware.targets import Target
+from vyreir.layout.traffic import placed
 
 if TYPE_CHECKING:
     from vyreir.analysis.bank_plan import LayoutPlan
@@ -117,12 +118,8 @@ def _site(site: Site, op_index: int, plan: LayoutPlan | None) -> BankSite:
         colliding = _colliding_lanes(target, op.direction, width, fields["example"])
     fixed_wavefronts, fixed_example = None, None
     if plan is not None and (layout := plan.layout) is not None and example is not None:
-
-        def moved(indices: Ints) -> Ints:
-            return np.where(indices == IDLE, IDLE, layout.apply(np.maximum(indices, 0)))
-
-        fixed_wavefronts = count(target, op, moved(rows), weights).wavefronts
-        fixed_example = lane_addresses(op, moved(example))
+        fixed_wavefronts = count(target, op, placed(rows, layout), weights).wavefronts
+        fixed_example = lane_addresses(op, placed(example, layout))
     return BankSite(
         **fields,
         conflict=verdict,

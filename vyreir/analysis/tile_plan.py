@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
@@ -22,9 +21,10 @@ from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import UI32
 from vyreir.execution.trace import Site
 from vyreir.execution.tracer import trace
-from vyreir.hardware.requests import IDLE, WORD_BYTES
+from vyreir.hardware.requests import WORD_BYTES
 from vyreir.layout.budget import aligned
 from vyreir.layout.layouts import Padding
+from vyreir.layout.traffic import placed
 
 # A tile past the budget is still counted, to say what it would give, unless it is past this too.
 _LARGEST_COUNTED = 256 * 1024
@@ -159,14 +159,9 @@ def _best_padded(tile: Tile, old: list[Site], new: list[Site]) -> StagedTile:
     word = max(WORD_BYTES // tile.binding.buffer.element.bytes, 1)
     choices = []
     for pad in (0, word, 2 * word) if prod(tile.shape[:-1]) > 1 else (0,):
+        padding = Padding(row, pad)
         costs = [site_cost(fill)]
-        for site in shared:
-            indices = site.requests.indices
-            costs.append(
-                site_cost(
-                    site, indices=np.where(indices == IDLE, IDLE, Padding(row, pad).apply(indices))
-                )
-            )
+        costs += [site_cost(s, indices=placed(s.requests.indices, padding)) for s in shared]
         choices.append(
             StagedTile(tile, pad, Trade(before, total(costs), fill.target, [*old, *new]))
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from enum import Flag, auto
+from enum import Enum, auto
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -12,9 +12,7 @@ from vyreir.dialect import ops
 from vyreir.dialect.navigation import yielded
 
 
-class Cause(Flag):
-    THREAD = auto()
-    """The thread's place in its workgroup."""
+class Cause(Enum):
     WORKGROUP = auto()
     DATA = auto()
 
@@ -26,7 +24,6 @@ class Dependence:
     """
 
     def __init__(self, kernel: ops.KernelOp) -> None:
-        self._size = kernel.workgroup_size
         self._inputs: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._origins: dict[Cause, list[Hashable]] = {cause: [] for cause in Cause}
         self._control: dict[Operation, Hashable] = {}
@@ -50,8 +47,7 @@ class Dependence:
             for node, inputs in self._inputs.items():
                 for each in inputs:
                     outputs[each].append(node)
-            origins = [node for single in cause for node in self._origins[single]]
-            self._affected[cause] = _closure(origins, outputs)
+            self._affected[cause] = _closure(self._origins[cause], outputs)
         return self._affected[cause]
 
     def _point(self, *inputs: Hashable) -> Hashable:
@@ -104,20 +100,10 @@ class Dependence:
         self._inputs[result] += op.operands
         if isinstance(op, ops.SubgroupOp):
             self._inputs[result].append(control)
-        for cause in self._own_causes(op):
-            self._origins[cause].append(result)
-
-    def _own_causes(self, op: Operation) -> Iterable[Cause]:
-        if isinstance(op, (ops.LocalIdOp, ops.GlobalIdOp)) and self._size[op.dimension] > 1:
-            yield Cause.THREAD
         if isinstance(op, (ops.WorkgroupIdOp, ops.GlobalIdOp)):
-            yield Cause.WORKGROUP
-        if isinstance(op, (ops.LaneIdOp, ops.SubgroupOp)):
-            yield Cause.THREAD
-        if isinstance(op, ops.AccessOp):
-            yield Cause.DATA
-            if not isinstance(op, ops.LoadOp) or op.binding.space.data == "private":
-                yield Cause.THREAD
+            self._origins[Cause.WORKGROUP].append(result)
+        elif isinstance(op, ops.AccessOp):
+            self._origins[Cause.DATA].append(result)
 
 
 def _closure(start: Iterable[Hashable], edges: dict[Hashable, list[Hashable]]) -> set[Hashable]:

@@ -90,10 +90,6 @@ class Search:
             for span, accesses in by_span.items()
         )
 
-    @property
-    def tried(self) -> int:
-        return sum(map(len, self._proposed))
-
     def best(self, spare_bytes: int) -> Choice | None:
         """The best layout that fits, or None if none saves a wavefront."""
         if self.before * _SAME <= self.floor:
