@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from vyreir.diagnostics import VyreError
 from vyreir.dialect.ops import Dims
+
+
+class NoKernelError(VyreError):
+    """The file holds no kernel, or none of the name that was asked for."""
 
 
 class ReadOptions(NamedTuple):
