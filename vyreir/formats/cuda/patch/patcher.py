@@ -1,7 +1,7 @@
 """
 Proposes a patch that removes a CUDA file's bank conflicts.
 
-A change is made only where `patch_uses` shows that it is safe for every launch. The patched file
+A change is made only where `uses.py` shows that it is safe for every launch. The patched file
 is then imported again, run against the original and recounted, and a change that fails any of
 that is withdrawn.
 """
@@ -24,9 +24,9 @@ from vyreir.execution.trace import Site
 from vyreir.formats.cuda.importer.cursors import Position
 from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
 from vyreir.formats.cuda.importer.file import ImportedFile, Pinned, import_file
-from vyreir.formats.cuda.patch_changes import Change, Changer, Instance, sites_of
-from vyreir.formats.cuda.patch_text import apply_edits, path_in_diff, unified_diff
-from vyreir.formats.cuda.patch_uses import Obstacle, UseFinder
+from vyreir.formats.cuda.patch.changes import Change, Changer, Instance, sites_of
+from vyreir.formats.cuda.patch.edits import apply_edits, path_in_diff, unified_diff
+from vyreir.formats.cuda.patch.uses import Obstacle, UseFinder
 from vyreir.formats.launch import apply_launch
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.requests import Ints

@@ -15,8 +15,8 @@ from vyreir.execution.trace import Site
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.unit import Unit, identifiers
-from vyreir.formats.cuda.patch_text import Edit
-from vyreir.formats.cuda.patch_uses import Obstacle, Uses
+from vyreir.formats.cuda.patch.edits import Edit
+from vyreir.formats.cuda.patch.uses import Obstacle, Uses
 from vyreir.hardware.requests import WORD_BYTES
 from vyreir.layout.formula import Formula
 from vyreir.layout.layouts import Layout, Padding, Parts
