@@ -11,9 +11,9 @@ from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.types import UI32, type_of
-from vyreir.formats.cuda.write_arithmetic import CudaArithmetic
-from vyreir.formats.cuda.write_kernel import CudaKernelWriter
-from vyreir.formats.cuda.write_names import is_reserved, is_reserved_globally
+from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
+from vyreir.formats.cuda.writer.kernel import CudaKernelWriter
+from vyreir.formats.cuda.writer.names import is_reserved, is_reserved_globally
 from vyreir.formats.source_text.expressions import Expr, binary, name
 from vyreir.formats.source_text.names import Names, comment_text
 from vyreir.hardware.targets import KIB, Target

@@ -15,8 +15,8 @@ from xdsl.ir import Block, Operation
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import ancestors
 from vyreir.dialect.types import I1, UI32, UI64, ValueType, type_of
-from vyreir.formats.cuda.write_arithmetic import SUBSCRIPT_OUT_OF_RANGE, CudaArithmetic
-from vyreir.formats.cuda.write_memory import atomic_call, partial_load, partial_store
+from vyreir.formats.cuda.writer.arithmetic import SUBSCRIPT_OUT_OF_RANGE, CudaArithmetic
+from vyreir.formats.cuda.writer.memory import atomic_call, partial_load, partial_store
 from vyreir.formats.source_text.arithmetic import Lacking
 from vyreir.formats.source_text.expressions import (
     Expr,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vyreir.dialect.types import F32, F64, ValueType, integer_type
-from vyreir.formats.cuda.write_arithmetic import CudaArithmetic
+from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name
 
 
