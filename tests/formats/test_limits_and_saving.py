@@ -7,8 +7,8 @@ from commands import vyre
 
 from support import EXAMPLES, command, package, program
 from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_DEEP, TOO_LARGE, TOO_MANY_OPS
-from vyreir.formats.descriptor import steps
-from vyreir.formats.mlir import generic
+from vyreir.formats.descriptor.importer import steps
+from vyreir.formats.mlir.parsing import generic
 
 SAMPLES = {".cu": "transpose.cu", ".mlir": "transpose.mlir", ".json": "column_sums.json"}
 CUDA = "__global__ void k(int *p) { %s }\n"

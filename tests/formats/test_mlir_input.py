@@ -15,7 +15,7 @@ from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk
 from vyreir.execution.interpreter import run
 from vyreir.execution.launch import prepare_launch
-from vyreir.formats.mlir import mlir_opt
+from vyreir.formats.mlir.parsing import mlir_opt
 from vyreir.syntax.printer import print_module
 
 EXAMPLE = EXAMPLES / "transpose.mlir"

@@ -19,11 +19,12 @@ from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.ops import KernelOp
 from vyreir.dialect.signatures import AXES
 from vyreir.dialect.types import F32, I1, UI32, BufferType, ValueType, type_of
-from vyreir.formats.descriptor import located_json, vocabulary
-from vyreir.formats.descriptor.arithmetic import binary, same_type, spelled, truth, unary
-from vyreir.formats.descriptor.control import Variables
-from vyreir.formats.descriptor.located_json import JsonObject
-from vyreir.formats.descriptor.steps import Body, Step, read_steps, refuse_too_many_ops
+from vyreir.formats.descriptor import vocabulary
+from vyreir.formats.descriptor.importer import located_json
+from vyreir.formats.descriptor.importer.arithmetic import binary, same_type, spelled, truth, unary
+from vyreir.formats.descriptor.importer.control import Variables
+from vyreir.formats.descriptor.importer.located_json import JsonObject
+from vyreir.formats.descriptor.importer.steps import Body, Step, read_steps, refuse_too_many_ops
 from vyreir.formats.options import ReadOptions
 
 

@@ -17,23 +17,13 @@ from vyreir.dialect.builder import new_kernel
 from vyreir.dialect.navigation import location_attr, walk
 from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.verifier import verify_kernel
-from vyreir.formats.mlir import (
-    from_access,
-    from_arith,
-    from_control,
-    from_gpu,
-    from_iree,
-    from_memref,
-    from_vector,
-    generic,
-    mlir_opt,
-    text,
-)
-from vyreir.formats.mlir.launches import Function, Launch, kernel_functions
-from vyreir.formats.mlir.scope import Handler, Scope, Surroundings, Value, vector_of
+from vyreir.formats.mlir.dialects import access, arith, control, gpu, iree, memref, vector
+from vyreir.formats.mlir.importer.scope import Handler, Scope, Surroundings, Value, vector_of
+from vyreir.formats.mlir.parsing import generic, mlir_opt, text
+from vyreir.formats.mlir.parsing.launches import Function, Launch, kernel_functions
 from vyreir.formats.options import ReadOptions
 
-_DIALECTS = from_arith, from_control, from_memref, from_access, from_vector, from_gpu, from_iree
+_DIALECTS = arith, control, memref, access, vector, gpu, iree
 HANDLERS: dict[str, Handler] = {
     name: handler for dialect in _DIALECTS for name, handler in dialect.HANDLERS.items()
 }

@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import StringAttr
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
-from vyreir.formats.descriptor.emitter import TYPE_NAMES, Emitter, Json
 from vyreir.formats.descriptor.vocabulary import FIRST_SHARED_SLOT, TRAP_SIDECAR, VISIBILITIES
+from vyreir.formats.descriptor.writer.emitter import TYPE_NAMES, Emitter, Json
 
 _VISIBILITIES = {ours: theirs for theirs, ours in VISIBILITIES.items()}
 _LOADS = {"Constant": "LoadConstant", "Uniform": "LoadConstant", "Shared": "LoadShared"}

@@ -13,10 +13,11 @@ from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder, word
 from vyreir.dialect.literals import Number
 from vyreir.dialect.types import SCALARS, UI32, BufferType, ValueType, integer_type
-from vyreir.formats.mlir import affine_maps, text
-from vyreir.formats.mlir.scalars import Index, Scalar, Scalars
-from vyreir.formats.mlir.text import MemRef, Type
-from vyreir.formats.mlir.views import View
+from vyreir.formats.mlir.importer import affine_maps
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.importer.views import View
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.text import MemRef, Type
 
 
 class Declarations:

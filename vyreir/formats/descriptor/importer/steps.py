@@ -14,7 +14,7 @@ from typing import Any
 
 from vyreir.diagnostics import Source, VyreError, did_you_mean, plural
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
-from vyreir.formats.descriptor.located_json import JsonObject, shown
+from vyreir.formats.descriptor.importer.located_json import JsonObject, shown
 
 Variable = int | str
 """An id, or a carrier's name."""

@@ -12,12 +12,10 @@ from xdsl.ir import Block, SSAValue
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_MANY_OPS
 from vyreir.dialect.ops import constant_of
 from vyreir.dialect.types import I1, SI64, ValueType, type_of
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.affine_maps import affine_map
-from vyreir.formats.mlir.from_memref import mixed
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, as_index, as_plain, narrowest
-from vyreir.formats.mlir.scope import (
+from vyreir.formats.mlir.dialects.memref import mixed
+from vyreir.formats.mlir.importer.affine_maps import affine_map
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain, narrowest
+from vyreir.formats.mlir.importer.scope import (
     Handler,
     Scope,
     Value,
@@ -28,7 +26,9 @@ from vyreir.formats.mlir.scope import (
     segments,
     vector_of,
 )
-from vyreir.formats.mlir.views import row_major
+from vyreir.formats.mlir.importer.views import row_major
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 
 class _Carried:

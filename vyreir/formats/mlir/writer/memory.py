@@ -24,8 +24,8 @@ from vyreir.dialect.types import (
     type_of,
     vector_type,
 )
-from vyreir.formats.mlir.emitter import Emitter, Named, listed, spell
-from vyreir.formats.mlir.to_arith import Arithmetic
+from vyreir.formats.mlir.writer.arithmetic import Arithmetic
+from vyreir.formats.mlir.writer.emitter import Emitter, Named, listed, spell
 from vyreir.syntax.spelling import quote, write_attribute, write_entries
 
 _SPACES = {"shared": ", #gpu.address_space<workgroup>", "private": ", #gpu.address_space<private>"}

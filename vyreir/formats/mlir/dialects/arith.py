@@ -11,10 +11,8 @@ from xdsl.ir import SSAValue
 
 from vyreir.dialect.literals import Number
 from vyreir.dialect.types import I1, UI64, integer_type, type_of
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, Scalars, as_index, as_plain
-from vyreir.formats.mlir.scope import (
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars, as_index, as_plain
+from vyreir.formats.mlir.importer.scope import (
     Handler,
     Scope,
     Value,
@@ -23,6 +21,8 @@ from vyreir.formats.mlir.scope import (
     result_type,
     vector_of,
 )
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 Rule = Callable[[Scalars, Op, list[Scalar]], Scalar | list[Scalar]]
 

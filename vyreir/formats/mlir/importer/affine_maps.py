@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.scalars import Index, Scalars, as_index
+from vyreir.formats.mlir.importer.scalars import Index, Scalars, as_index
+from vyreir.formats.mlir.parsing import text
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from xdsl.ir import SSAValue
 
 from vyreir.dialect.ops import BindingOp
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, ValueType, vector_type
-from vyreir.formats.mlir.scalars import Index, Scalar, Scalars
-from vyreir.formats.mlir.text import MemRef, Type
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.parsing.text import MemRef, Type
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from vyreir.dialect.literals import Number, float_from_bits
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, UI32, ValueType, integer_type, vector_type
-from vyreir.formats.mlir.emitter import Emitter, Named, spell
+from vyreir.formats.mlir.writer.emitter import Emitter, Named, spell
 
 _FLOAT_OPS = {
     **{kind: f"arith.{kind}f" for kind in ("add", "sub", "mul", "div", "neg")},

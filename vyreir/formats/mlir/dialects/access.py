@@ -11,13 +11,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from vyreir.dialect.types import I1, integer_type
-from vyreir.formats.mlir import generic, text
-from vyreir.formats.mlir.affine_maps import affine_map
-from vyreir.formats.mlir.from_arith import combine
-from vyreir.formats.mlir.from_control import counted_loop, repeat
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, as_index, as_plain
-from vyreir.formats.mlir.scope import (
+from vyreir.formats.mlir.dialects.arith import combine
+from vyreir.formats.mlir.dialects.control import counted_loop, repeat
+from vyreir.formats.mlir.importer.affine_maps import affine_map
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain
+from vyreir.formats.mlir.importer.scope import (
     Handler,
     Scope,
     Value,
@@ -30,7 +28,9 @@ from vyreir.formats.mlir.scope import (
     segments,
     vector_of,
 )
-from vyreir.formats.mlir.views import View, as_view
+from vyreir.formats.mlir.importer.views import View, as_view
+from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing.generic import Op
 
 # Generic form numbers these, as MLIR has since release 22.
 _ATOMIC_NAMES = (

@@ -18,8 +18,8 @@ from vyreir.dialect.navigation import location_of, only_kernel, walk, yielded
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import F32, I1, SI32, UI32, ValueType, describe, type_of
 from vyreir.formats.descriptor import vocabulary
-from vyreir.formats.descriptor.emitter import TYPE_NAMES, Body, Emitter, Json
-from vyreir.formats.descriptor.slots import Slots
+from vyreir.formats.descriptor.writer.emitter import TYPE_NAMES, Body, Emitter, Json
+from vyreir.formats.descriptor.writer.slots import Slots
 from vyreir.hardware.targets import Target
 
 _IDS = {op_class: kind for kind, op_class in vocabulary.IDS.items()}

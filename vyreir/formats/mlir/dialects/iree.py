@@ -7,13 +7,21 @@ from dataclasses import replace
 from xdsl.dialects.builtin import IntegerAttr, i64
 
 from vyreir.dialect.signatures import AXES
-from vyreir.formats.mlir import from_gpu, text
-from vyreir.formats.mlir.affine_maps import strided_layout
-from vyreir.formats.mlir.from_memref import sizes_of
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import as_index
-from vyreir.formats.mlir.scope import Handler, Scope, Value, required, result_type, segments
-from vyreir.formats.mlir.views import as_view
+from vyreir.formats.mlir.dialects import gpu
+from vyreir.formats.mlir.dialects.memref import sizes_of
+from vyreir.formats.mlir.importer.affine_maps import strided_layout
+from vyreir.formats.mlir.importer.scalars import as_index
+from vyreir.formats.mlir.importer.scope import (
+    Handler,
+    Scope,
+    Value,
+    required,
+    result_type,
+    segments,
+)
+from vyreir.formats.mlir.importer.views import as_view
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 
 def _subspan(scope: Scope, op: Op, args: list[Value]) -> Value:
@@ -50,7 +58,7 @@ def _constant(scope: Scope, op: Op, args: list[Value]) -> Value:
 def _as_gpu_op(name: str) -> Handler:
     def handler(scope: Scope, op: Op, args: list[Value]) -> Value | list[Value] | None:
         axis = AXES[text.integer(required(op, "dimension"))]
-        return from_gpu.HANDLERS[name](scope, replace(op, attributes={"dimension": axis}), args)
+        return gpu.HANDLERS[name](scope, replace(op, attributes={"dimension": axis}), args)
 
     return handler
 

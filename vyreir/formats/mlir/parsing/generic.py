@@ -14,7 +14,7 @@ from itertools import islice
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
-from vyreir.formats.mlir.text import STRING, end_of_item, entries, items, string
+from vyreir.formats.mlir.parsing.text import STRING, end_of_item, entries, items, string
 
 # A kernel's own nesting starts inside a module or two, a gpu.module and a function.
 DEEPEST = MAX_NESTING + 4

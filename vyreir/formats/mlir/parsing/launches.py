@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from vyreir.formats.mlir import generic, text
-from vyreir.formats.mlir.generic import Op
+from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing.generic import Op
 
 _MODULES = ("builtin.module", "gpu.module")
 _FUNCTIONS = ("gpu.func", "func.func")

@@ -10,8 +10,8 @@ from vyreir.dialect.builder import Builder
 from vyreir.dialect.navigation import set_name
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import UI32, ValueType, type_of
-from vyreir.formats.descriptor.arithmetic import same_type
-from vyreir.formats.descriptor.steps import Body, Step, Variable
+from vyreir.formats.descriptor.importer.arithmetic import same_type
+from vyreir.formats.descriptor.importer.steps import Body, Step, Variable
 
 
 class _Untyped:

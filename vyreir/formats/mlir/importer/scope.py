@@ -18,11 +18,11 @@ from vyreir.dialect.builder import Builder
 from vyreir.dialect.navigation import location_attr, set_name
 from vyreir.dialect.ops import Dims, constant_of
 from vyreir.dialect.types import type_of
-from vyreir.formats.mlir import generic, text
-from vyreir.formats.mlir.declarations import Declarations
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, Scalars
-from vyreir.formats.mlir.views import View
+from vyreir.formats.mlir.importer.declarations import Declarations
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.importer.views import View
+from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing.generic import Op
 
 Vector = NDArray[np.object_]
 """A vector of any shape is held as its scalars; only loads and stores use our vector types."""

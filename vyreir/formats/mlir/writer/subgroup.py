@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI32, UI64, integer_type, type_of
-from vyreir.formats.mlir.emitter import Named
-from vyreir.formats.mlir.to_arith import Arithmetic
+from vyreir.formats.mlir.writer.arithmetic import Arithmetic
+from vyreir.formats.mlir.writer.emitter import Named
 from vyreir.hardware.targets import Target
 
 

@@ -15,12 +15,12 @@ from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
-from vyreir.formats.mlir.convergence import Convergence
-from vyreir.formats.mlir.emitter import Emitter, Named, listed
-from vyreir.formats.mlir.to_arith import Arithmetic, flush_function
-from vyreir.formats.mlir.to_control import ControlFlow
-from vyreir.formats.mlir.to_memory import Memory
-from vyreir.formats.mlir.to_subgroup import Lanes
+from vyreir.formats.mlir.writer.arithmetic import Arithmetic, flush_function
+from vyreir.formats.mlir.writer.control import ControlFlow
+from vyreir.formats.mlir.writer.convergence import Convergence
+from vyreir.formats.mlir.writer.emitter import Emitter, Named, listed
+from vyreir.formats.mlir.writer.memory import Memory
+from vyreir.formats.mlir.writer.subgroup import Lanes
 from vyreir.hardware.targets import Target
 from vyreir.syntax.spelling import quote
 

@@ -11,13 +11,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from vyreir.dialect.types import I1, type_of, vector_type
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.affine_maps import affine_map
-from vyreir.formats.mlir.from_arith import combine
-from vyreir.formats.mlir.from_memref import mixed
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, as_index, as_plain
-from vyreir.formats.mlir.scope import (
+from vyreir.formats.mlir.dialects.arith import combine
+from vyreir.formats.mlir.dialects.memref import mixed
+from vyreir.formats.mlir.importer.affine_maps import affine_map
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain
+from vyreir.formats.mlir.importer.scope import (
     Handler,
     Scope,
     Value,
@@ -29,6 +27,8 @@ from vyreir.formats.mlir.scope import (
     result_type,
     vector_of,
 )
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 
 def _shaped(op: Op, scalars: Sequence[Scalar]) -> Value:

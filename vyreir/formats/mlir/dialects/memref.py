@@ -1,4 +1,4 @@
-"""The memref dialect's allocations and views. Accesses are in `from_access`."""
+"""The memref dialect's allocations and views. Accesses are in `access`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from functools import partial, reduce
 
 from xdsl.dialects.builtin import IntegerAttr, i64
 
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.affine_maps import affine_map, strided_layout
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, as_index
-from vyreir.formats.mlir.scope import Handler, Scope, Value, required, segments
-from vyreir.formats.mlir.views import Dimension, View, as_view, row_major
+from vyreir.formats.mlir.importer.affine_maps import affine_map, strided_layout
+from vyreir.formats.mlir.importer.scalars import Index, as_index
+from vyreir.formats.mlir.importer.scope import Handler, Scope, Value, required, segments
+from vyreir.formats.mlir.importer.views import Dimension, View, as_view, row_major
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 
 def mixed(scope: Scope, static: str, dynamic: Sequence[Value]) -> list[Index]:

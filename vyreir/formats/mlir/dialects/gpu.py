@@ -12,11 +12,18 @@ from vyreir.diagnostics.limits import MAX_THREADS
 from vyreir.dialect import ops
 from vyreir.dialect.signatures import AXES
 from vyreir.dialect.types import I1, UI32, type_of
-from vyreir.formats.mlir import text
-from vyreir.formats.mlir.from_arith import combine, lift
-from vyreir.formats.mlir.generic import Op
-from vyreir.formats.mlir.scalars import Index, Scalar, Scalars, as_plain
-from vyreir.formats.mlir.scope import Handler, Scope, Value, as_scalar, required, result_type
+from vyreir.formats.mlir.dialects.arith import combine, lift
+from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars, as_plain
+from vyreir.formats.mlir.importer.scope import (
+    Handler,
+    Scope,
+    Value,
+    as_scalar,
+    required,
+    result_type,
+)
+from vyreir.formats.mlir.parsing import text
+from vyreir.formats.mlir.parsing.generic import Op
 
 _MOST_LANES = 64
 _WHOLE_WARP = 31

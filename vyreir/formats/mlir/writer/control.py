@@ -16,9 +16,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import yielded
 from vyreir.dialect.types import I1, integer_type, type_of
-from vyreir.formats.mlir.convergence import Convergence, controls
-from vyreir.formats.mlir.emitter import Named
-from vyreir.formats.mlir.to_arith import Arithmetic
+from vyreir.formats.mlir.writer.arithmetic import Arithmetic
+from vyreir.formats.mlir.writer.convergence import Convergence, controls
+from vyreir.formats.mlir.writer.emitter import Named
 
 
 class ControlFlow:

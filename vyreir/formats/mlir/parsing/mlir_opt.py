@@ -12,8 +12,8 @@ from functools import cache
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
-from vyreir.formats.mlir import generic
-from vyreir.formats.mlir.text import STRING, end_of_item
+from vyreir.formats.mlir.parsing import generic
+from vyreir.formats.mlir.parsing.text import STRING, end_of_item
 
 SETTING = "VYRE_MLIR_OPT"
 LLVM_FOLDERS = "/usr/lib/llvm-*/bin"
