@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.diagnostics import Location, Reporter, Source, VyreError
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import NoKernelError, ReadOptions
 
 
 def require_libclang(source: Source) -> None:
@@ -36,6 +36,6 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     if imported.unit.errors:
         first = imported.unit.errors[0]
         advice = f"clang's first error is at {imported.unit.locate(first.at)}: {first.message}"
-    raise VyreError.at(
+    raise NoKernelError.at(
         Location(source.name, 1, 1), "the file defines no __global__ function", advice
     )
