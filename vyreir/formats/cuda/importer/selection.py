@@ -12,7 +12,7 @@ from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unit import Unit
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import NoKernelError, ReadOptions
 
 _PROBE = "__vyre_probe_"
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
@@ -80,7 +80,7 @@ class Selection:
             names = list(dict.fromkeys(each.qualified_name for each in kernels))
             listed = f"the kernels are {', '.join(names)}" if names else "the input has no kernel"
             advice = did_you_mean(self._wanted, names) or listed
-            raise VyreError.at(
+            raise NoKernelError.at(
                 Location(self.source.name), f"unknown kernel '{self._wanted}'", advice
             )
         return chosen[:1] if self._arguments else chosen
