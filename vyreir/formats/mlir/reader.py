@@ -21,7 +21,7 @@ from vyreir.formats.mlir.dialects import access, arith, control, gpu, iree, memr
 from vyreir.formats.mlir.importer.scope import Handler, Scope, Surroundings, Value, vector_of
 from vyreir.formats.mlir.parsing import generic, mlir_opt, text
 from vyreir.formats.mlir.parsing.launches import Function, Launch, kernel_functions
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import NoKernelError, ReadOptions
 
 _DIALECTS = arith, control, memref, access, vector, gpu, iree
 HANDLERS: dict[str, Handler] = {
@@ -35,7 +35,7 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     found = [each for part in source.split(_SPLIT_MARKER) for each in _functions(part)]
     if not found and not re.fullmatch(r"(?:\s++|//[^\n]*+)*+", source.text):
         advice = "a kernel is a gpu.func marked 'kernel', or the body of a gpu.launch"
-        raise VyreError.at(Location(source.name), "the input holds no GPU kernel", advice)
+        raise NoKernelError.at(Location(source.name), "the input holds no GPU kernel", advice)
     names = _distinct_names([function for function, _ in found])
     kernels, refusals = [], list[Diagnostic]()
     for name, (function, original) in zip(names, found, strict=True):
