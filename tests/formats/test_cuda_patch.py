@@ -219,6 +219,23 @@ def test_a_change_that_alters_results_is_withdrawn():
     assert data.decode() == text and "check failed" in said
 
 
+def test_a_sound_change_is_not_withdrawn_with_its_neighbour():
+    after = """__shared__ float u[32][32];
+        for (int i = 0; i < 32; i++) u[i][t] = in[i * 32 + t];
+        __syncthreads();
+        out[t] += u[t][0] + u[0][32 + (int)fabsf(in[t]) % 8];"""
+    data, said = patched(tile(after=after), **WARP)
+    assert b"s[32][33]" in data and b"u[32][32]" in data
+    assert re.findall(r"no patch for '(\w)'", said) == ["u"]
+
+
+def test_a_long_chain_of_references_is_followed_to_its_end():
+    chain = "".join(f"float &a{n + 1} = a{n};" for n in range(1100))
+    text = tile(after=f"float &a0 = s[0][t]; {chain} out[t] += (&a1100)[1];")
+    data, said = patched(text, **WARP)
+    assert data.decode() == text and "escapes" in said
+
+
 def test_a_kernel_that_races_is_checked_by_its_addresses():
     data, said = patched(tile().replace("__syncthreads();", ""), **WARP)
     assert b"s[32][33]" in data and "checked by its addresses only" in said

@@ -2,10 +2,11 @@
 Every format in one table, and the one way in: `read`.
 
 A reader is `read(source, options, report) -> ModuleOp`. It raises VyreError for input that it
-cannot read, and gives `report` whatever does not stop it: an assumption as a note or warning,
-one refused kernel among several as an error. A writer is `write(module, target) -> str`.
-Its module may also have `caveats(module)`: warnings about what the format cannot keep.
-Both are imported on first use.
+cannot read, and NoKernelError for input that lacks the wanted kernel. It gives `report` whatever
+does not stop it: an assumption as a note or warning, one refused kernel among several as an error.
+
+A writer is `write(module, target) -> str`. Its module may also have `caveats(module)`: warnings
+about what the format cannot keep. Readers and writers are imported on first use.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Diagnostic, Reporter, Source
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source
 from vyreir.dialect.verifier import verify
 from vyreir.formats.launch import apply_launch, select_kernel
 from vyreir.formats.options import ReadOptions
@@ -68,11 +69,12 @@ def read(source: Source, format: str | None, options: ReadOptions, report: Repor
     module: ModuleOp = import_module(f"{__name__}.{FORMATS[name].reader}").read(
         source, options, report
     )
+    # Our own parser has verified it already.
     if name != "vyre":
         verify(module)
     if options.kernel is not None and not FORMATS[name].selects_kernel:
-        select_kernel(module, options.kernel, source)
-    apply_launch(module, options, source)
+        select_kernel(module, options.kernel, Location(source.name))
+    apply_launch(module, options, Location(source.name))
     return module
 
 

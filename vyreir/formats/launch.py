@@ -4,39 +4,43 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Location, Source, VyreError, did_you_mean
+from vyreir.diagnostics import Location, VyreError, did_you_mean
 from vyreir.dialect.builder import dims_attr
 from vyreir.dialect.literals import literal, parse_number
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.types import type_of
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import NoKernelError, ReadOptions
 
 
-def select_kernel(module: ModuleOp, name: str, source: Source) -> None:
+def select_kernel(module: ModuleOp, name: str, where: Location) -> None:
     by_name = {kernel.sym_name.data: kernel for kernel in kernels(module)}
     if by_name.pop(name, None) is None:
-        raise VyreError.at(Location(source.name), *_unknown("kernel", name, list(by_name)))
+        raise NoKernelError.at(where, *_unknown("kernel", name, list(by_name)))
     for other in by_name.values():
         module.body.block.erase_op(other)
 
 
-def apply_launch(module: ModuleOp, options: ReadOptions, source: Source) -> None:
+def apply_launch(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
+    """`where` is the place of an error that no op is to blame for."""
     for what, dims in (("grid", options.grid), ("workgroup", options.block)):
         if dims is not None:
             try:
                 check_launch(what, dims)
             except Invalid as fault:
-                raise VyreError.at(Location(source.name), fault.message) from None
+                raise VyreError.at(where, fault.message) from None
             for kernel in kernels(module):
                 kernel.attributes[what] = dims_attr(dims)
-    if not options.args:
-        return
+    if options.args:
+        _apply_args(module, options, where)
+
+
+def _apply_args(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
     params = [param for kernel in kernels(module) for param in kernel.params]
     names = list(dict.fromkeys(param.label.data for param in params))
     for name in options.args:
         if name not in names and not options.spare_args:
-            raise VyreError.at(Location(source.name), *_unknown("parameter", name, names))
+            raise VyreError.at(where, *_unknown("parameter", name, names))
     for param in params:
         if (text := options.args.get(param.label.data)) is not None:
             type = type_of(param.result)
@@ -48,5 +52,6 @@ def apply_launch(module: ModuleOp, options: ReadOptions, source: Source) -> None
 
 
 def _unknown(what: str, name: str, known: list[str]) -> tuple[str, str]:
+    """The message and the advice."""
     listed = f"the {what}s are {', '.join(known)}" if known else f"the input has no {what}"
     return f"unknown {what} '{name}'", did_you_mean(name, known) or listed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import NamedTuple
 
 from vyreir.diagnostics import VyreError
@@ -25,3 +26,17 @@ class ReadOptions(NamedTuple):
     shared_bytes: int | None = None
     spare_args: bool = False
     """Allow `args` that name no parameter, as when one command line serves many files."""
+
+
+def launch_dims(sizes: Sequence[int]) -> Dims:
+    """
+    A grid or a block as a user gives it.
+
+    >>> launch_dims([32, 8])
+    (32, 8, 1)
+    """
+    if not 1 <= len(sizes) <= 3 or not all(isinstance(n, Integral) and n >= 1 for n in sizes):
+        message = f"a launch has 1 to 3 whole sizes, each 1 or more, found {list(sizes)}"
+        raise VyreError.at(None, message)
+    x, y, z = [*map(int, sizes), 1, 1][:3]
+    return x, y, z

@@ -16,12 +16,13 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.unit import Unit, identifiers
 from vyreir.formats.cuda.patch.edits import Edit
-from vyreir.formats.cuda.patch.uses import Obstacle, Uses
+from vyreir.formats.cuda.patch.uses import Brackets, Obstacle, Uses
 from vyreir.hardware.requests import WORD_BYTES
 from vyreir.layout.formula import Formula
 from vyreir.layout.layouts import Layout, Padding, Parts
 from vyreir.layout.traffic import Access, Traffic
 
+# Text that needs no parentheses as an operand of anything, of a product, and of a sum.
 _SIMPLE = re.compile(rb"[\w.]+")
 _PRODUCT = re.compile(rb"[\w.\s*]+")
 _SUM = re.compile(rb"[\w.\s*/+\-]+")
@@ -128,12 +129,13 @@ class Changer:
             gain += saved
         return gain > 0
 
-    def _text(self, brackets: tuple[int, int]) -> bytes:
-        return b" ".join(self.code[brackets[0] + 1 : brackets[1]].split())
+    def _text(self, brackets: Brackets) -> bytes:
+        return b" ".join(self.code[brackets.opening + 1 : brackets.closing].split())
 
-    def _trimmed(self, brackets: tuple[int, int]) -> tuple[int, int]:
-        inside = self.code[brackets[0] + 1 : brackets[1]]
-        return brackets[1] - len(inside.lstrip()), brackets[0] + 1 + len(inside.rstrip())
+    def _trimmed(self, brackets: Brackets) -> tuple[int, int]:
+        """The start and the end of what the brackets hold, without its spaces and comments."""
+        inside = self.code[brackets.opening + 1 : brackets.closing]
+        return brackets.closing - len(inside.lstrip()), brackets.opening + 1 + len(inside.rstrip())
 
     def _is_safe_in(self, pattern: re.Pattern[bytes], text: bytes) -> bool:
         """Whether the text needs no parentheses. A macro may expand to anything."""
@@ -229,7 +231,7 @@ class Changer:
         array = declaration.name.encode("utf-8", "surrogateescape")
         return Edit(at, at, text % (array, needs.encode(), name, formula.encode()))
 
-    def _factor(self, brackets: tuple[int, int]) -> bytes:
+    def _factor(self, brackets: Brackets) -> bytes:
         text = self._text(brackets)
         return text if self._is_safe_in(_PRODUCT, text) else b"(%s)" % text
 
@@ -246,14 +248,15 @@ class Changer:
             block = -(-layout.size(1) // array.per_element)
             rounded = b"(%s + %d) / %d * %d" % (size, block - 1, block, block)
             size = b"%s(%s)" % (name, size) if isinstance(layout, Padding) else rounded
-        return [Edit(uses.bounds[0][0] + 1, uses.bounds[-1][1], size)]
+        return [Edit(uses.bounds[0].opening + 1, uses.bounds[-1].closing, size)]
 
-    def _call(self, name: bytes, subscripts: Sequence[tuple[int, int]], uses: Uses) -> list[Edit]:
+    def _call(self, name: bytes, subscripts: Sequence[Brackets], uses: Uses) -> list[Edit]:
         """`[row][col]` becomes `[name(row * PITCH + col)]`. Only the brackets are touched."""
         edits = []
-        for position, (opening, closing) in enumerate(subscripts):
+        for position, brackets in enumerate(subscripts):
+            opening, closing = brackets
             pitches = b"".join(b" * " + self._factor(each) for each in uses.bounds[position + 1 :])
-            text = self._text((opening, closing))
+            text = self._text(brackets)
             is_bare = self._is_safe_in(_SIMPLE if pitches else _SUM, text) or (
                 len(subscripts) == 1 and b"," not in text
             )

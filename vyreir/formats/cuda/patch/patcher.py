@@ -8,7 +8,7 @@ that is withdrawn.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +44,26 @@ class Patch(NamedTuple):
     """The recounted gain of each change, and advice where there is no safe one."""
 
 
-def propose_patch(source: Source, options: ReadOptions, target: Target) -> Patch:
-    return _Patcher(source, options, target).run()
+def propose_patch(
+    source: Source,
+    options: ReadOptions,
+    target: Target,
+    only: Container[tuple[str, str]] | None = None,
+) -> Patch:
+    """
+    `only` names the arrays to patch, by kernel and binding.
+    A declaration that serves several kernels is patched if it is named for any of them.
+    """
+    return _Patcher(source, options, target).run(only)
+
+
+class _Trial(NamedTuple):
+    """The file with some changes made."""
+
+    patched: bytes
+    facts: dict[str, KernelFacts]
+    faults: list[str | None]
+    """For each change."""
 
 
 class _Patcher:
@@ -53,36 +71,56 @@ class _Patcher:
         self.source, self.options, self.target = source, options._replace(spare_args=True), target
         self.original = import_file(source, options)
         self.facts = self._facts(self.original)
+        self._lowered = {each.kernel.sym_name.data: each for each in self.original.kernels}
         self.advice: list[Diagnostic] = []
         self._checkers: dict[str, Checker | VyreError] = {}
 
     def _facts(self, imported: ImportedFile) -> dict[str, KernelFacts]:
         kernels = [each.kernel for each in imported.kernels]
-        apply_launch(ModuleOp(kernels), self.options, self.source)
+        apply_launch(ModuleOp(kernels), self.options, Location(self.source.name))
         return {kernel.sym_name.data: KernelFacts(kernel, self.target) for kernel in kernels}
 
-    def run(self) -> Patch:
-        changes = self._changes()
+    def run(self, only: Container[tuple[str, str]] | None) -> Patch:
+        changes = self._changes(
+            instances
+            for instances in self._arrays()
+            if only is None or any((each.kernel_name, each.label) in only for each in instances)
+        )
         while changes:
-            patched = apply_edits(self.source, (edit for each in changes for edit in each.edits))
-            after = self._import_again(patched, changes)
-            faults = [self._fault(change, after) for change in changes]
-            if not any(faults):
-                path, folder = path_in_diff(self.source.name)
-                notes = [note for change in changes for note in self._gains(change, after)]
-                if folder:
-                    notes.append(Diagnostic("note", f"apply the patch in {folder}"))
-                return Patch(unified_diff(path, self.source.data, patched), notes + self.advice)
-            # A kernel's changes fail together, so withdraw one and try the others again.
-            culprit = next(index for index, fault in enumerate(faults) if fault)
-            self._advise(changes.pop(culprit).instances, str(faults[culprit]))
+            trial = self._try(changes)
+            if any(trial.faults):
+                changes = self._without_culprits(changes, trial)
+                continue
+            path, folder = path_in_diff(self.source.name)
+            notes = [note for change in changes for note in self._gains(change, trial.facts)]
+            if folder:
+                notes.append(Diagnostic("note", f"apply the patch in {folder}"))
+            return Patch(unified_diff(path, self.source.data, trial.patched), notes + self.advice)
         return Patch(b"", self.advice)
+
+    def _try(self, changes: Sequence[Change]) -> _Trial:
+        patched = apply_edits(self.source, (edit for each in changes for edit in each.edits))
+        after = self._import_again(patched, changes)
+        return _Trial(patched, after, [self._fault(change, after) for change in changes])
+
+    def _without_culprits(self, changes: Sequence[Change], trial: _Trial) -> list[Change]:
+        """A kernel's changes fail together, so each is tried alone to see which is to blame."""
+        suspects = {number: fault for number, fault in enumerate(trial.faults) if fault}
+        culprits = suspects
+        if len(suspects) > 1:
+            alone = {number: self._try([changes[number]]).faults[0] for number in suspects}
+            culprits = {number: fault for number, fault in alone.items() if fault}
+        # If they fail only together, one has to go.
+        culprits = culprits or dict([suspects.popitem()])
+        for number, fault in culprits.items():
+            self._advise(changes[number].instances, fault)
+        return [change for number, change in enumerate(changes) if number not in culprits]
 
     def _arrays(self) -> Iterable[list[Instance]]:
         """Each declaration, as each kernel that reaches it uses it."""
         found: dict[Position, list[Instance]] = {}
-        for lowered in self.original.kernels:
-            facts = self.facts[lowered.kernel.sym_name.data]
+        for name, lowered in self._lowered.items():
+            facts = self.facts[name]
             for plan in plan_layouts(facts):
                 declaration = lowered.buffers[plan.binding.label.data].declaration
                 if declaration and not declaration.in_prelude:
@@ -90,7 +128,7 @@ class _Patcher:
                     found.setdefault(declaration.position, []).append(instance)
         return found.values()
 
-    def _changes(self) -> list[Change]:
+    def _changes(self, arrays: Iterable[list[Instance]]) -> list[Change]:
         unit, kernels = self.original.unit, self.original.kernels
         finder = UseFinder(unit, (function for each in kernels for function in each.functions))
         changer = Changer(unit, finder.code)
@@ -101,12 +139,13 @@ class _Patcher:
             if buffer.key == DYNAMIC_SHARED and buffer.has_other_names
         }
         changes = []
-        for instances in self._arrays():
+        for instances in arrays:
             first = instances[0].declaration
             conflicting = [each for each in instances if each.plan.before > each.plan.ideal]
             if not any(each.plan.layout for each in instances):
                 if conflicting:
-                    self._advise(conflicting, conflicting[0].plan.summary.partition("alone: ")[2])
+                    plan = conflicting[0].plan
+                    self._advise(conflicting, "; ".join([str(plan.reason), *plan.caveats]))
                 continue
             try:
                 if first.is_extern and any(each.kernel_name in aliased for each in instances):
@@ -142,9 +181,8 @@ class _Patcher:
         return self._facts(import_file(Source(self.source.name, patched), self.options, pinned))
 
     def _dynamic_bytes(self, name: str) -> int | None:
-        lowered = next(each for each in self.original.kernels if each.kernel.sym_name.data == name)
-        sizes = (each.bytes for each in lowered.buffers.values() if each.key == DYNAMIC_SHARED)
-        return next(sizes, None)
+        buffers = self._lowered[name].buffers.values()
+        return next((each.bytes for each in buffers if each.key == DYNAMIC_SHARED), None)
 
     def _checker(self, name: str) -> Checker | VyreError:
         if name not in self._checkers:

@@ -20,19 +20,26 @@ _TRANSPARENT = ("ParenExpr", "UnexposedExpr")
 _STILL_AN_LVALUE = (*_TRANSPARENT, "MemberRefExpr", "ConditionalOperator", "CompoundAssignOperator")
 _OPENING = re.compile(rb"\s*\[")
 _BRACKET = re.compile(rb"[\[\]]")
+_ESCAPES = "a pointer into it escapes"
 
-Brackets = list[tuple[int, int]]
-"""The offsets of each `[` and of its `]`."""
+
+class Brackets(NamedTuple):
+    """The offsets of a `[` and of its `]`."""
+
+    opening: int
+    closing: int
 
 
 class Obstacle(Exception):
+    """Why an array cannot be patched."""
+
     def __init__(self, reason: str, at: Position) -> None:
         self.reason, self.at = reason, at
 
 
 class Uses(NamedTuple):
-    bounds: Brackets
-    subscripts: list[Brackets]
+    bounds: list[Brackets]
+    subscripts: list[list[Brackets]]
     widest: int
     """The most bytes that one use covers, through a cast."""
     not_editable: Obstacle | None
@@ -56,6 +63,7 @@ class UseFinder:
                 self._parents.update(dict.fromkeys(node.children, node))
                 if node.kind == "DeclRefExpr" and node.referenced:
                     self._uses.setdefault(node.referenced, []).append(node)
+        self._seen = {use.position.offset for uses in self._uses.values() for use in uses}
 
     def find(self, instances: list[Node]) -> Uses:
         """`instances` are one declaration, once for each instance of its template."""
@@ -68,10 +76,10 @@ class UseFinder:
         bounds = self._brackets(name, first.position.offset, rank)
         if bounds is None:
             raise Obstacle("a macro or a typedef is in the way of its bounds", first.position)
-        subscripts: dict[int, Brackets] = {}
+        subscripts: dict[int, list[Brackets]] = {}
         widest, not_editable = 1, None
         for use in (use for each in instances for use in self._uses.get(each, ())):
-            widest = max(widest, self._reach(self._element(use, rank), use, set()))
+            widest = max(widest, self._reach(use, rank))
             in_file = use.position.file == self.unit.main_file
             if in_file and (found := self._brackets(name, use.position.offset, rank)):
                 subscripts[use.position.offset] = found
@@ -80,11 +88,11 @@ class UseFinder:
         unseen = self._unseen(first, rank)
         return Uses(bounds, list(subscripts.values()), widest, not_editable or unseen)
 
-    def _brackets(self, name: str, offset: int, rank: int) -> Brackets | None:
+    def _brackets(self, name: str, offset: int, rank: int) -> list[Brackets] | None:
         if next(identifiers(self.code, offset, len(self.code)), None) != (name, offset):
             return None
         offset += len(name.encode("utf-8", "surrogateescape"))
-        found: Brackets = []
+        found: list[Brackets] = []
         while len(found) < rank and (opening := _OPENING.match(self.code, offset)):
             depth = 0
             for bracket in _BRACKET.finditer(self.code, opening.end() - 1):
@@ -92,22 +100,23 @@ class UseFinder:
                 offset = bracket.end()
                 if depth == 0:
                     break
-            found.append((opening.end() - 1, offset - 1))
+            found.append(Brackets(opening.end() - 1, offset - 1))
         return found if len(found) == rank else None
 
     def _unseen(self, declaration: Node, rank: int) -> Obstacle | None:
         """Uses that are in the text and not in the tree, as in a branch that `#if` left out."""
-        seen = {use.position.offset for uses in self._uses.values() for use in uses}
         start = declaration.position.offset
         owners = (
             each.extent for each in self._functions if each.extent.file == self.unit.main_file
         )
         end = min((each.end for each in owners if each.start <= start < each.end), default=None)
-        macros = [each for all in self.unit.macros.values() for each in all]
+        macros = [each for definitions in self.unit.macros.values() for each in definitions]
         found = None
         for name, offset in identifiers(self.code, start + 1, end or len(self.code)):
+            if name != declaration.name or offset in self._seen:
+                continue
             before = self.code[max(offset - 80, 0) : offset].rstrip()
-            if name != declaration.name or offset in seen or before.endswith((b".", b"->")):
+            if before.endswith((b".", b"->")):
                 continue
             if any(m.file == self.unit.main_file and m.start <= offset < m.end for m in macros):
                 continue
@@ -130,29 +139,39 @@ class UseFinder:
             if node.kind == "UnaryExpr":
                 raise Obstacle("its size is taken", use.position)
             if node.kind != "ArraySubscriptExpr" or node.operands[0] is not child:
-                raise Obstacle("a pointer into it escapes", use.position)
+                raise Obstacle(_ESCAPES, use.position)
         return node
 
-    def _reach(self, lvalue: Node, use: Node, visited: set[Node]) -> int:
-        """How many bytes the code that gets this lvalue may touch as one; 1 if only the lvalue."""
-        parent, child = self._above(lvalue, _STILL_AN_LVALUE)
-        escape = Obstacle("a pointer into it escapes", use.position)
-        if parent.kind == "UnaryOperator" and parent.operator == "&":
-            return self._reach_of_pointer(parent, use, visited)
-        if parent.kind.endswith("CastExpr") and child.kind != "UnexposedExpr":
-            return max(self._size(parent, escape), self._reach(parent, use, visited))
-        passes_on = parent.kind.endswith(("CastExpr", "Operator")) and (
-            self.types.of(parent) is self.types.of(child)
-        )
-        if passes_on or (parent.kind == "ArraySubscriptExpr" and child is parent.operands[0]):
-            return self._reach(parent, use, visited)
-        if self.types.of(child).kind == "pointer" or parent.kind == "CXXConstructor":
-            raise escape
-        references = self._references_bound(parent, child, escape)
-        fresh = [each for each in references if each not in visited]
-        visited.update(fresh)
-        aliases = (alias for each in fresh for alias in self._uses.get(each, ()))
-        return max((self._reach(alias, use, visited) for alias in aliases), default=1)
+    def _reach(self, use: Node, rank: int) -> int:
+        """How many bytes the code that gets the element may touch as one; 1 if only the element."""
+        escape = Obstacle(_ESCAPES, use.position)
+        widest, lvalues, visited = 1, [self._element(use, rank)], set[Node]()
+        while lvalues:
+            parent, child = self._above(lvalues.pop(), _STILL_AN_LVALUE)
+            if parent.kind == "UnaryOperator" and parent.operator == "&":
+                size, pointee = self._through_pointer(parent, escape)
+                widest = max(widest, size)
+                lvalues += [pointee] if pointee else []
+            elif parent.kind.endswith("CastExpr") and child.kind != "UnexposedExpr":
+                widest = max(widest, self._size(parent, escape))
+                lvalues.append(parent)
+            elif self._passes_on(parent, child):
+                lvalues.append(parent)
+            elif self.types.of(child).kind == "pointer" or parent.kind == "CXXConstructor":
+                raise escape
+            else:
+                for reference in self._references_bound(parent, child, escape):
+                    if reference not in visited:
+                        visited.add(reference)
+                        lvalues += self._uses.get(reference, ())
+        return widest
+
+    def _passes_on(self, parent: Node, child: Node) -> bool:
+        """Whether `parent` may name the same element as `child` does, or a part of it."""
+        if parent.kind == "ArraySubscriptExpr":
+            return child is parent.operands[0]
+        is_operator = parent.kind.endswith(("CastExpr", "Operator"))
+        return is_operator and self.types.of(parent) is self.types.of(child)
 
     def _references_bound(self, parent: Node, child: Node, escape: Obstacle) -> list[Node]:
         """The references that may now name the element."""
@@ -173,20 +192,20 @@ class UseFinder:
         references = [each for each in candidates if self.types.of(each).kind == "reference"]
         return [each for each in references if self.types.of(each).inner is self.types.of(child)]
 
-    def _reach_of_pointer(self, address: Node, use: Node, visited: set[Node]) -> int:
-        escape = Obstacle("a pointer into it escapes", use.position)
+    def _through_pointer(self, address: Node, escape: Obstacle) -> tuple[int, Node | None]:
+        """The bytes that `&element` is used to touch, and the lvalue that it gives, if any."""
         parent, pointer = self._above(address)
         while parent.kind.endswith("CastExpr"):
             parent, pointer = self._above(parent)
         if parent.kind == "CallExpr" and (callee := parent.referenced):
             if callee.in_prelude and callee.name != "memcpy":
-                return self.types.of(pointer).inner.size
+                return self.types.of(pointer).inner.size, None
             raise escape
         is_first = parent.kind == "ArraySubscriptExpr" and (
             parent.operands[1].bare().kind == "IntegerLiteral" and parent.operands[1].constant == 0
         )
         if is_first or (parent.kind == "UnaryOperator" and parent.operator == "*"):
-            return max(self._size(parent, escape), self._reach(parent, use, visited))
+            return self._size(parent, escape), parent
         raise escape
 
     def _size(self, node: Node, escape: Obstacle) -> int:
