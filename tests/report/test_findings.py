@@ -4,7 +4,7 @@ import pytest
 from report.audited import audit, kernel_text, read
 
 from support import EXAMPLES, ROOT
-from vyreir.diagnostics import Diagnostic, Source
+from vyreir.diagnostics import Source
 from vyreir.hardware.targets import TARGETS
 from vyreir.report.audit import audit_module
 from vyreir.report.codes import RULES
@@ -109,7 +109,8 @@ def test_an_audit_leaves_the_kernel_alone():
 )
 def test_silencing(where, silenced):
     text = kernel_text("x * 2", "x * 32", space="shared")
-    found = findings(text, ignores=[Ignore("W-BANK-CONFLICT", where), Ignore("N-VEC-PACK")])
+    ignores = {Ignore.parse(f"W-BANK-CONFLICT:{where or ''}"), Ignore("N-VEC-PACK")}
+    found = findings(text, ignores=ignores)
     assert [each.silenced for each in found] == silenced
 
 
@@ -123,12 +124,13 @@ def test_comments():
         "c = '\"'; // vyre-audit: ignore W-BANK-CONFLIT",
         "d; // vyre-audit: off",
     ]
-    *ignores, misspelt, malformed = ignores_in(Source("f.cu", "\r\n".join(lines)))
-    assert ignores == [
+    said = []
+    assert ignores_in(Source("f.cu", "\r\n".join(lines)), said.append) == {
         *(("W-BANK-CONFLICT", "f.cu:1"), ("N-VEC-PACK", "f.cu:1")),
         ("W-COALESCE-STRIDED", "f.cu:4"),
-    ]
-    assert isinstance(misspelt, Diagnostic) and misspelt.location == ("f.cu", 6, 10)
+    }
+    misspelt, malformed = said
+    assert misspelt.location == ("f.cu", 6, 10)
     assert (misspelt.severity, misspelt.help) == ("warning", "did you mean 'W-BANK-CONFLICT'?")
     assert malformed.message == "this comment silences nothing"
 

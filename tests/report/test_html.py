@@ -3,10 +3,10 @@
 import re
 
 import pytest
+from commands import vyre
 from report.audited import kernel_text
 
 from support import EXAMPLES, package, program
-from vyreir.cli.driver import run_command
 
 HOSTILE = "</code></title><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
@@ -32,7 +32,7 @@ def tab(browser):
 def show(tab, tmp_path):
     def show(*inputs, scheme="light"):
         path = tmp_path / "report.html"
-        assert run_command("audit", [*map(str, inputs), "--format=html", "-o", str(path)]) == 0
+        assert vyre("audit", *inputs, "--format=html", "-o", path).status == 0
         tab.emulate_media(color_scheme=scheme)
         tab.goto(path.as_uri())
         return tab
@@ -122,3 +122,11 @@ def test_a_kernel_on_one_line_has_a_row_for_each_access(show, tmp_path):
     first, second = page.locator("summary").all_inner_texts()
     assert first.endswith("1 wavefront") and "32 wavefronts" in second
     assert "\N{HORIZONTAL ELLIPSIS}vyre.load %m[%x]" in first
+
+
+def test_accesses_at_one_place_do_not_each_show_all_the_others(tmp_path):
+    """Every call of an inlined function has the same location."""
+    text = kernel_text(*(f"x * 2 + {n // 2 * 128 + n % 2}" for n in range(40)))
+    (path := tmp_path / "k.vyre").write_text(text.replace("] : f32", '] : f32 loc("f.cu":1:1)'))
+    page = vyre("audit", path, "--format=html").out
+    assert 40 <= page.count("After vec-pack") <= 3 * 40

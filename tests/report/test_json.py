@@ -12,9 +12,10 @@ from support import EXAMPLES, package
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.hardware.targets import TARGETS
 from vyreir.report import codec
-from vyreir.report.audit import Ignore, Report, audit_module
-from vyreir.report.model import Failure
+from vyreir.report.audit import audit_module
+from vyreir.report.model import Failure, Report
 from vyreir.report.sarif import render_sarif
+from vyreir.report.silence import Ignore
 
 STORED = Path(__file__).with_name("version_1.json")
 SCHEMA = json.loads(files("vyreir.report").joinpath("report.schema.json").read_text())
@@ -25,7 +26,7 @@ def everything():
     names = ("transpose_vec4", "convolution", "particles", "histogram")
     texts = [(EXAMPLES / f"{name}.vyre").read_text() for name in names]
     texts.append(kernel_text("x", "x * n", space="constant").replace('"m"', r'"[a](b) \22é"'))
-    report = audit("".join(texts), ignores=[Ignore("W-COALESCE-STRIDED", "particles")])
+    report = audit("".join(texts), ignores={Ignore("W-COALESCE-STRIDED", "particles")})
     errors = (
         Failure(message="bad", location=Location("/a b.cu")),
         Failure(message="", location=None),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Set
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,9 +22,7 @@ from vyreir.dialect.ops import KernelOp
 from vyreir.hardware.targets import Target
 from vyreir.report.findings import Offer, find
 from vyreir.report.model import KernelReport, Report
-from vyreir.report.silence import Ignore, Silencer
-
-__all__ = ["AuditOptions", "Ignore", "KernelReport", "Report", "audit_kernel", "audit_module"]
+from vyreir.report.silence import Ignore, is_silenced
 
 
 class AuditOptions(NamedTuple):
@@ -31,7 +30,7 @@ class AuditOptions(NamedTuple):
     """In bytes. The target's constant memory unless set."""
     shared_budget: int | None = None
     """In bytes, for shared promotion. The target's static shared memory unless set."""
-    ignores: Sequence[Ignore] = ()
+    ignores: Set[Ignore] = frozenset()
 
 
 def audit_module(module: ModuleOp, target: Target, options: AuditOptions | None = None) -> Report:
@@ -48,12 +47,10 @@ def audit_kernel(
     packs = plan_packs(facts)
     constants = plan_constants(facts, const_budget)
     tiles = plan_tiles(facts, shared_budget)
-    promote_const = _with_budget("const-promote", const_budget)
-    promote_shared = _with_budget("shared-promote", shared_budget)
     offers = [
         *(Offer("N-VEC-PACK", "vec-pack", plan) for plan in packs),
-        *(Offer("N-CONST-PROMOTE", promote_const, plan) for plan in constants),
-        *(Offer("N-SHARED-PROMOTE", promote_shared, plan) for plan in tiles),
+        *(Offer("N-CONST-PROMOTE", "const-promote", plan, const_budget) for plan in constants),
+        *(Offer("N-SHARED-PROMOTE", "shared-promote", plan, shared_budget) for plan in tiles),
     ]
     return KernelReport(
         kernel_id=name,
@@ -62,14 +59,10 @@ def audit_kernel(
         workgroup=tuple(kernel.workgroup_size),
         grid=tuple(kernel.grid_size),
         grid_assumed=kernel.grid is None,
-        findings=find(facts, banks, coalesce, offers, Silencer(ignores, name)),
+        findings=find(facts, banks, coalesce, offers, partial(is_silenced, ignores, name)),
         bank_conflict=banks,
         coalesce=coalesce,
         vec_pack=analyze_vec_pack(facts, packs),
         const_buffer_promote=analyze_const_promote(facts, const_budget, constants),
         shared_mem_promote=analyze_shared_promote(facts, shared_budget, tiles),
     )
-
-
-def _with_budget(name: str, budget: int | None) -> str:
-    return name if budget is None else f"{name}{{budget={budget}}}"

@@ -13,25 +13,28 @@ class Rule(NamedTuple):
     """What to do by hand, where no rewrite applies."""
 
 
+_COALESCING = {
+    "W-COALESCE-STRIDED": (
+        "Lanes are a fixed distance apart in global memory, and use part of each sector"
+    ),
+    "W-COALESCE-SCATTERED": (
+        "Lanes touch global memory in no regular order, and use part of each sector"
+    ),
+    "W-COALESCE-BROADCAST-STORE": "Several lanes store to one global address",
+    "W-COALESCE-MISALIGNED": (
+        "A run of neighbouring elements starts inside a sector, and spills into one more"
+    ),
+    "W-CONSTANT-DIVERGENT": (
+        "Lanes read different addresses of constant memory, which serves one at a time"
+    ),
+}
+
 RULES: dict[str, Rule] = {
     "W-BANK-CONFLICT": Rule(
         "Lanes ask one bank of shared memory for different words, and take turns",
         "pad the rows, or change which lane takes which element",
     ),
-    **{
-        code: Rule(meaning, REMEDIES[code][1])
-        for code, meaning in zip(
-            REMEDIES,
-            (
-                "Lanes are a fixed distance apart in global memory, and use part of each sector",
-                "Lanes touch global memory in no regular order, and use part of each sector",
-                "Several lanes store to one global address",
-                "A run of neighbouring elements starts inside a sector, and spills into one more",
-                "Lanes read different addresses of constant memory, which serves one at a time",
-            ),
-            strict=True,
-        )
-    },
+    **{code: Rule(_COALESCING[code], remedy) for code, (_, remedy) in REMEDIES.items()},
     "N-VEC-PACK": Rule(
         "Neighbouring accesses would cost less as one vector", "access a vector at a time"
     ),

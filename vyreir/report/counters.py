@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from vyreir.diagnostics import printable
 from vyreir.dialect.navigation import location_of
@@ -11,26 +13,30 @@ from vyreir.execution.costs import Counts
 from vyreir.hardware.targets import Target
 
 
+class _Row(NamedTuple):
+    line: str
+    space: str
+    access: str = ""
+
+    def cells(self, counts: Counts) -> tuple[str, ...]:
+        what = f"{self.space} {self.access}" if self.access else self.space
+        costs = ("-", counts.sectors) if self.space == "global" else (counts.wavefronts, "-")
+        return tuple(printable(str(cell)) for cell in (self.line, what, counts.requests, *costs))
+
+
 def counters_table(counters: Mapping[AccessOp, Counts], target: Target) -> str:
     """A row for each kind of access on each source line, and the totals by memory space."""
-    lines: dict[tuple[str, str], Counts] = {}
-    totals: dict[tuple[str, str], Counts] = {}
+    lines: dict[_Row, Counts] = defaultdict(Counts)
+    totals: dict[_Row, Counts] = defaultdict(Counts)
     for op, counts in counters.items():
         where, space = location_of(op), op.binding.space.data
         line = f"{where.file}:{where.line}" if where else "unknown"
-        for table, key in (
-            (lines, (line, f"{space} {op.direction} {op.binding.label.data}")),
-            (totals, ("total", space)),
-        ):
-            table[key] = table.get(key, Counts()) + counts
-    rows = [("line", "access", "requests", "wavefronts", "sectors")]
-    for (line, access), counts in (*lines.items(), *sorted(totals.items())):
-        costs = (
-            ("-", str(counts.sectors))
-            if access.startswith("global")
-            else (str(counts.wavefronts), "-")
-        )
-        rows.append((printable(line), printable(access), str(counts.requests), *costs))
+        lines[_Row(line, space, f"{op.direction} {op.binding.label.data}")] += counts
+        totals[_Row("total", space)] += counts
+    rows = [
+        ("line", "access", "requests", "wavefronts", "sectors"),
+        *(row.cells(counts) for row, counts in (*lines.items(), *sorted(totals.items()))),
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligned = [
         "  ".join(

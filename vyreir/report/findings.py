@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
@@ -21,15 +21,22 @@ from vyreir.dialect.ops import AccessOp, ParamOp
 from vyreir.execution.trace import CERTAINTIES
 from vyreir.report.codes import RULES
 from vyreir.report.model import AnySite, Finding, Fix
-from vyreir.report.wording import Totals, access_name
+from vyreir.report.totals import Totals
+from vyreir.report.wording import access_name
 
 
 class Offer(NamedTuple):
     """One plan of a rewrite that trades one cost for another."""
 
     code: str
-    pipeline: str
+    pass_name: str
     plan: Plan
+    budget: int | None = None
+
+    @property
+    def pipeline(self) -> str:
+        options = "" if self.budget is None else f"{{budget={self.budget}}}"
+        return self.pass_name + options
 
 
 class _Fault(NamedTuple):
@@ -42,6 +49,7 @@ class _Fault(NamedTuple):
     message: str
     advice: str | None = None
     offer: int | None = None
+    """The number of the offer that fixes it."""
 
 
 _COSTS_SECTORS = ("W-COALESCE-STRIDED", "W-COALESCE-SCATTERED", "W-COALESCE-MISALIGNED")
@@ -79,9 +87,9 @@ class _Finder:
         offers: Sequence[Offer],
     ) -> None:
         self._target, self._offers = facts.target, offers
-        self._numbers = numbers = op_indices(facts.kernel)
+        numbers = op_indices(facts.kernel)
         sites: list[AnySite] = [*banks.sites, *coalesce.sites]
-        self._sites: Mapping[int, AnySite] = {site.op_index: site for site in sites}
+        self._sites = sorted(sites, key=lambda site: site.op_index)
         self._layouts = {layout.binding_slot: layout for layout in banks.layouts}
         waiting = [op for op, site in facts.trace.sites.items() if isinstance(site.cause, ParamOp)]
         self._wants_parameter = {numbers[op] for op in waiting}
@@ -94,7 +102,7 @@ class _Finder:
 
     def faults(self) -> Iterator[_Fault]:
         """The rewrites are rivals for a binding's loads, or its stores: only the best is named."""
-        sites = [self._sites[index] for index in sorted(self._sites)]
+        sites = self._sites
         best = {site.op_index: self._best_offer(site) for site in sites}
         fixed = set()
         for fault in (fault for site in sites for fault in self._faults_of(site)):
@@ -105,7 +113,9 @@ class _Finder:
         for site in sites:
             number = best[site.op_index]
             # A rewrite that is some warning's fix needs no finding of its own.
-            if number is None or self._ranks[number] or (site.binding_slot, site.kind) in fixed:
+            if number is None or (site.binding_slot, site.kind) in fixed:
+                continue
+            if self._ranks[number] > 0:
                 continue
             code = self._offers[number].code
             message = _OPPORTUNITIES[code].format(site.binding)
@@ -133,15 +143,15 @@ class _Finder:
                 yield _Fault("W-BANK-CONFLICT", slot, site, site.severity, message, advice)
         elif fault := fault_of(site):
             code, words = fault
-            severity = severity_of(Totals.of([site]).factor)
+            severity = severity_of(Totals([site]).factor)
             yield _Fault(code, slot, site, severity, f"the {subject} {words}")
 
     def finding(self, faults: list[_Fault], silenced: bool) -> Finding:
         weights = self._target.weights
-        faults = sorted(faults, key=lambda fault: -Totals.of([fault.site]).excess(weights))
+        faults = sorted(faults, key=lambda fault: -Totals([fault.site]).excess(weights))
         first = faults[0]
         sites = list({fault.site.op_index: fault.site for fault in faults}.values())
-        totals = Totals.of(sites)
+        totals = Totals(sites)
         fix, declined, advice = self._offered_fix(faults), None, first.advice
         excess = totals.excess(weights)
         if first.code == "W-BANK-CONFLICT" and (
@@ -193,7 +203,7 @@ class _Finder:
     def _declined(self, site: AnySite) -> str | None:
         nearest = [self._offers[number] for number in self._offers_at.get(site.op_index, ())]
         reasons = {
-            offer.pipeline.partition("{")[0]: offer.plan.reason
+            offer.pass_name: offer.plan.reason
             for offer in nearest
             if offer.code != "N-CONST-PROMOTE"
         }
@@ -203,10 +213,10 @@ class _Finder:
 def _ranks(offers: Sequence[Offer]) -> dict[int, int]:
     """For each offer that applies, its rewrite's place among the rivals. The best has 0."""
     rivals: dict[Hashable, dict[str, list[int]]] = {}
-    for number, (code, _, plan) in enumerate(offers):
-        if plan.reason is None:
-            prize = plan.binding, plan.accesses[0].direction
-            rivals.setdefault(prize, {}).setdefault(code, []).append(number)
+    for number, offer in enumerate(offers):
+        if offer.plan.reason is None:
+            prize = offer.plan.binding, offer.plan.accesses[0].direction
+            rivals.setdefault(prize, {}).setdefault(offer.code, []).append(number)
 
     def merit(numbers: list[int]) -> tuple[float, int]:
         return sum(offers[number].plan.gain for number in numbers), -len(numbers)

@@ -13,8 +13,8 @@ from vyreir.hardware.targets import get_target
 from vyreir.report.model import AnySite, Finding, KernelReport, Report
 from vyreir.report.pictures import Picture, Request, draw
 from vyreir.report.preview import Previews
+from vyreir.report.totals import Totals
 from vyreir.report.wording import (
-    Totals,
     access_name,
     costliest_first,
     launch_of,
@@ -79,7 +79,7 @@ def _contents(kernels: list[KernelReport]) -> Iterator[str]:
     yield '<nav aria-label="Kernels"><table><tr><th>Kernel<th>File<th>Findings<th>Cost'
     for number, kernel in enumerate(kernels):
         file = kernel.location.file if kernel.location else ""
-        cost = Totals.of(list(kernel.sites.values())).amounts(with_ideal=False)
+        cost = Totals(kernel.sites.values()).amounts()
         link = f'<a href="#k{number}">{_e(short_name(kernel))}</a>'
         yield f"<tr><td>{link}<td>{_e(file)}<td>{tally(kernel.findings)}<td>{cost}"
     yield "</table></nav>"
@@ -134,11 +134,11 @@ class _Section:
                 rows.append(row)
             row.append(site)
             self._anchors[site.op_index] = f"{id}-{row[0].op_index}"
-        self._dearest = max((Totals.of(row).weighted(self._weights) for row in rows), default=0)
+        self._dearest = max((Totals(row).weighted(self._weights) for row in rows), default=0)
 
     def render(self) -> str:
         kernel = self._kernel
-        totals = Totals.of(list(self._sites.values())).amounts(with_ideal=False) or "no accesses"
+        totals = Totals(self._sites.values()).amounts() or "no accesses"
         workgroup = ",".join(map(str, kernel.workgroup))
         facts = f"{tally(kernel.findings)}; {totals} ({launch_of(kernel)}, workgroup {workgroup})"
         parts = [f'<section id="{self._id}"><h2>{_e(short_name(kernel))}</h2><p>{_e(facts)}</p>']
@@ -222,7 +222,7 @@ class _Section:
         code = f"<i>{number or ''}</i><code>{_e(cut)}</code>"
         if not sites:
             return f'<div class="line">{code}</div>'
-        totals = Totals.of([site for site in sites if not site.is_unknown])
+        totals = Totals([site for site in sites if not site.is_unknown])
         scale = 100 / (self._dearest or 1)
         wasted = totals.excess(self._weights) * scale
         needed = totals.weighted(self._weights) * scale - wasted
@@ -232,9 +232,9 @@ class _Section:
             f'<span class="wasted" style="width:{wasted:.1f}%"></span></span>'
         )
         factor = f" <b>{totals.factor:.3g}&times; ideal</b>" if totals.factor > 1 else ""
-        cost = f'<span class="cost">{Totals.of(sites).amounts(with_ideal=False)}{factor}</span>'
+        cost = f'<span class="cost">{Totals(sites).amounts()}{factor}</span>'
         accesses = "".join(
-            f"<h4>{_e(access_name(site))} <small>{_e(Totals.of([site]).describe())}</small></h4>"
+            f"<h4>{_e(access_name(site))} <small>{_e(Totals([site]).describe())}</small></h4>"
             + self._pictures(site)
             for site in sites
         )

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.analysis.bank_conflict import analyze_bank_conflict
 from vyreir.analysis.coalesce import analyze_coalesce
 from vyreir.analysis.facts import KernelFacts
+from vyreir.diagnostics import Location
 from vyreir.dialect.ops import KernelOp
 from vyreir.hardware.targets import Target
 from vyreir.report.model import AnySite, KernelReport
-from vyreir.transforms.base import KernelPass, PassContext
+from vyreir.transforms.base import KernelPass
 from vyreir.transforms.registry import PassRegistry
+
+# Every call of an inlined function has one place. Showing them all beside each would be quadratic.
+_MOST_AT_ONE_PLACE = 2
 
 
 class Preview(NamedTuple):
@@ -30,37 +36,47 @@ Previews = Mapping[int, Preview]
 def preview_fixes(kernel: KernelOp, report: KernelReport, target: Target) -> Previews:
     """A layout needs no preview: the report holds each shared access under it already."""
     before = report.sites
-    rewritten: dict[str, dict[object, list[AnySite]]] = {}
-    names = {binding.label.data for binding in kernel.bindings}
+    rewritten: dict[str, _Rewritten] = {}
     previews = {}
     for finding in report.findings:
         if finding.fix is None or (pipeline := finding.fix.pipeline) == "bank-pad":
             continue
         if pipeline not in rewritten:
-            rewritten[pipeline] = _sites_after(pipeline, kernel, target)
+            rewritten[pipeline] = _Rewritten(pipeline, kernel, target)
         for kind in ("Load", "Store"):
             # Merged loads move up to the first of them, and merged stores down to the last.
             merged_into: tuple[AnySite, ...] = ()
             for index in sorted(finding.op_indices, reverse=kind == "Store"):
                 if (site := before[index]).kind != kind:
                     continue
-                there = rewritten[pipeline].get(site.location, ())
-                own = (s for s in there if s.binding == site.binding or s.binding not in names)
-                if merged_into := tuple(own) or merged_into:
+                if merged_into := rewritten[pipeline].successors(site) or merged_into:
                     previews[index] = Preview(pipeline, merged_into)
     return previews
 
 
-def _sites_after(pipeline: str, kernel: KernelOp, target: Target) -> dict[object, list[AnySite]]:
-    copy = kernel.clone()
-    (rewrite,) = PassRegistry().parse(pipeline)
-    assert isinstance(rewrite, KernelPass)
-    rewrite.run_on_module(ModuleOp([copy]), PassContext(target))
-    facts = KernelFacts(copy, target)
-    shared = analyze_bank_conflict(facts, find_layouts=False).sites
-    sites: list[AnySite] = [*analyze_coalesce(facts).sites, *shared]
-    by_place: dict[object, list[AnySite]] = {}
-    for site in sites:
-        if site.location:
-            by_place.setdefault(site.location, []).append(site)
-    return by_place
+class _Rewritten:
+    """The accesses of a rewritten copy of a kernel, by their place in the source."""
+
+    def __init__(self, pipeline: str, kernel: KernelOp, target: Target) -> None:
+        copy = kernel.clone()
+        (rewrite,) = PassRegistry().parse(pipeline)
+        assert isinstance(rewrite, KernelPass)
+        replace(rewrite, target=target.name).apply(Context(), ModuleOp([copy]))
+        facts = KernelFacts(copy, target)
+        shared = analyze_bank_conflict(facts, find_layouts=False).sites
+        sites: list[AnySite] = [*analyze_coalesce(facts).sites, *shared]
+        old = {binding.label.data for binding in kernel.bindings}
+        # By place and binding, where None stands for any binding that the rewrite added.
+        self._sites: dict[tuple[Location, str | None], list[AnySite]] = {}
+        for site in sites:
+            if site.location:
+                key = site.location, site.binding if site.binding in old else None
+                here = self._sites.setdefault(key, [])
+                if len(here) < _MOST_AT_ONE_PLACE:
+                    here.append(site)
+
+    def successors(self, site: AnySite) -> tuple[AnySite, ...]:
+        if site.location is None:
+            return ()
+        keys = (site.location, site.binding), (site.location, None)
+        return tuple(each for key in keys for each in self._sites.get(key, ()))

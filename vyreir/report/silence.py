@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Set
 from pathlib import PurePath
 from typing import NamedTuple
 
 from vyreir.analysis.sites import SiteReport
-from vyreir.diagnostics import Diagnostic, Source, VyreError, did_you_mean
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError, did_you_mean
 from vyreir.report.codes import RULES
 
 _MARK = "vyre-audit:"
@@ -21,7 +21,7 @@ _DIRECTIVE = re.compile(rf"{_MARK}\s*ignore\s+([\w-]+(?:\s*,\s*[\w-]+)*)")
 class Ignore(NamedTuple):
     code: str
     where: str | None = None
-    """A kernel, a template, a binding, a file, `FILE:LINE` or a folder. None is everywhere."""
+    """A kernel, template, binding, file, `FILE:LINE` or folder, normalised. None is everywhere."""
 
     @classmethod
     def parse(cls, text: str) -> Ignore:
@@ -33,48 +33,48 @@ class Ignore(NamedTuple):
         if code.upper() not in RULES:
             advice = did_you_mean(code.upper(), RULES) or f"the codes are {', '.join(RULES)}"
             raise VyreError.at(None, f"unknown finding code '{code}'", advice)
-        return cls(code.upper(), where or None)
+        return cls(code.upper(), os.path.normpath(where) if where else None)
 
 
-class Silencer:
-    def __init__(self, ignores: Iterable[Ignore], kernel: str) -> None:
-        self._kernel = kernel
-        self._ignores = {(code, where and os.path.normpath(where)) for code, where in ignores}
-
-    def __call__(self, code: str, site: SiteReport) -> bool:
-        if not self._ignores:
-            return False
-        names = [self._kernel, self._kernel.partition("<")[0], site.binding]
-        if at := site.location:
-            for file in (at.file, os.path.basename(at.file)):
-                names += [file, f"{file}:{at.line}"]
-            names += map(str, PurePath(at.file).parents)
-        return any((code, name) in self._ignores for name in (None, *map(os.path.normpath, names)))
+def is_silenced(ignores: Set[Ignore], kernel: str, code: str, site: SiteReport) -> bool:
+    if not ignores:
+        return False
+    names = [kernel, kernel.partition("<")[0], site.binding]
+    if at := site.location:
+        for file in (at.file, os.path.basename(at.file)):
+            names += [file, f"{file}:{at.line}"]
+        names += map(str, PurePath(at.file).parents)
+    return any(Ignore(code, name) in ignores for name in (None, *map(os.path.normpath, names)))
 
 
-def ignores_in(source: Source) -> Iterator[Ignore | Diagnostic]:
+def ignores_in(source: Source, report: Reporter) -> set[Ignore]:
     """
-    What the comments ask for, and a warning for each that cannot be followed.
+    What the comments ask for. `report` gets a warning for each that cannot be followed.
     A comment covers its own line or, if it stands alone, the next line that has code.
     """
+    ignores: set[Ignore] = set()
     if _MARK not in source.text:
-        return
+        return ignores
     waiting: list[str] = []
-    start = 0
     for number, line in enumerate(source.text.split("\n"), source.first_line):
         comment = next((each for each in _COMMENT.finditer(line) if each[1] is not None), None)
         if comment and _MARK in comment[1]:
-            at = source.locate(start + comment.start())
-            if directive := _DIRECTIVE.search(comment[1]):
-                for code in directive[1].split(","):
-                    try:
-                        waiting.append(Ignore.parse(code.strip()).code)
-                    except VyreError as error:
-                        yield error.diagnostics[0]._replace(severity="warning", location=at)
-            else:
-                advice = f"write it as '// {_MARK} ignore W-BANK-CONFLICT'"
-                yield Diagnostic("warning", "this comment silences nothing", at, advice)
+            at = Location(source.name, number, comment.start() + 1)
+            waiting += _codes_in(comment[1], at, report)
         if line[: comment.start() if comment else None].strip():
-            yield from (Ignore(code, f"{source.name}:{number}") for code in waiting)
+            ignores.update(Ignore.parse(f"{code}:{source.name}:{number}") for code in waiting)
             waiting.clear()
-        start += len(line) + 1
+    return ignores
+
+
+def _codes_in(comment: str, at: Location, report: Reporter) -> Iterator[str]:
+    directive = _DIRECTIVE.search(comment)
+    if directive is None:
+        advice = f"write it as '// {_MARK} ignore W-BANK-CONFLICT'"
+        report(Diagnostic("warning", "this comment silences nothing", at, advice))
+        return
+    for code in directive[1].split(","):
+        try:
+            yield Ignore.parse(code.strip()).code
+        except VyreError as error:
+            report(error.diagnostics[0]._replace(severity="warning", location=at))

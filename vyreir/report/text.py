@@ -10,8 +10,8 @@ from vyreir.diagnostics import Source, excerpt, plural, printable
 from vyreir.hardware.requests import WORD_BYTES
 from vyreir.hardware.targets import Target, get_target
 from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.totals import Totals
 from vyreir.report.wording import (
-    Totals,
     costliest_first,
     lane_list,
     launch_of,
@@ -47,7 +47,7 @@ def render_text(
 
 def _summary(kernel: KernelReport) -> str:
     where = f"{kernel.location.file}: " if kernel.location else ""
-    totals = Totals.of(list(kernel.sites.values())).amounts(with_ideal=False) or "no accesses"
+    totals = Totals(kernel.sites.values()).amounts() or "no accesses"
     verdict = f"{short_name(kernel)}: {tally(kernel.findings)}; {totals} ({launch_of(kernel)})"
     return printable(where + verdict)
 

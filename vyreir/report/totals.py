@@ -1,0 +1,96 @@
+"""What some sites cost together, as a number and in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from vyreir.analysis.bank_conflict import BankSite
+from vyreir.hardware.targets import Weights
+from vyreir.report.model import AnySite
+from vyreir.report.wording import counted
+
+_UNITS = {"shared": "wavefront", "global": "sector", "constant": "constant address"}
+
+
+class _Cost(NamedTuple):
+    """In the unit of one memory space."""
+
+    actual: int
+    ideal: int
+
+
+def _cost_of(site: AnySite) -> _Cost:
+    if isinstance(site, BankSite):
+        return _Cost(site.wavefronts, site.ideal_wavefronts)
+    if site.space == "constant":
+        return _Cost(site.constant_addresses, site.requests)
+    return _Cost(site.sectors, site.ideal_sectors)
+
+
+def _sum_of(sites: Iterable[AnySite]) -> _Cost:
+    actual = ideal = 0
+    for cost in map(_cost_of, sites):
+        actual, ideal = actual + cost.actual, ideal + cost.ideal
+    return _Cost(actual, ideal)
+
+
+class Totals:
+    def __init__(self, sites: Iterable[AnySite]) -> None:
+        self._sites = list(sites)
+        by_space = {space: [s for s in self._sites if s.space == space] for space in _UNITS}
+        self._by_space = {space: here for space, here in by_space.items() if here}
+        self._costs = {space: _sum_of(here) for space, here in self._by_space.items()}
+
+    @property
+    def factor(self) -> float:
+        """How many times the ideal, in the memory space where that is worst."""
+        costs = self._costs.values()
+        return max((cost.actual / cost.ideal for cost in costs if cost.ideal), default=1.0)
+
+    def weighted(self, weights: Weights) -> float:
+        costs = self._costs.items()
+        return sum((cost.actual * _weight(weights, space) for space, cost in costs), 0.0)
+
+    def excess(self, weights: Weights) -> float:
+        """The weighted cost above the ideal."""
+        above = {space: cost.actual - cost.ideal for space, cost in self._costs.items()}
+        return sum((amount * _weight(weights, space) for space, amount in above.items()), 0.0)
+
+    def amounts(self, with_ideal: bool = False) -> str:
+        """As in `4,096 wavefronts where 128 would do`. What is unknown is given no figure."""
+        parts = []
+        for space, here in self._by_space.items():
+            known = [site for site in here if not site.is_unknown]
+            cost = _sum_of(known)
+            amount = counted(cost.actual, _UNITS[space])
+            if any(site.certainty != "exact" for site in known):
+                amount = f"about {amount}"
+            if with_ideal and cost.actual > cost.ideal:
+                amount += f" where {cost.ideal:,} would do"
+            if not known:
+                amount = f"an unknown number of {amount.partition(' ')[2]}"
+            elif len(known) < len(here):
+                amount += " plus an unknown number"
+            parts.append(amount)
+        return " and ".join(parts)
+
+    def describe(self) -> str:
+        requests = counted(sum(site.requests for site in self._sites), "request")
+        return "; ".join([f"{self.amounts(with_ideal=True)}, in {requests}", *self._caveats()])
+
+    def _caveats(self) -> Iterator[str]:
+        if any(site.certainty == "sampled" for site in self._sites):
+            yield "scaled up from a sample of the launch"
+        guessed = (site for site in self._sites if site.depends_on and not site.is_unknown)
+        if site := next(guessed, None):
+            yield f"the true count depends on {site.depends_on}"
+        unconfirmed = (s for s in self._sites if isinstance(s, BankSite) and not s.rule_confirmed)
+        if site := next((each for each in unconfirmed if not each.is_unknown), None):
+            kind = f"{site.bytes_per_lane}-byte {site.kind.lower()}s"
+            yield f"no source confirms this target's rule for {kind}"
+
+
+def _weight(weights: Weights, space: str) -> float:
+    by_space = {"shared": weights.wavefronts, "global": weights.sectors}
+    return by_space.get(space, weights.constant_addresses)
