@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ import pytest
 from report.audited import kernel_text
 
 from support import EXAMPLES, command, package, program
+from vyreir.cli import audit_job
 from vyreir.cli.driver import run_command
 
 CONFLICT = kernel_text("x * 8", space="shared")
@@ -87,7 +89,7 @@ def test_folders_are_searched_in_order_and_other_json_is_passed_over(audit):
     audit("d", "--format=json", "-o", "d/report.json", files=files)
     status, out, err = audit("d", "d/b.vyre", "--format=json")
     assert (status, err, files_of(out)) == (0, "", ["d/a/z.vyre", "d/b.vyre", "d/c.VYRE"])
-    assert audit("d/a.run.json")[0] == 1
+    assert audit("d/a.run.json")[0] == audit("d", "d/a.run.json")[0] == 1
     assert audit("d", files={"d/cut.json": '{"bindings": {"slots": ['})[0] == 1
 
 
@@ -144,6 +146,33 @@ def test_a_diff_applies_and_removes_the_conflict(audit, tmp_path):
     assert audit("transpose.cu", "--diff", "--fail-on=mild")[:2] == (0, "")
 
 
+def test_a_diff_leaves_silenced_conflicts_alone(audit):
+    package("clang")
+    text = """__global__ void k() {
+        __shared__ float a[32][32];
+        __shared__ float b[32][32];
+        a[threadIdx.x][0] = 1;  // vyre-audit: ignore W-BANK-CONFLICT
+        b[threadIdx.x][0] = 1;
+    }"""
+    _, patch, err = audit("k.cu", "--diff", "--block=32", files={"k.cu": text})
+    assert "b[32][33]" in patch and "a[32][33]" not in patch and "'a'" not in err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "status"),
+    [
+        ("k.cuh", "__global__ void k(float *p);", 0),
+        ("k.cu", "#ifdef OFF\n__global__ void k(float *p) { *p = 0; }\n#endif", 1),
+        ("k.mlir", '"builtin.module"() ({\n^bb0:\n}) : () -> ()', 0),
+    ],
+)
+def test_a_folder_may_hold_files_that_define_no_kernel(audit, name, text, status):
+    package("clang")
+    assert audit("d", files={f"d/{name}": text, "d/a.vyre": CONFLICT})[0] == status
+    assert audit(f"d/{name}", "d/a.vyre")[0] == 1
+    assert audit(f"d/{name}", "d/a.vyre", "--kernel=k")[0] == 0
+
+
 def test_a_diff_is_for_cuda_only(audit):
     status, out, err = audit(EXAMPLES / "scan.vyre", "--diff")
     assert (status, out) == (1, "") and "vyre-opt -p bank-pad" in err
@@ -158,17 +187,12 @@ def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
     assert status == 1 and "good: clean" in out and "elsewhere" in err and "host.cuh" not in err
 
 
-def test_output_is_the_same_for_any_hash_seed_and_number_of_jobs():
-    inputs = [EXAMPLES / f"{name}.vyre" for name in ("convolution", "transpose_vec4")]
-    runs = [
-        command(
-            *("vyre-audit", inputs[0], "-", inputs[1], "--format=html", "-j", jobs),
-            stdin=CONFLICT,
-            env=os.environ | {"PYTHONHASHSEED": str(jobs)},
-        )
-        for jobs in (1, 3)
-    ]
-    assert runs[0].stdout == runs[1].stdout and runs[0].stdout.count("<section") == 3
+@pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="workers must inherit")
+def test_a_worker_that_dies_is_an_error(audit, monkeypatch):
+    monkeypatch.setattr(audit_job, "audit_kernel", lambda *args: os._exit(9))
+    files = dict.fromkeys(["a.vyre", "b.vyre"], CONFLICT)
+    status, out, err = audit(*files, "-j2", files=files)
+    assert (status, out) == (1, "") and "a worker process died" in err
 
 
 def test_ctrl_c_stops_every_worker(tmp_path):

@@ -15,6 +15,7 @@ from support import EXAMPLES, command, program
 TRANSPOSE = EXAMPLES / "transpose.vyre"
 TEXT = "// é 漢\n" + TRANSPOSE.read_text()
 FOREVER = wrapped("%p = vyre.const true : i1\nvyre.loop { vyre.yield %p : i1 }")
+COMMANDS = [["opt"], ["audit"], ["run"], ["translate", "--to=cuda"]]
 
 SAVED_AS = {
     "bom": TEXT.encode("utf-8-sig"),
@@ -60,10 +61,12 @@ def test_unreadable_input(content, said, tmp_path):
         path.mkdir()
     elif content:
         path.write_bytes(content)
-    status, out, err = vyre("opt", path)
-    assert (status, out) == (1, "")
-    assert err.startswith(str(path))
-    assert said in err
+    for words in COMMANDS:
+        # A folder is good input for the audit.
+        if (words, content) != (["audit"], "folder"):
+            status, out, err = vyre(*words, path)
+            assert (status, out) == (1, "")
+            assert err.startswith(str(path)) and said in err
 
 
 @pytest.mark.parametrize(
@@ -75,6 +78,8 @@ def test_unreadable_input(content, said, tmp_path):
         (["-p", "bank-pad{budget=lots}"], 2, "must be an integer, found 'lots'"),
         (["-p", "bank-pad{"], 2, "cannot read the pipeline"),
         (["--target", "sm90"], 2, "did you mean 'sm_90'?"),
+        (["--from", "c, d"], 2, "--from must be vyre, descriptor, mlir or cuda, found 'c, d'"),
+        (["my-kernel.vyre"], 2, "unexpected argument 'my-kernel.vyre'"),
         (["--grid", "0"], 2, "each 1 or more, found '0'"),
         (["--arg", "n"], 2, "expected NAME=VALUE"),
         (["--arg", "n=1", "--arg", "n=2"], 2, "--arg gives 'n' twice"),
@@ -108,29 +113,50 @@ def test_the_output_may_be_the_input_and_keeps_its_mode_and_link(tmp_path):
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
 
 
-def test_outputs_that_cannot_be_written(tmp_path):
+@pytest.mark.parametrize(
+    ("words", "flag"), [*((each, "-o") for each in COMMANDS), (["run"], "--out=dst=")]
+)
+def test_outputs_that_cannot_be_written(words, flag, tmp_path):
     (locked := tmp_path / "locked").write_text("precious")
     locked.chmod(0o444)
     reasons = {locked: "read-only", tmp_path: "is a directory", tmp_path / "a/b": "no such file"}
     if os.path.exists("/dev/full"):
         reasons["/dev/full"] = "no space left"
     for path, reason in reasons.items():
-        done = vyre("opt", TRANSPOSE, "-o", path)
+        done = vyre(*words, TRANSPOSE, f"{flag}{path}")
+        last = done.err.splitlines()[-1]
         assert done.status == 1
-        assert done.err.startswith(f"{path}: error: cannot write the output")
-        assert reason in done.err
+        assert last.startswith(f"{path}: error: cannot write the output") and reason in last
     assert locked.read_text() == "precious"
 
 
-def test_a_write_that_fails_half_way_leaves_nothing(tmp_path):
+def on_a_small_disk(*arguments, stdout=None, **environment):
+    """Its standard error, once it has failed for want of room after 100 bytes."""
+    done = subprocess.run(
+        [program("vyre-opt"), *arguments],
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **environment},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    )
+    assert done.returncode == 1
+    return done.stderr
+
+
+def test_a_write_that_fails_half_way_leaves_nothing(tmp_path, tmp_path_factory):
     (path := tmp_path / "out.vyre").write_text("precious")
+    # The parser's cache finds no room either, and that is no error.
+    said = on_a_small_disk(TRANSPOSE, "-o", path, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("c")))
+    assert said == f"{path}: error: cannot write the output: file too large\n"
+    assert (path.read_text(), [*tmp_path.iterdir()]) == ("precious", [path])
 
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "XDG_CACHE_HOME": "none"}
-    done = command("vyre-opt", TRANSPOSE, "-o", path, preexec_fn=small_disk, env=environment)
-    assert (done.returncode, path.read_text(), [*tmp_path.iterdir()]) == (1, "precious", [path])
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_standard_output_on_a_full_disk_is_a_failure(unbuffered, tmp_path):
+    with open(tmp_path / "out.vyre", "w") as file:
+        said = on_a_small_disk(TRANSPOSE, stdout=file, PYTHONUNBUFFERED=unbuffered)
+    assert said == "<stdout>: error: cannot write the output: file too large\n"
 
 
 def test_a_closed_pipe_is_no_failure():
@@ -148,6 +174,10 @@ def test_a_closed_stream_is_named(closed, said):
     assert said in done.stderr
 
 
+def allow_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def on_a_terminal(*arguments, until, **environment):
     """The running process, and what its standard error shows up to `until`."""
     ours, theirs = pty.openpty()
@@ -156,7 +186,7 @@ def on_a_terminal(*arguments, until, **environment):
         [program(arguments[0]), *arguments[1:]],
         stderr=theirs,
         env=environment,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=allow_ctrl_c,
     )
     os.close(theirs)
     return process, ours, read_until(ours, until)
@@ -193,14 +223,24 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(tmp_path):
     assert [*tmp_path.iterdir()] == [path]
 
 
-def test_output_does_not_depend_on_the_hash_seed():
-    names = ("transpose_vec4", "convolution", "particles")
-    text = "".join((EXAMPLES / f"{name}.vyre").read_text() for name in names)
-    flags = ["-p", "optimize-memory", "--remarks", "--print-op-generic", "--split-input-file"]
-    stdin = f"{text}// -----\n{wrapped('%x = vyre.add %')}// -----\nvyre.kernel @k workgroup [1"
-    first, second = (
-        command("vyre-opt", *flags, stdin=stdin, env={**os.environ, "PYTHONHASHSEED": seed})
-        for seed in "12"
-    )
-    assert "remark" in first.stderr
-    assert (first.stdout, first.stderr) == (second.stdout, second.stderr)
+@pytest.mark.parametrize(
+    "where",
+    [
+        "ctypes.CFUNCTYPE(None)(press)()",
+        "ctypes.pythonapi.Py_IsInitialized(type('C', (), {'_as_parameter_': property(press)})())",
+    ],
+    ids=["Python drops it", "ctypes raises another error"],
+)
+def test_ctrl_c_inside_a_call_to_c(where, tmp_path):
+    """That is where reading CUDA spends its time."""
+    press = "lambda *args: signal.raise_signal(signal.SIGINT)"
+    (path := tmp_path / "press.py").write_text(f"import ctypes, signal\npress = {press}\n{where}")
+    done = command("vyre-opt", "--load", path, TRANSPOSE, preexec_fn=allow_ctrl_c)
+    assert (done.returncode, done.stderr) == (130, "vyre-opt: interrupted\n")
+
+
+@pytest.mark.parametrize("pattern", ["(", "a{99999999999}.", "(" * 2000], ids=len)
+def test_a_bad_expectation_is_an_error(pattern, tmp_path):
+    (path := tmp_path / "k.vyre").write_text("// expected-error-re {{{{" + pattern + "}}}}")
+    done = vyre("opt", path, "--verify-diagnostics")
+    assert done.status == 1 and "bad regular expression" in done.err

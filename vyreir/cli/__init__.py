@@ -6,6 +6,8 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from vyreir.cli.interrupts import ctrl_c_ends
+
 
 def _start(command: str) -> NoReturn:
     # A command is short-lived and its IR stays alive to the end, so collecting garbage, tearing
@@ -13,11 +15,8 @@ def _start(command: str) -> NoReturn:
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
-    try:
+    with ctrl_c_ends(f"vyre-{command}"):
         status = import_module("vyreir.cli.driver").run_command(command, sys.argv[1:])
-    except KeyboardInterrupt:
-        print(f"vyre-{command}: interrupted", file=sys.stderr)
-        status = 130
     gc.freeze()
     sys.exit(status)
 

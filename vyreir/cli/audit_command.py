@@ -7,13 +7,16 @@ import sys
 from collections.abc import Sequence
 
 from vyreir.analysis.sites import SEVERITIES
-from vyreir.cli.audit_jobs import Job, Outcome, inputs_of, run_jobs
-from vyreir.cli.console import Console, write_files
+from vyreir.cli.audit_inputs import Input, inputs_of
+from vyreir.cli.audit_job import Job, Outcome
+from vyreir.cli.audit_workers import run_jobs
+from vyreir.cli.console import Console
 from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, read_options, whole_number
+from vyreir.cli.output import write_output
 from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable, wants_colour
 from vyreir.report.audit import AuditOptions
-from vyreir.report.model import Failure, Finding, Report
+from vyreir.report.model import Failure, Report
 from vyreir.report.silence import Ignore
 from vyreir.report.text import render_text
 
@@ -35,67 +38,72 @@ def add_arguments(parser: Parser) -> None:
         help="silence a finding everywhere, or in one kernel, binding, folder, file or FILE:LINE",
     )
     add("--diff", action="store_true", help="print a patch for CUDA source, and report on stderr")
-    add("-j", "--jobs", type=whole_number, default=1, metavar="N", help="0 is one for each core")
-    for flag, rewrite in (("--const-budget", "constant"), ("--shared-budget", "shared")):
-        add(flag, type=whole_number, metavar="BYTES", help=f"for promotion to {rewrite} memory")
+    add(
+        "-j",
+        "--jobs",
+        type=whole_number,
+        default=1,
+        metavar="N",
+        help="processes to share the files among; 0 is one for each core",
+    )
+    for flag, space in (("--const-budget", "constant"), ("--shared-budget", "shared")):
+        add(flag, type=whole_number, metavar="BYTES", help=f"for promotion to {space} memory")
 
 
 def main(args: argparse.Namespace, console: Console) -> int:
     if args.diff and args.format != "text":
         raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
-    try:
-        ignores = [Ignore.parse(text) for text in args.ignore]
-    except VyreError as error:
-        raise UsageError(*error.diagnostics) from None
     inputs = inputs_of(args.inputs or ["-"], "cuda" if args.diff else args.from_format)
-    many = len(inputs) > 1 or not all(each.named for each in inputs)
-    job = Job(
-        args.from_format,
-        read_options(args)._replace(spare_args=many),
-        args.target,
-        AuditOptions(args.const_budget, args.shared_budget, ignores),
-        previews=args.format == "html",
-        patch=args.diff,
-    )
-    outcomes, problems = [], []
+    job = _job(inputs, args)
+    outcomes = []
     for outcome in run_jobs(job, inputs, args.jobs):
         outcomes.append(outcome)
         if outcome.source:
             console.sources[outcome.source.name] = outcome.source
-        problems += outcome.diagnostics
-        for diagnostic in outcome.diagnostics:
-            console.report(diagnostic)
-    if not console.has_errors:
-        for diagnostic in _unmatched(job, outcomes):
-            problems.append(diagnostic)
-            console.report(diagnostic)
+        console.report_all(outcome.diagnostics)
+    unmatched = [] if console.has_errors else _unmatched(job, outcomes)
+    console.report_all(unmatched)
+    said = [*(each for outcome in outcomes for each in outcome.diagnostics), *unmatched]
+    errors = [each for each in said if each.severity == "error"]
     report = Report(
         tuple(kernel for outcome in outcomes for kernel in outcome.kernels),
-        tuple(
-            Failure(message=each.message, location=each.location)
-            for each in problems
-            if each.severity == "error"
-        ),
+        tuple(Failure(message=each.message, location=each.location) for each in errors),
     )
+    # Unlike other commands' output, a report is worth having when some input was bad.
     if report.kernels or not report.errors:
-        _write(_render(report, outcomes, args, console), args.output, console)
-    if args.fail_on is None:
-        return SUCCESS
+        write_output(_render(report, outcomes, args, console), args.output)
+    return SUCCESS if args.fail_on is None else _gate(report, args, console)
+
+
+def _job(inputs: Sequence[Input], args: argparse.Namespace) -> Job:
+    try:
+        ignores = frozenset(map(Ignore.parse, args.ignore))
+    except VyreError as error:
+        raise UsageError(*error.diagnostics) from None
+    many = len(inputs) > 1 or not all(each.named for each in inputs)
+    return Job(
+        args.from_format,
+        read_options(args)._replace(spare_args=many),
+        args.target,
+        AuditOptions(args.const_budget, args.shared_budget, ignores),
+        is_one_of_many=many,
+        previews=args.format == "html",
+        patch=args.diff,
+    )
+
+
+def _gate(report: Report, args: argparse.Namespace, console: Console) -> int:
     failing = SEVERITIES[SEVERITIES.index("mild" if args.fail_on == "warning" else args.fail_on) :]
     findings = (finding for kernel in report.kernels for finding in kernel.open_findings)
     failures = [finding for finding in findings if finding.severity in failing]
-    if args.output not in (None, "-"):
-        _say_why(failures, args.fail_on, console)
+    # With the report in a file, a CI log would show a failure and no cause.
+    if failures and args.output is not None:
+        for each in failures:
+            where = each.location or console.program
+            console.say(printable(f"{where}: {each.level}: {each.message} [{each.code}]"))
+        count = plural(len(failures), "finding")
+        console.say(f"{console.program}: {count} for --fail-on {args.fail_on}")
     return FINDINGS if failures else SUCCESS
-
-
-def _say_why(failures: Sequence[Finding], level: str, console: Console) -> None:
-    """With the report in a file, a CI log would show a failure and no cause."""
-    for each in failures:
-        where = each.location or console.program
-        console.say(printable(f"{where}: {each.level}: {each.message} [{each.code}]"))
-    if failures:
-        console.say(f"{console.program}: {plural(len(failures), 'finding')} for --fail-on {level}")
 
 
 def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
@@ -104,11 +112,11 @@ def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
         if job.read.kernel is not None:
             return [Diagnostic("error", f"no input has a kernel '{job.read.kernel}'")]
         return [Diagnostic("warning", "the input holds no kernel")]
-    known = list(dict.fromkeys(name for outcome in outcomes for name in outcome.parameters))
+    known = dict.fromkeys(name for outcome in outcomes for name in outcome.parameters)
     return [
         Diagnostic("error", f"no input has a parameter '{name}'", None, did_you_mean(name, known))
         for name in job.read.args
-        if job.read.spare_args and name not in known
+        if job.is_one_of_many and name not in known
     ]
 
 
@@ -127,18 +135,9 @@ def _render(
         previews = [each for outcome in outcomes for each in outcome.previews]
         return render_html(report, console.sources, previews)
     if not args.diff:
-        colour = args.output in (None, "-") and wants_colour(sys.stdout)
+        colour = args.output is None and wants_colour(sys.stdout)
         return render_text(report, console.sources, colour)
     text = render_text(report, console.sources, wants_colour(sys.stderr), patching=True)
     console.say(text.removesuffix("\n"))
-    for note in (note for outcome in outcomes for note in outcome.patch_notes):
-        console.report(note)
+    console.report_all(note for outcome in outcomes for note in outcome.patch_notes)
     return b"".join(outcome.diff for outcome in outcomes).decode("utf-8", "surrogateescape")
-
-
-def _write(text: str, path: str | None, console: Console) -> None:
-    """Unlike other commands' output, a report is worth having when some input was bad."""
-    if path in (None, "-"):
-        console.write(text, path)
-    else:
-        write_files({str(path): text.encode("utf-8", "surrogateescape")})

@@ -23,10 +23,10 @@ def make_parser(command: str) -> Parser:
 def run_command(command: str, argv: Sequence[str]) -> int:
     console = Console(f"vyre-{command}")
     try:
-        args = make_parser(command).parse_intermixed_args(argv)
+        args = make_parser(command).read(argv)
         status: int = import_module(f"vyreir.cli.{command}_command").main(args, console)
     except VyreError as error:
-        console.report_all(error)
+        console.report_all(error.diagnostics)
         return WRONG_USAGE if isinstance(error, UsageError) else FAILURE
     except MemoryError:
         console.report(Diagnostic("error", "out of memory"))

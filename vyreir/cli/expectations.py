@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 
-_START = re.compile(r"//.*?\b(expected-(error|warning|remark|note))\b")
+_KEYWORD = re.compile(r"\b(expected-(error|warning|remark|note))\b")
 _REST = re.compile(r"(-re)? *(?:@([+-][0-9]{1,9}|above|below|unknown))? *\{\{(.*)\}\}\s*")
 
 
@@ -55,7 +55,16 @@ def mismatches(source: Source, produced: Iterable[Diagnostic]) -> list[Diagnosti
 
 def _expectations(source: Source) -> Iterator[_Expectation]:
     lines = dict(enumerate(source.text.split("\n"), source.first_line))
-    comments = {n: found for n, text in lines.items() if (found := _START.search(text))}
+    comments = {
+        number: found
+        for number, text in lines.items()
+        if "//" in text and (found := _KEYWORD.search(text, text.index("//")))
+    }
+    # `@above` and `@below` skip over other expectations.
+    nearest: dict[tuple[int, str], int] = {}
+    for way, step, numbers in (("above", -1, comments), ("below", 1, reversed(comments))):
+        for number in numbers:
+            nearest[number, way] = nearest.get((number + step, way), number + step)
     for number, found in comments.items():
         comment = Location(source.name, number, found.start(1) + 1)
         rest = _REST.fullmatch(lines[number], found.end())
@@ -68,10 +77,7 @@ def _expectations(source: Source) -> Iterator[_Expectation]:
         is_regex, offset, text = rest.groups()
         line: int | None = number
         if offset in ("above", "below"):
-            step = -1 if offset == "above" else 1
-            line = number + step
-            while line in comments:
-                line += step
+            line = nearest[number, offset]
         elif offset:
             line = None if offset == "unknown" else number + int(offset)
         yield _Expectation(comment, found[2], line, text, _pattern(text, bool(is_regex), comment))
@@ -84,5 +90,5 @@ def _pattern(text: str, is_regex: bool, comment: Location) -> re.Pattern[str]:
         return re.compile(
             "".join(f"(?:{p})" if i % 2 else re.escape(p) for i, p in enumerate(parts))
         )
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise VyreError.at(comment, f"bad regular expression: {error}") from None

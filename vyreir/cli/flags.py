@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from vyreir import __version__
-from vyreir.diagnostics import VyreError, did_you_mean
+from vyreir.diagnostics import VyreError, did_you_mean, one_of
 from vyreir.dialect.ops import Dims
 from vyreir.formats import INPUT_FORMATS
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import ReadOptions, launch_dims
 from vyreir.hardware.targets import DEFAULT_TARGET, TARGETS
 
 
@@ -20,14 +20,24 @@ class UsageError(VyreError):
 
 
 class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        advice = None
-        if unknown := re.match(r"unrecognized arguments: .*?(--?[a-zA-Z][^= ]*)", message):
-            message = f"unknown option '{unknown[1]}'"
-            advice = did_you_mean(unknown[1], self._option_string_actions)
-        elif wrong := re.search(r"invalid choice: '?(.*?)'? \(choose from (.*)\)", message):
-            advice = did_you_mean(wrong[1], wrong[2].replace("'", "").split(", "))
+    """Raises UsageError, with a guess at what was meant."""
+
+    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        args, spare = self.parse_known_intermixed_args(argv)
+        if options := [each.partition("=")[0] for each in spare if re.match("--?[a-zA-Z]", each)]:
+            advice = did_you_mean(options[0], self._option_string_actions)
+            self.error(f"unknown option '{options[0]}'", advice)
+        if spare:
+            self.error(f"unexpected argument '{spare[0]}'")
+        return args
+
+    def error(self, message: str, advice: str | None = None) -> NoReturn:
         raise UsageError.at(None, message, advice or f"see '{self.prog} --help'")
+
+    def _check_value(self, action: argparse.Action, value: str) -> None:
+        if action.choices is not None and value not in action.choices:
+            message = f"{action.option_strings[-1]} must be {one_of(action.choices)}"
+            self.error(f"{message}, found '{value}'", did_you_mean(value, action.choices))
 
 
 def add_input_argument(parser: Parser) -> None:
@@ -36,7 +46,13 @@ def add_input_argument(parser: Parser) -> None:
 
 def add_common_arguments(parser: Parser) -> None:
     add = parser.add_argument_group("common options").add_argument
-    add("-o", "--output", metavar="FILE", help="write the result here, whole or not at all")
+    add(
+        "-o",
+        "--output",
+        type=_output_path,
+        metavar="FILE",
+        help="write the result here, whole or not at all",
+    )
     add("--from", dest="from_format", choices=INPUT_FORMATS, help="default: by suffix or content")
     add("--kernel", metavar="NAME", help="take this kernel only")
     add("--grid", type=_dims, metavar="X,Y,Z", help="workgroups in a typical launch")
@@ -85,7 +101,7 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 def assignments(metavar: str) -> dict[str, Any]:
     """The settings of a repeatable `--flag NAME=VALUE`."""
 
-    def assignment(text: str) -> Sequence[str]:
+    def assignment(text: str) -> tuple[str, str]:
         name, _, value = text.partition("=")
         if not name or not value:
             raise argparse.ArgumentTypeError(f"expected {metavar}, found '{text}'")
@@ -108,11 +124,14 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def _output_path(text: str) -> str | None:
+    """None is standard output."""
+    return None if text == "-" else text
+
+
 def _dims(text: str) -> Dims:
-    sizes = [part.strip() for part in text.split(",")]
-    if len(sizes) > 3 or not all(re.fullmatch(r"0*[1-9][0-9]{0,18}", size) for size in sizes):
-        raise argparse.ArgumentTypeError(
-            f"expected X, X,Y or X,Y,Z, each 1 or more, found '{text}'"
-        )
-    x, y, z = [*map(int, sizes), 1, 1][:3]
-    return x, y, z
+    try:
+        return launch_dims([whole_number(size.strip()) for size in text.split(",")])
+    except (argparse.ArgumentTypeError, VyreError):
+        message = f"expected X, X,Y or X,Y,Z, each 1 or more, found '{text}'"
+        raise argparse.ArgumentTypeError(message) from None

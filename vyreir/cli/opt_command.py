@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyreir import formats
 from vyreir.cli.console import Console
+from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import Parser, UsageError, add_input_argument, read_options
 from vyreir.diagnostics import Diagnostic, Reporter, Source, VyreError
 from vyreir.hardware.targets import get_target
@@ -62,7 +63,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
         registry = PassRegistry(args.load)
         if args.list_passes:
             console.write(registry.describe(), args.output)
-            return 0
+            return SUCCESS
         try:
             passes = [each for pipeline in args.passes for each in registry.parse(pipeline)]
         except VyreError as error:
@@ -77,7 +78,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     if args.timing:
         for step, seconds in [*job.seconds.items(), ("total", sum(job.seconds.values()))]:
             console.say(f"{seconds * 1000:10.1f} ms  {step}")
-    return 0
+    return SUCCESS
 
 
 class _Job:
@@ -99,8 +100,7 @@ class _Job:
         if self.args.verify_diagnostics:
             from vyreir.cli.expectations import mismatches
 
-            for mismatch in mismatches(source, produced):
-                self.console.report(mismatch)
+            self.console.report_all(mismatches(source, produced))
         return output
 
     def _transform(self, source: Source, report: Reporter) -> str:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from vyreir import formats
-from vyreir.cli.console import Console, write_files
+from vyreir.cli.console import Console
+from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import (
     Parser,
     UsageError,
@@ -21,6 +20,8 @@ from vyreir.cli.flags import (
     whole_number,
 )
 from vyreir.cli.npy import npy_bytes, read_npy
+from vyreir.cli.output import write_files
+from vyreir.cli.progress import progress_line
 from vyreir.diagnostics import Diagnostic, VyreError, plural, printable
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import kernels, location_of, only_kernel
@@ -52,16 +53,14 @@ def add_arguments(parser: Parser) -> None:
 
 
 class _Outcome(NamedTuple):
+    launch: Launch
     outputs: Mapping[str, Array]
     report: str
     seconds: float | None = None
 
 
 def main(args: argparse.Namespace, console: Console) -> int:
-    if args.time and args.device == "sim":
-        raise UsageError.at(None, "--time needs a device", "add --device wgpu or --device cuda")
-    if args.counters and args.device != "sim":
-        raise UsageError.at(None, "--counters needs the simulator", "leave --device out")
+    _check_flags(args)
     wanted, inputs = unique(args.outputs, "--out"), unique(args.inputs, "--in")
     kernel = only_kernel(console.load(args.input, args))
     other = None if args.against is None else _counterpart(kernel, args, console)
@@ -74,27 +73,41 @@ def main(args: argparse.Namespace, console: Console) -> int:
     report = first.report
     if other and other_launch:
         second = _run(other, other_launch, args, console)
-        # A buffer that only one of them may write is compared too.
-        names = {**first.outputs, **second.outputs}
-        ours = {
-            name: first.outputs.get(name, launch.buffers[name])
-            for name in names
-            if name in launch.buffers
-        }
-        if difference := first_difference(ours, {**other_launch.buffers, **second.outputs}):
-            values = f"{difference.left} here and {difference.right} in {args.against}"
-            message = f"the results differ: {difference.between(values)}"
-            raise VyreError.at(location_of(kernel), message)
-        report += f"{second.report}the results are equal in {plural(len(ours), 'buffer')}\n"
-        if first.seconds and second.seconds:
-            ratio = second.seconds / first.seconds
-            report += f"{printable(args.against)} takes {ratio:.2f} times as long\n"
+        report += second.report + _compare(kernel, first, second, args.against)
     elif not (wanted or report):
         report = "".join(_summary(name, array) for name, array in first.outputs.items())
     if not console.has_errors:
         write_files({path: npy_bytes(first.outputs[name]) for name, path in wanted.items()})
     console.write(report, args.output)
-    return 0
+    return SUCCESS
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    if args.time and args.device == "sim":
+        raise UsageError.at(None, "--time needs a device", "add --device wgpu or --device cuda")
+    if args.counters and args.device != "sim":
+        raise UsageError.at(None, "--counters needs the simulator", "leave --device out")
+    paths = [*unique(args.outputs, "--out").values(), *([args.output] if args.output else [])]
+    files: set[str] = set()
+    for path in paths:
+        if (file := os.path.realpath(path)) in files and file != os.devnull:
+            raise UsageError.at(None, f"two outputs would be written to '{path}'")
+        files.add(file)
+
+
+def _compare(kernel: KernelOp, first: _Outcome, second: _Outcome, other_name: str) -> str:
+    """Raises VyreError if the results differ, even in a buffer that only one of them may write."""
+    ours, theirs = ({**each.launch.buffers, **each.outputs} for each in (first, second))
+    written = {name: ours[name] for name in (*first.outputs, *second.outputs) if name in ours}
+    if difference := first_difference(written, theirs):
+        values = f"{difference.left} here and {difference.right} in {other_name}"
+        message = f"the results differ: {difference.between(values)}"
+        raise VyreError.at(location_of(kernel), message)
+    report = f"the results are equal in {plural(len(written), 'buffer')}\n"
+    if first.seconds and second.seconds:
+        ratio = second.seconds / first.seconds
+        report += f"{printable(other_name)} takes {ratio:.2f} times as long\n"
+    return report
 
 
 def _counterpart(kernel: KernelOp, args: argparse.Namespace, console: Console) -> KernelOp:
@@ -152,61 +165,32 @@ def _run(kernel: KernelOp, launch: Launch, args: argparse.Namespace, console: Co
 
         done = run_on(args.device, kernel, launch, target, timed=args.time)
         if done.seconds is None:
-            return _Outcome(done.outputs, "")
+            return _Outcome(launch, done.outputs, "")
         rate = _bytes_moved(kernel, launch) / max(done.seconds, 1e-12) / 1e9
         speed = f"{done.seconds * 1e3:.4f} ms median, {rate:.2f} GB/s"
         line = f"{kernel.sym_name.data}: {speed}, on {done.device_name}"
-        return _Outcome(done.outputs, f"{printable(line)}\n", done.seconds)
-    with _progress(kernel) as progress:
+        return _Outcome(launch, done.outputs, f"{printable(line)}\n", done.seconds)
+    with progress_line(kernel.sym_name.data) as progress:
         options = RunOptions(
             not args.no_sanitize, args.counters, args.max_steps, args.max_memory, progress
         )
         result = run(kernel, launch, target, options)
-    for finding in result.findings:
-        console.report(finding.diagnostic)
-    return _Outcome(
-        result.outputs, counters_table(result.counters, target) if args.counters else ""
-    )
+    console.report_all(finding.diagnostic for finding in result.findings)
+    table = counters_table(result.counters, target) if args.counters else ""
+    return _Outcome(launch, result.outputs, table)
 
 
 def _bytes_moved(kernel: KernelOp, launch: Launch) -> int:
     """Effective bandwidth counts each buffer once if it is read, and once if it is written."""
-    return sum(
-        launch.buffers[binding.label.data].nbytes
-        * min(len({op.direction for op in binding.accesses}), 2)
-        for binding in kernel.bindings
-        if binding.is_external
-    )
+    total = 0
+    for binding in kernel.bindings:
+        if binding.is_external:
+            directions = {op.direction for op in binding.accesses}
+            times = 2 if "atomic" in directions else len(directions)
+            total += launch.buffers[binding.label.data].nbytes * times
+    return total
 
 
 def _summary(name: str, array: Array) -> str:
     shown = " ".join(map(str, array[:8])) + (" ..." if len(array) > 8 else "")
     return f"{printable(name)}: {len(array)} x {array.dtype}: {shown}\n"
-
-
-@contextmanager
-def _progress(kernel: KernelOp) -> Iterator[Callable[[float], None] | None]:
-    """A line on a terminal, once a run has taken a second."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    start = time.monotonic()
-    due = start + 1
-
-    def show(done: float) -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            due = now + 0.2
-            name = printable(kernel.sym_name.data[:40])
-            print(
-                f"\r\x1b[Krunning {name}: {done:.0%}, {now - start:.0f} s",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-
-    try:
-        yield show
-    finally:
-        if due > start + 1:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

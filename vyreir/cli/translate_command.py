@@ -6,6 +6,7 @@ import argparse
 
 from vyreir import formats
 from vyreir.cli.console import Console
+from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import Parser, add_input_argument
 from vyreir.hardware.targets import get_target
 
@@ -18,7 +19,6 @@ def add_arguments(parser: Parser) -> None:
 def main(args: argparse.Namespace, console: Console) -> int:
     module = console.load(args.input, args)
     text = formats.write(module, args.to, get_target(args.target))
-    for caveat in formats.caveats(module, args.to):
-        console.report(caveat)
+    console.report_all(formats.caveats(module, args.to))
     console.write(text, args.output)
-    return 0
+    return SUCCESS

@@ -1,0 +1,52 @@
+"""The files that `vyre-audit` takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vyreir import formats
+from vyreir.diagnostics import Diagnostic, Location, one_of
+
+
+class Input(NamedTuple):
+    path: str
+    named: bool
+    """By the user, rather than found in a folder."""
+    problem: Diagnostic | None = None
+    """Why a folder gave no files."""
+
+
+def inputs_of(paths: Sequence[str], format: str | None) -> list[Input]:
+    """Each file once. A folder gives its files of `format`, or of any, in sorted order."""
+    wanted = [format] if format else formats.INPUT_FORMATS
+    suffixes = tuple(suffix for name in wanted for suffix in formats.FORMATS[name].suffixes)
+    inputs: dict[str, Input] = {}
+    for path in paths:
+        is_folder = path != "-" and os.path.isdir(path)
+        for each in _search(path, suffixes) if is_folder else [Input(path, True)]:
+            file = os.path.realpath(each.path)
+            first = inputs.get(file, each)
+            inputs[file] = first._replace(named=first.named or each.named)
+    return list(inputs.values())
+
+
+def _search(root: str, suffixes: tuple[str, ...]) -> list[Input]:
+    found = []
+
+    def refuse(path: str, message: str) -> None:
+        found.append(Input(path, True, Diagnostic("error", message, Location(path))))
+
+    def unreadable(error: OSError) -> None:
+        refuse(error.filename, f"cannot read the folder: {str(error.strerror).lower()}")
+
+    for folder, inner, names in os.walk(root, onerror=unreadable):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        paths = [os.path.join(folder, name) for name in names if not name.startswith(".")]
+        found += [
+            Input(p, False) for p in paths if p.lower().endswith(suffixes) and os.path.isfile(p)
+        ]
+    if not found:
+        refuse(root, f"the folder has no {one_of(suffixes)} file")
+    return sorted(found, key=lambda each: each.path.split(os.sep))
