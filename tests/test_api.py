@@ -1,87 +1,116 @@
-"""The public names and flags. Released ones may be added to, and never taken away or changed."""
+"""
+The public names and flags. Released ones may be added to, and never taken away or changed.
 
+public.txt lists them all. After adding one, refresh it with `python tests/test_api.py`.
+"""
+
+import dataclasses
 import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
+from xdsl.ir import Operation
 
 import vyreir
 from support import EXAMPLES, ROOT
 from vyreir.cli.driver import make_parser
 from vyreir.transforms.registry import PASSES, pass_class
 
-FUNCTIONS = {
-    "parse": "text * name format",
-    "load": "path * format kernel grid block args include_dirs defines shared_bytes report",
-    "print_module": "module * generic debuginfo",
-    "translate": "module to * target",
-    "run_passes": "module passes * target check",
-    "audit": "module * target const_budget shared_budget",
-    "run": "module inputs * args grid target seed sanitize counters max_steps max_memory",
-    "apply_once": "pattern kernel *",
-    "type_of": "value *",
-}
-RECORDS = {
-    "Diagnostic": "severity message location help notes",
-    "Location": "file line column",
-    "RunResult": "outputs findings counters",
-}
-OTHERS = ["Builder", "KernelPass", "PassContext", "Report", "VyreError", "ops"]
-COMMON_FLAGS = (
-    "-h --help -o --output --from --kernel --grid --block --arg --target --version"
-    " -I -D --shared-bytes"
-)
-FLAGS = {
-    "opt": "-p --pass --load --check --remarks --list-passes --print-op-generic --print-debuginfo"
-    " --print-between-passes --split-input-file --verify-diagnostics --timing",
-    "audit": "--format --fail-on --ignore --diff -j --jobs --const-budget --shared-budget",
-    "run": "--in --out --seed --counters --against --device --time --no-sanitize --max-steps"
-    " --max-memory",
-    "translate": "--to",
-}
-PASS_OPTIONS = {
-    "bank-pad": "strategy banks budget",
-    **dict.fromkeys(["const-promote", "shared-promote"], "budget"),
-    **dict.fromkeys(["vec-pack", "canonicalize", "cse", "dce", "licm", "optimize-memory"], ""),
-    **dict.fromkeys(["analyze-bank-conflict", "analyze-coalesce", "analyze-vec-pack"], ""),
-    **dict.fromkeys(["analyze-const-promote", "analyze-shared-promote"], "budget"),
-}
+PINNED = Path(__file__).with_name("public.txt")
+COMMANDS = ("opt", "audit", "run", "translate")
+SAMPLES = (vyreir.type_named("f32"), vyreir.Builder(print), vyreir.VyreError())
 
 
-def test_the_public_names_exist_and_are_documented():
-    assert sorted(vyreir.__all__) == sorted([*FUNCTIONS, *RECORDS, *OTHERS])
+def signature(function):
+    """Without annotations, which may be spelled anew with no change of meaning."""
+    found = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
+    return str(inspect.Signature([each for each in bare if each.name != "self"]))
+
+
+def members(cls):
+    """What the class, and its constructor, add to its bases."""
+    inherited = {name for base in cls.__mro__[1:] for name in dir(base)}
+    inherited.update(
+        ("name", "traits") if issubclass(cls, Operation) else getattr(cls, "_fields", ())
+    )
+    own = {*vars(cls).get("__annotations__", ()), *vars(cls)}
+    own.update(name for each in SAMPLES if type(each) is cls for name in vars(each))
+    for name in sorted(own - inherited):
+        if not name.startswith("_"):
+            member = getattr(cls, name, None)
+            yield name + (signature(member) if inspect.isroutine(member) else "")
+
+
+def records_in(type, found):
+    """The results that a caller reaches through the fields of this one."""
+    is_record = dataclasses.is_dataclass(type) or hasattr(type, "_fields")
+    if is_record and type not in found and not issubclass(type, Operation):
+        found.append(type)
+        for each in (*type.__bases__, *get_type_hints(type).values()):
+            records_in(each, found)
+    for each in get_args(type):
+        records_in(each, found)
+    return found
+
+
+def public_names():
+    named = {name: getattr(vyreir, name) for name in vyreir.__all__ if name != "ops"}
+    named |= {f"ops.{name}": getattr(vyreir.ops, name) for name in vyreir.ops.__all__}
+    results = records_in(vyreir.Report | vyreir.RunResult, [])
+    named |= {f"<{each.__name__}>": each for each in results if each not in named.values()}
+    for name, value in named.items():
+        if not inspect.isclass(value):
+            yield name + signature(value)
+            continue
+        bases = [each.__name__ for each in value.__bases__ if each is not object]
+        yield f"class {name}({', '.join(getattr(value, '_fields', bases))})"
+        yield from (f"  {each}" for each in members(value))
+    yield "Builder" + signature(vyreir.Builder.__init__)
+
+
+def public_flags():
+    for command in COMMANDS:
+        for flag in make_parser(command)._actions:
+            words = [f"vyre-{command}", *(flag.option_strings or [f"{flag.dest} {flag.nargs}"])]
+            if flag.nargs != 0 and flag.option_strings:
+                words.append("|".join(flag.choices) if flag.choices else flag.metavar)
+                words.append(f"(default {flag.default})")
+            yield " ".join(words)
+    for name in PASSES:
+        yield f"pass {name}{signature(pass_class(name))}"
+
+
+def public():
+    return "".join(f"{line}\n" for line in (*public_names(), *public_flags()))
+
+
+def test_the_public_names_and_flags_are_the_pinned_ones():
+    assert public() == PINNED.read_text()
+
+
+def test_every_public_name_is_documented():
     page = (ROOT / "docs/python-api.md").read_text()
     for name in vyreir.__all__:
-        assert getattr(vyreir, name) is not None
-        assert f"`{name}" in page
+        value = getattr(vyreir, name)
+        assert re.search(rf"`{name}\b", page)
+        if inspect.isfunction(value):
+            assert f"`{name}{re.sub(r'=(?:[^,()]|[(][)])+', '', signature(value))}`" in page
     with pytest.raises(AttributeError):
         _ = vyreir.nothing
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_signatures(name):
-    parameters = inspect.signature(getattr(vyreir, name)).parameters.values()
-    named = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
-    placed = [each.name for each in parameters if each.name not in named]
-    assert " ".join([*placed, "*", *named]) == FUNCTIONS[name]
-
-
-@pytest.mark.parametrize("name", RECORDS)
-def test_fields(name):
-    assert " ".join(getattr(vyreir, name)._fields) == RECORDS[name]
-
-
-@pytest.mark.parametrize("command", FLAGS)
-def test_flags(command):
-    found = make_parser(command)._option_string_actions
-    assert set(found) == {*COMMON_FLAGS.split(), *FLAGS[command].split()}
-
-
-def test_passes_and_their_options():
-    found = {name: set(inspect.signature(pass_class(name)).parameters) for name in PASSES}
-    assert found == {name: {"target", *own.split()} for name, own in PASS_OPTIONS.items()}
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_documented(command):
+    pages = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    for flag in make_parser(command)._actions:
+        spellings = "|".join(flag.option_strings)
+        assert re.search(rf"`(?:vyre-\w+ )?(?:{spellings})\b", pages), spellings
 
 
 def test_a_run_takes_arguments_and_leaves_the_module_and_inputs_alone():
@@ -103,13 +132,48 @@ def test_a_run_takes_arguments_and_leaves_the_module_and_inputs_alone():
         (lambda module: vyreir.run_passes(module, "bank-pad{budget=-1}"), "cannot be negative"),
         (lambda module: vyreir.audit(module, target="sm90"), "did you mean 'sm_90'"),
         (lambda module: vyreir.run(module, args={"n": -1}), "does not fit in ui32"),
-        (lambda module: vyreir.run(module, grid=[1, 1, 1, 1]), "1 to 3 sizes"),
+        (lambda module: vyreir.run(module, grid=[1, 1, 1, 1]), "1 to 3 whole sizes"),
+        (lambda module: vyreir.run(module, grid=[1.5]), "1 to 3 whole sizes"),
+        (lambda module: vyreir.run(module, seed=-1), "seed cannot be negative"),
+        (lambda module: vyreir.audit(module, const_budget=-1), "const_budget cannot be negative"),
+        (lambda module: vyreir.type_named("i32"), "unknown type 'i32'"),
+        (lambda module: vyreir.type_named("f64", 4), "no vector of 4 f64"),
         (lambda module: vyreir.run(module, max_steps=1), "step limit of 1"),
     ],
 )
 def test_bad_arguments_raise_our_error(call, message):
     with pytest.raises(vyreir.VyreError, match=message):
         call(vyreir.load(EXAMPLES / "transpose_naive.vyre"))
+
+
+def test_one_string_is_not_taken_for_a_list_of_letters():
+    with pytest.raises(TypeError, match="defines takes a list"):
+        vyreir.load(EXAMPLES / "transpose.vyre", defines="DEBUG")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        vyreir.audit,
+        vyreir.run,
+        lambda module: vyreir.translate(module, "cuda"),
+        lambda module: vyreir.run_passes(module, "cse"),
+    ],
+)
+def test_a_module_that_was_built_wrong_is_refused(call):
+    module = vyreir.parse("vyre.kernel @k workgroup [1, 1, 1] {}")
+    build = vyreir.Builder(module.body.block.first_op.block)
+    build.apply("add", build.const(1), build.const(1, vyreir.type_named("f32")))
+    with pytest.raises(vyreir.VyreError, match=r"\Aerror: the operand has type f32"):
+        call(module)
+
+
+def test_warnings_reach_the_caller():
+    said = []
+    text = 'vyre.kernel @k workgroup [1, 1, 1] attributes {in_bound} { %n = vyre.param "n" : ui32 }'
+    vyreir.translate(vyreir.parse(text, report=said.append), "descriptor", report=said.append)
+    misspelt, caveat = said
+    assert misspelt.help == "did you mean 'in_bounds'?" and "becomes a Uniform" in caveat.message
 
 
 def test_a_check_notices_a_pass_that_renames_the_kernel():
@@ -131,3 +195,7 @@ def test_reading_and_printing_need_no_numpy():
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "lark" in modules
     assert "numpy" not in modules
+
+
+if __name__ == "__main__":
+    PINNED.write_text(public())

@@ -17,7 +17,7 @@ LAYERS = [
     {"transforms"},
     {"formats"},
     {"report", "devices"},
-    {"api", "plugin"},
+    {"api", "ops", "plugin"},
     {"cli"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}

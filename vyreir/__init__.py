@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "BufferType",
     "Builder",
     "Diagnostic",
     "KernelPass",
@@ -16,6 +17,7 @@ __all__ = [
     "PassContext",
     "Report",
     "RunResult",
+    "ValueType",
     "VyreError",
     "apply_once",
     "audit",
@@ -26,15 +28,16 @@ __all__ = [
     "run",
     "run_passes",
     "translate",
+    "type_named",
     "type_of",
 ]
 
 if TYPE_CHECKING:
-    from vyreir.api import audit, load, parse, run, run_passes, translate
+    from vyreir import ops
+    from vyreir.api import audit, load, parse, run, run_passes, translate, type_named
     from vyreir.diagnostics import Diagnostic, Location, VyreError
-    from vyreir.dialect import ops
     from vyreir.dialect.builder import Builder
-    from vyreir.dialect.types import type_of
+    from vyreir.dialect.types import BufferType, ValueType, type_of
     from vyreir.execution.interpreter import RunResult
     from vyreir.report.model import Report
     from vyreir.syntax.printer import print_module
@@ -42,14 +45,16 @@ if TYPE_CHECKING:
 
 # The commands import this package too, and must not pay for what they do not use.
 _HOMES = {
-    **dict.fromkeys(("audit", "load", "parse", "run", "run_passes", "translate"), "api"),
+    **dict.fromkeys(
+        ("audit", "load", "parse", "run", "run_passes", "translate", "type_named"), "api"
+    ),
     **dict.fromkeys(("Diagnostic", "Location", "VyreError"), "diagnostics"),
     **dict.fromkeys(("KernelPass", "PassContext", "apply_once"), "transforms.base"),
+    **dict.fromkeys(("BufferType", "ValueType", "type_of"), "dialect.types"),
     "Builder": "dialect.builder",
     "Report": "report.model",
     "RunResult": "execution.interpreter",
     "print_module": "syntax.printer",
-    "type_of": "dialect.types",
 }
 
 if not TYPE_CHECKING:
@@ -58,7 +63,7 @@ if not TYPE_CHECKING:
         from importlib import import_module
 
         if name == "ops":
-            return import_module("vyreir.dialect.ops")
+            return import_module("vyreir.ops")
         if name in _HOMES:
             return getattr(import_module(f"vyreir.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'vyreir' has no attribute '{name}'")

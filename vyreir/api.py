@@ -1,19 +1,26 @@
-"""The Python API: what the commands do, as functions. Each raises VyreError for bad input."""
+"""
+The Python API: what the commands do, as functions. Each raises VyreError for bad input.
+
+A caller may have built or edited a module by hand, so it is verified on the way in.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir import formats
 from vyreir.diagnostics import Diagnostic, Reporter, Source, VyreError, did_you_mean, one_of
 from vyreir.dialect.navigation import only_kernel, walk
-from vyreir.dialect.ops import AccessOp, Dims
+from vyreir.dialect.ops import AccessOp
+from vyreir.dialect.types import SCALARS, ValueType, vector_type
+from vyreir.dialect.verifier import verify
 from vyreir.formats.launch import apply_launch
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import ReadOptions, launch_dims
 from vyreir.hardware.targets import DEFAULT_TARGET, get_target
 
 if TYPE_CHECKING:
@@ -26,9 +33,15 @@ if TYPE_CHECKING:
 Args = Mapping[str, bool | int | float]
 
 
-def parse(text: str | bytes, *, name: str = "<string>", format: str | None = None) -> ModuleOp:
-    """The verified module in some text, whose format is told from its content unless given."""
-    return _read(Source(name, text), format, ReadOptions(), None)
+def parse(
+    text: str | bytes,
+    *,
+    name: str = "<string>",
+    format: str | None = None,
+    report: Reporter | None = None,
+) -> ModuleOp:
+    """As `load`, for text. Unless given, the format is told from `name` and the content."""
+    return _read(Source(name, text), format, ReadOptions(), report)
 
 
 def load(
@@ -39,7 +52,7 @@ def load(
     grid: Sequence[int] | None = None,
     block: Sequence[int] | None = None,
     args: Args | None = None,
-    include_dirs: Sequence[str] = (),
+    include_dirs: Sequence[str | os.PathLike[str]] = (),
     defines: Sequence[str] = (),
     shared_bytes: int | None = None,
     report: Reporter | None = None,
@@ -50,8 +63,18 @@ def load(
     `report` receives what an importer assumed, and an error for each kernel that it refused while
     reading others. Without it, such an error is raised.
     """
+    _check_counts(shared_bytes=shared_bytes)
+    for keyword, given in (("include_dirs", include_dirs), ("defines", defines)):
+        if isinstance(given, str):
+            raise TypeError(f"{keyword} takes a list, not one string")
     options = ReadOptions(
-        kernel, _dims(grid), _dims(block), _spelled(args), include_dirs, defines, shared_bytes
+        kernel=kernel,
+        grid=None if grid is None else launch_dims(grid),
+        block=None if block is None else launch_dims(block),
+        args=_spelled(args),
+        include_dirs=[os.fspath(folder) for folder in include_dirs],
+        defines=defines,
+        shared_bytes=shared_bytes,
     )
     return _read(Source.read(path), format, options, report)
 
@@ -69,10 +92,11 @@ def run_passes(
     from vyreir.transforms.pipeline import Pipeline
     from vyreir.transforms.registry import PassRegistry
 
+    verify(module)
     parsed = [PassRegistry().parse(each) if isinstance(each, str) else [each] for each in passes]
     remarks: list[Diagnostic] = []
     pipeline = Pipeline(module, get_target(target), remarks.append, remarks=True, check=check)
-    for each in (each for group in parsed for each in group):
+    for each in chain.from_iterable(parsed):
         pipeline.run(each)
     return remarks
 
@@ -96,24 +120,29 @@ def run(
     """
     from vyreir.execution import interpreter
     from vyreir.execution.launch import prepare_launch
+    from vyreir.execution.outcomes import DEFAULT_MAX_MEMORY, DEFAULT_MAX_STEPS
 
+    _check_counts(seed=seed, max_steps=max_steps, max_memory=max_memory)
+    verify(module)
     launched = ModuleOp([only_kernel(module).clone()])
-    apply_launch(
-        launched, ReadOptions(grid=_dims(grid), args=_spelled(args)), Source("<module>", "")
-    )
+    dims = None if grid is None else launch_dims(grid)
+    apply_launch(launched, ReadOptions(grid=dims, args=_spelled(args)), None)
     kernel, machine = only_kernel(launched), get_target(target)
-    options = interpreter.RunOptions(sanitize, counters)
-    options = options._replace(
-        max_steps=options.max_steps if max_steps is None else max_steps,
-        max_memory=options.max_memory if max_memory is None else max_memory,
+    options = interpreter.RunOptions(
+        sanitize=sanitize,
+        counters=counters,
+        max_steps=DEFAULT_MAX_STEPS if max_steps is None else max_steps,
+        max_memory=DEFAULT_MAX_MEMORY if max_memory is None else max_memory,
     )
     launch = prepare_launch(kernel, machine, inputs or {}, seed, max_memory=options.max_memory)
     result = interpreter.run(kernel, launch, machine, options)
     # Counters belong to the caller's ops, and not to those of the copy that ran.
-    originals = dict(zip(walk(kernel), walk(only_kernel(module)), strict=True))
-    return result._replace(
-        counters={cast(AccessOp, originals[op]): c for op, c in result.counters.items()}
+    copies, originals = (
+        [op for op in walk(each) if isinstance(op, AccessOp)]
+        for each in (kernel, only_kernel(module))
     )
+    original = dict(zip(copies, originals, strict=True))
+    return result._replace(counters={original[op]: each for op, each in result.counters.items()})
 
 
 def audit(
@@ -126,40 +155,65 @@ def audit(
     """The five analyses and the findings of each kernel. The module is not changed."""
     from vyreir.report.audit import AuditOptions, audit_module
 
+    _check_counts(const_budget=const_budget, shared_budget=shared_budget)
+    verify(module)
     options = AuditOptions(const_budget=const_budget, shared_budget=shared_budget)
     return audit_module(module, get_target(target), options)
 
 
-def translate(module: ModuleOp, to: str, *, target: str = DEFAULT_TARGET) -> str:
-    """The module as `vyre`, `mlir`, `descriptor`, `cuda` or `wgsl` text."""
-    return formats.write(module, _known_format(to, list(formats.FORMATS)), get_target(target))
+def translate(
+    module: ModuleOp, to: str, *, target: str = DEFAULT_TARGET, report: Reporter | None = None
+) -> str:
+    """
+    The module as `vyre`, `mlir`, `descriptor`, `cuda` or `wgsl` text.
+    `report` receives a warning for each thing that the format cannot keep.
+    """
+    _check_format(to, list(formats.FORMATS))
+    verify(module)
+    text = formats.write(module, to, get_target(target))
+    if report is not None:
+        for caveat in formats.caveats(module, to):
+            report(caveat)
+    return text
+
+
+def type_named(name: str, width: int = 1) -> ValueType:
+    """
+    A scalar type by its name in the language, or a vector of `width` of them.
+
+    >>> type_named("ui32"), type_named("f32", 4)
+    (ui32, vector<4xf32>)
+    """
+    if name not in SCALARS:
+        raise VyreError.at(None, f"unknown type '{name}', expected {one_of(SCALARS)}")
+    try:
+        return vector_type(SCALARS[name], width)
+    except ValueError as error:
+        raise VyreError.at(None, str(error)) from None
 
 
 def _read(
     source: Source, format: str | None, options: ReadOptions, report: Reporter | None
 ) -> ModuleOp:
     said: list[Diagnostic] = []
-    format = format and _known_format(format, formats.INPUT_FORMATS)
-    module = formats.read(source, format, options, report or said.append)
+    if format is not None:
+        _check_format(format, formats.INPUT_FORMATS)
+    module = formats.read(source, format, options, said.append if report is None else report)
     if errors := [each for each in said if each.severity == "error"]:
         raise VyreError(*errors)
     return module
 
 
-def _known_format(name: str, known: list[str]) -> str:
+def _check_format(name: str, known: list[str]) -> None:
     if name not in known:
         message = f"unknown format '{name}', expected {one_of(known)}"
         raise VyreError.at(None, message, did_you_mean(name, known))
-    return name
 
 
-def _dims(sizes: Sequence[int] | None) -> Dims | None:
-    if sizes is None:
-        return None
-    if not 1 <= len(sizes) <= 3:
-        raise VyreError.at(None, f"a launch has 1 to 3 sizes, found {len(sizes)}")
-    x, y, z = [*map(int, sizes), 1, 1][:3]
-    return x, y, z
+def _check_counts(**counts: int | None) -> None:
+    for keyword, count in counts.items():
+        if count is not None and count < 0:
+            raise VyreError.at(None, f"{keyword} cannot be negative, found {count}")
 
 
 def _spelled(args: Args | None) -> dict[str, str]:
