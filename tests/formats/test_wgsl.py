@@ -104,6 +104,11 @@ def kernel_with(body):
             "vyre.for %k = %0 to %1 step %1 { vyre.barrier }",
             "5:6: note: the condition depends on this read of 'dst', which is writable",
         ),
+        (
+            '%s = vyre.binding "s" slot 1 shared read_only : memref<4xi1>\n'
+            "%0 = vyre.const 0 : ui32\n%1 = vyre.load %s[%0] : i1\nvyre.if %1 { vyre.barrier }",
+            "6:6: note: the condition depends on this read of 's', which is shared",
+        ),
     ],
 )
 def test_what_wgsl_lacks_is_refused_by_name_and_line(body, message):

@@ -17,15 +17,9 @@ from vyreir.dialect.types import type_of
 from vyreir.execution.launch import Launch
 from vyreir.execution.outcomes import Trapped
 from vyreir.formats.wgsl.buffers import Buffer
+from vyreir.formats.wgsl.entry_point import WORKGROUP_STORAGE, Allowances, Entry
 from vyreir.formats.wgsl.kernel import LOOP_CUT_SHORT
-from vyreir.formats.wgsl.writer import (
-    SUBGROUP_DIRECTIVES,
-    WORKGROUP_STORAGE,
-    Allowances,
-    Entry,
-    Shader,
-    write_shader,
-)
+from vyreir.formats.wgsl.writer import SUBGROUP_DIRECTIVES, Shader, write_shader
 from vyreir.hardware.targets import Target
 
 

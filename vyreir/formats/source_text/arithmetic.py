@@ -1,18 +1,18 @@
-"""What a language must say about scalars, and the proofs that let it say so plainly."""
+"""What a language must say about scalars and vectors, besides its table of elementwise ops."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from textwrap import dedent
 
-from vyreir.dialect.literals import Number, float_to_bits
-from vyreir.dialect.types import BF16, F16, F32, F64, ValueType
+from xdsl.ir import Operation
+
+from vyreir.diagnostics import VyreError
+from vyreir.dialect.literals import Number
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.types import MAX_VECTOR_BYTES, ValueType, integer_type
 from vyreir.formats.source_text.expressions import Expr, Operand, binary
 from vyreir.formats.source_text.names import HELPER_PREFIX
-
-FRACTION_BITS = {F16: 10, BF16: 7, F32: 23, F64: 52}
 
 
 class Lacking(Exception):
@@ -20,6 +20,9 @@ class Lacking(Exception):
 
     def __init__(self, message: str, help: str | None = None) -> None:
         self.message, self.help = message, help
+
+    def at(self, op: Operation) -> VyreError:
+        return VyreError.at(location_of(op), self.message, self.help)
 
 
 class Arithmetic(ABC):
@@ -32,18 +35,23 @@ class Arithmetic(ABC):
     def define(self, stem: str, definition: str) -> str:
         """The name of a helper. `@@` stands for that name in its definition."""
         name = HELPER_PREFIX + stem
-        self.helpers[dedent(definition).strip().replace("@@", name)] = None
+        self.helpers[definition.replace("@@", name)] = None
         return name
+
+    def function(self, stem: str, result: ValueType | None, parameters: str, *body: str) -> str:
+        """Define a helper function, given the lines of its body, and give its name."""
+        head = self.function_head(result, parameters)
+        return self.define(stem, "\n".join([f"{head} {{", *(f"  {line}" for line in body), "}"]))
+
+    @abstractmethod
+    def function_head(self, result: ValueType | None, parameters: str) -> str:
+        """With `@@` for the name."""
 
     @abstractmethod
     def type_name(self, type: ValueType) -> str: ...
 
     @abstractmethod
     def literal(self, number: Number, type: ValueType) -> Expr: ...
-
-    @abstractmethod
-    def apply(self, kind: str, args: Sequence[Operand]) -> Expr:
-        """An elementwise op on scalars."""
 
     @abstractmethod
     def compare(self, predicate: str, lhs: Operand, rhs: Operand) -> Expr: ...
@@ -72,6 +80,10 @@ class Arithmetic(ABC):
     def advance(self, counter: Expr, step: Expr, upper: Expr, type: ValueType) -> Expr:
         """The counter's next value, or `upper` if that is less."""
 
+    def elements(self, vector: Expr, type: ValueType) -> list[Expr]:
+        """`vector` is repeated in each."""
+        return [self.element(vector, type, position) for position in range(type.width)]
+
     def zero(self, type: ValueType) -> Expr:
         zero = self.literal(0, type.scalar)
         return zero if type.width == 1 else self.pack([zero] * type.width, type)
@@ -86,29 +98,26 @@ class Arithmetic(ABC):
         return binary(count.expr, "&", self.literal(most, count.type))
 
 
-def division_is_plain(dividend: Operand, divisor: Operand) -> bool:
-    """Whether it is proved to be neither by zero nor of the least integer by -1."""
-    return not divisor.may_be(0) and not (
-        divisor.may_be(-1) and dividend.may_be(dividend.type.minimum)
-    )
+def wrapping_type(integer: ValueType) -> ValueType:
+    """The unsigned type, of 32 bits or more, that holds its bits."""
+    return integer_type(max(integer.bits, 32))
 
 
-def float_masks(type: ValueType) -> tuple[int, int, int]:
+def type_word(type: ValueType) -> str:
+    """A type's part in the name of a helper, such as `f32x4`."""
+    return type.name if type.width == 1 else f"{type.scalar.name}x{type.width}"
+
+
+def unsigned_digits(number: int) -> str:
+    """A large one is most often a pattern of bits, so it is written in hexadecimal."""
+    return f"0x{number:X}" if number >= 1 << 24 else str(number)
+
+
+def padded(size: int) -> int:
     """
-    The bits of the sign, of infinity and of the canonical NaN.
+    Bytes, up to a multiple of the widest access.
 
-    >>> [hex(mask) for mask in float_masks(F32)]
-    ['0x80000000', '0x7f800000', '0x7fc00000']
+    >>> [padded(size) for size in (0, 1, 16, 36)]
+    [0, 16, 16, 48]
     """
-    infinity = float_to_bits(math.inf, type)
-    return 1 << type.bits - 1, infinity, infinity | 1 << FRACTION_BITS[type] - 1
-
-
-def is_subnormal(number: float, type: ValueType) -> bool:
-    return number != 0 and not float_to_bits(number, type) & float_masks(type)[1]
-
-
-def flushed(number: float, type: ValueType) -> float:
-    if math.isnan(number):
-        return math.nan
-    return math.copysign(0.0, number) if is_subnormal(number, type) else number
+    return -(-size // MAX_VECTOR_BYTES) * MAX_VECTOR_BYTES

@@ -49,21 +49,23 @@ SYMBOLS = {
     "shl": "<<", "shr": ">>", "and": "&", "or": "|", "xor": "^",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
 }  # fmt: skip
-LOGIC_SYMBOLS = {"and": "&&", "or": "||", "xor": "!="}
 
 
 class Expr(NamedTuple):
     text: str
     rank: Rank = Rank.ATOM
     operator: str = ""
+    """The outermost, if it is binary."""
     is_simple: bool = False
     """A name or a literal: it may be repeated."""
     is_literal: bool = False
+    """The language's compiler will compute with it."""
 
     def __str__(self) -> str:
         return self.text
 
     def within(self, loosest: Rank) -> str:
+        """In brackets if it binds more loosely than that."""
         return self.text if self.rank <= loosest else f"({self.text})"
 
 
@@ -118,8 +120,8 @@ def call(function: str, *args: Expr) -> Expr:
     texts = [arg.text for arg in args]
     for position, arg in enumerate(args):
         # WGSL would read `f(a < b, c > d)` as a template.
-        later = "".join(texts[position + 1 :])
-        if arg.rank >= Rank.COMPARISON and " < " in arg.text and " >" in later:
+        opens = arg.rank >= Rank.COMPARISON and " < " in arg.text
+        if opens and any(" >" in later for later in texts[position + 1 :]):
             texts[position] = f"({arg})"
     return Expr(f"{function}({', '.join(texts)})")
 

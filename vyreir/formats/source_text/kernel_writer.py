@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.analysis.ranges import Ranges
-from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import location_of, yielded
-from vyreir.dialect.types import I1, UI32, ValueType, integer_type, type_of
-from vyreir.formats.source_text.arithmetic import Arithmetic, Lacking, flushed
+from vyreir.dialect.navigation import yielded
+from vyreir.dialect.types import I1, UI32, ValueType, type_of
+from vyreir.formats.source_text.arithmetic import Arithmetic, Lacking, wrapping_type
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, name, unary
+from vyreir.formats.source_text.floats import flushed
 from vyreir.formats.source_text.guards import is_under_own_guard
-from vyreir.formats.source_text.names import Names
+from vyreir.formats.source_text.names import Names, comment_text
 from vyreir.formats.source_text.schedule import Schedule
 from vyreir.hardware.targets import Target
 
@@ -29,7 +29,7 @@ def located(op: Operation) -> Iterator[None]:
     try:
         yield
     except Lacking as fault:
-        raise VyreError.at(location_of(op), fault.message, fault.help) from None
+        raise fault.at(op) from None
 
 
 class KernelWriter(ABC):
@@ -37,6 +37,7 @@ class KernelWriter(ABC):
 
     ENDLESS_LOOP: str
     traps_end_threads = True
+    """If not, a thread leaves the block of its trap and runs on."""
 
     def __init__(
         self, kernel: ops.KernelOp, target: Target, arithmetic: Arithmetic, names: Names
@@ -61,6 +62,10 @@ class KernelWriter(ABC):
         """Without its semicolon."""
 
     @abstractmethod
+    def apply(self, kind: str, args: Sequence[Operand]) -> Expr:
+        """An elementwise op on scalars."""
+
+    @abstractmethod
     def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr: ...
 
     @abstractmethod
@@ -74,8 +79,12 @@ class KernelWriter(ABC):
     def store(self, op: ops.StoreOp) -> None: ...
 
     @abstractmethod
-    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> Expr:
-        """With no guard."""
+    def atomic(self, op: ops.AccessOp, kind: str, args: list[Expr]) -> Expr:
+        """The old value, with no guard. `kind` is an atomic's, or `cas`."""
+
+    @abstractmethod
+    def discard(self, call: Expr) -> str:
+        """A statement that makes the call and ignores its result."""
 
     @abstractmethod
     def subgroup(self, op: ops.SubgroupOp) -> Expr: ...
@@ -87,6 +96,10 @@ class KernelWriter(ABC):
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._depth + text)
+
+    def trap_line(self, statement: str, op: ops.TrapOp) -> None:
+        message = comment_text(op.message.data)
+        self.line(f"{statement}  // {message}" if message else statement)
 
     @contextmanager
     def braces(self, head: str) -> Iterator[None]:
@@ -118,7 +131,7 @@ class KernelWriter(ABC):
         expr, type = self.values[value], type_of(value)
         if not type.is_integer:
             return Operand.of(expr, type)
-        if isinstance(number := ops.constant_of(value), int):
+        if expr.is_literal and isinstance(number := ops.constant_of(value), int):
             return Operand(expr, type, number, number)
         low, high = self._ranges.of(value, at=at)
         # Code that no thread reaches may have an empty range.
@@ -130,9 +143,21 @@ class KernelWriter(ABC):
             return value
         if type.width == 1:
             return self.arithmetic.flush(value, type)
+        parts = [self.flush(part, type.scalar) for part in self.scalars(value, type)]
+        return self.arithmetic.pack(parts, type)
+
+    def scalars(self, value: Expr, type: ValueType) -> list[Expr]:
+        """The elements of a vector, which is evaluated once. A scalar is its own element."""
+        if type.width == 1:
+            return [value]
         whole = value if value.is_simple else self.variable(None, type, value)
-        parts = [self.arithmetic.element(whole, type, at) for at in range(type.width)]
-        return self.arithmetic.pack([self.flush(part, type.scalar) for part in parts], type)
+        return self.arithmetic.elements(whole, type)
+
+    def reduced(self, op: ops.SubgroupReduceOp) -> Expr:
+        """One step of a reduction: the variable `total` combined with `theirs`."""
+        type = type_of(op.result)
+        both = [Operand.of(name(each), type) for each in ("total", "theirs")]
+        return self.flush(self.apply(op.kind.data, both), type)
 
     def finish(self, op: ops.ElementwiseOp | ops.CastOp, result: Expr) -> Expr:
         """One scalar that an op has computed, as its users must see it."""
@@ -144,11 +169,11 @@ class KernelWriter(ABC):
         type = type_of(op.result)
         if type.width == 1:
             return self.finish(op, write([self.operand(arg, op) for arg in op.operands]))
-        vectors = [(self.simple(arg), type_of(arg)) for arg in op.operands]
-        element = self.arithmetic.element
+        source = type_of(op.operands[0])
+        vectors = [self.arithmetic.elements(self.simple(arg), source) for arg in op.operands]
         parts = [
-            self.finish(op, write([Operand.of(element(v, t, at), t.scalar) for v, t in vectors]))
-            for at in range(type.width)
+            self.finish(op, write([Operand.of(element, source.scalar) for element in elements]))
+            for elements in zip(*vectors, strict=True)
         ]
         return self.arithmetic.pack(parts, type)
 
@@ -156,10 +181,8 @@ class KernelWriter(ABC):
         arithmetic, type = self.arithmetic, type_of(op.result)
         match op:
             case ops.ConstOp():
-                is_flushed = self.flushes and type.is_float
-                return arithmetic.literal(
-                    flushed(op.number, type) if is_flushed else op.number, type
-                )
+                number = flushed(op.number, type) if self.flushes and type.is_float else op.number
+                return arithmetic.literal(number, type)
             case ops.IdOp() | ops.LaneIdOp():
                 return self.position(op)
             case ops.SubgroupSizeOp():
@@ -167,7 +190,7 @@ class KernelWriter(ABC):
             case ops.LengthOp():
                 return self.length(op.binding)
             case ops.ElementwiseOp():
-                return self._each_element(op, lambda args: arithmetic.apply(op.kind, args))
+                return self._each_element(op, lambda args: self.apply(op.kind, args))
             case ops.CastOp():
                 return self._each_element(op, lambda args: arithmetic.cast(args[0], type.scalar))
             case ops.CmpOp():
@@ -186,7 +209,9 @@ class KernelWriter(ABC):
         return arithmetic.pack([self.values[value] for value in op.elements], type)
 
     def _define(self, value: SSAValue, expr: Expr, unnamed: str | None = None) -> None:
-        if isinstance(value.owner, ops.ConstOp) or self.values.get(value) is expr:
+        """Give the value a variable, unless its expression can stay as it is until it is used."""
+        has_variable = self.values.get(value) is expr
+        if has_variable or isinstance(value.owner, ops.ConstOp):
             stays = True
         elif self.schedule.is_inlined(value):
             stays = len(expr.text) <= _LONGEST_INLINED
@@ -224,7 +249,7 @@ class KernelWriter(ABC):
         """Whether the first scalar of the access is in range."""
         self.index(op)
         arithmetic, index = self.arithmetic, self.operand(op.index, op)
-        unsigned = integer_type(max(index.type.bits, 32))
+        unsigned = wrapping_type(index.type)
         length = op.binding.buffer.length
         limit = Operand(self.length(op.binding), UI32, length or 0, UI32.maximum)
         position = Operand.of(arithmetic.cast(index, unsigned), unsigned)
@@ -242,7 +267,8 @@ class KernelWriter(ABC):
     def _atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> None:
         type, wanted = op.value_type, op.result.name_hint or "old"
         is_used = self.schedule.is_used(op.result)
-        update = self.atomic(op)
+        kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
+        update = self.atomic(op, kind, [self.values[value] for value in op.operands[2:]])
         if not self.is_guarded(op):
             if is_used:
                 self.values[op.result] = self.variable(wanted, type, self.flush(update, type))
@@ -260,15 +286,14 @@ class KernelWriter(ABC):
         with self.braces(f"if ({guard})"):
             self.line(f"{old} = {self.flush(update, type)};" if is_used else self.discard(update))
 
-    def discard(self, call: Expr) -> str:
-        return f"{call};"
-
     # Control flow.
 
     def block(self, block: Block) -> None:
         for op in self.schedule.ops_in(block):
-            with located(op):
+            try:
                 self._statement(op)
+            except Lacking as fault:
+                raise fault.at(op) from None
 
     def _statement(self, op: Operation) -> None:
         match op:
@@ -299,7 +324,9 @@ class KernelWriter(ABC):
 
     def write_if(self, op: ops.IfOp) -> None:
         for result in filter(self.schedule.is_used, op.results):
-            self.values[result] = self.variable(result.name_hint, type_of(result), None, False)
+            self.values[result] = self.variable(
+                result.name_hint, type_of(result), None, fixed=False
+            )
         with self.braces(f"if ({self.values[op.condition]})"):
             self.branch(op, op.then_region.block)
         otherwise = op.else_region.block
@@ -318,8 +345,9 @@ class KernelWriter(ABC):
         self.simple(op.step, "step")
         upper, step = self.operand(op.upper, op), self.operand(op.step, op)
         counter = self.values[op.counter] = name(self.names.claim(op.counter.name_hint or "i"))
-        start = self.declaration(counter.text, type, self.values[op.lower], False)
+        start = self.declaration(counter.text, type, self.values[op.lower], fixed=False)
         test = self.goes_on(op, arithmetic.compare("lt", Operand.of(counter, type), upper))
+        # A negative step counts as a large unsigned one.
         if step.low < 0 or upper.high - 1 + step.high > type.maximum:
             update = f"{counter} = {arithmetic.advance(counter, step.expr, upper.expr, type)}"
         elif step.expr.is_literal and step.lies_in(1, 1):
@@ -349,7 +377,7 @@ class KernelWriter(ABC):
         for first, carried, result in zip(op.initial, op.carried, op.results, strict=True):
             if self.schedule.is_used(carried):
                 wanted = carried.name_hint or result.name_hint
-                variable = self.variable(wanted, type_of(carried), self.values[first], False)
+                variable = self.variable(wanted, type_of(carried), self.values[first], fixed=False)
                 self.values[carried] = self.values[result] = variable
 
     def _assign(self, variables: Sequence[SSAValue], block: Block) -> None:
@@ -365,5 +393,5 @@ class KernelWriter(ABC):
                 expr = self.variable(f"next_{target}", type_of(value), expr)
             assignments[target] = expr
         for target, expr in assignments.items():
-            if expr.text != target or isinstance(block.parent_op(), ops.IfOp):
+            if expr.text != target:
                 self.line(f"{target} = {expr};")

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 HELPER_PREFIX = "vyre_"
 _LONGEST_NAME = 96
+_LONGEST_COMMENT = 200
+_NOT_ALPHANUMERIC = re.compile("[^A-Za-z0-9]+")
 
 
 class Names:
@@ -28,7 +30,7 @@ class Names:
         self._taken.update(names)
 
     def claim(self, wanted: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", wanted[:_LONGEST_NAME]).lstrip("_") or "unnamed"
+        name = _NOT_ALPHANUMERIC.sub("_", wanted[:_LONGEST_NAME]).lstrip("_") or "unnamed"
         if name[0].isdigit():
             name = f"v{name}"
         if name.startswith(HELPER_PREFIX):
@@ -56,4 +58,9 @@ def comment_text(text: str) -> str:
     >>> comment_text("bad\nindex \\")
     'bad index'
     """
-    return " ".join(re.sub(r"[^ -~]|[\\?]", " ", text[:200]).split())
+    return " ".join(re.sub(r"[^ -~]|[\\?]", " ", text[:_LONGEST_COMMENT]).split())
+
+
+def renaming_note(kernel_name: str, symbol: str) -> list[str]:
+    """A line of comment with the kernel's own name, if its function could not have it."""
+    return [] if symbol == kernel_name else [f"The kernel '{comment_text(kernel_name)}'."]

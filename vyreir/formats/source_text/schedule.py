@@ -11,16 +11,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import ancestors, yielded
+from vyreir.dialect.navigation import ancestors
 from vyreir.dialect.types import I1, type_of
 
 _EFFECTS = (
     *(ops.StoreOp, ops.AtomicOp, ops.AtomicCasOp, ops.BarrierOp, ops.FenceOp),
     *(ops.ReturnOp, ops.TrapOp, ops.LoopOp),
 )
+"""These are always written. A `vyre.loop` is among them because it may never end."""
+_BOUNDS = 3
+"""The operands of a `vyre.for` that come before its initial values."""
 
 
 class Schedule:
@@ -54,6 +57,7 @@ class Schedule:
         return value in self._inlined
 
     def falls_through(self, block: Block) -> bool:
+        """Whether a thread can reach the block's end, rather than return or trap in it."""
         return block not in self._dead_ends
 
     def written_across_barriers(self) -> set[ops.BindingOp]:
@@ -71,7 +75,8 @@ class Schedule:
             phase += isinstance(op, orderings)
             if not isinstance(op, ops.AccessOp) or op.binding.access.data == "read_only":
                 continue
-            if first_phase.setdefault(op.binding, phase) != phase or loops & {*ancestors(op)}:
+            in_ordered_loop = bool(loops) and not loops.isdisjoint(ancestors(op))
+            if first_phase.setdefault(op.binding, phase) != phase or in_ordered_loop:
                 found.add(op.binding)
         return found
 
@@ -82,12 +87,15 @@ class Schedule:
             self._in_order.append(op)
             for region in op.regions:
                 self._find_reached(region.block)
-            if isinstance(op, (ops.ReturnOp, ops.TrapOp)) or (
-                isinstance(op, (ops.IfOp, ops.LoopOp))
-                and all(region.block in self._dead_ends for region in op.regions)
-            ):
+            if self._ends_every_thread(op):
                 self._dead_ends.add(block)
                 return
+
+    def _ends_every_thread(self, op: Operation) -> bool:
+        if not op.regions:
+            return isinstance(op, (ops.ReturnOp, ops.TrapOp))
+        may_be_skipped = isinstance(op, ops.ForOp)
+        return not may_be_skipped and all(each.block in self._dead_ends for each in op.regions)
 
     def _find_live(self) -> None:
         for op in self._in_order:
@@ -95,38 +103,51 @@ class Schedule:
                 self._keep(op)
         while self._pending:
             value = self._pending.pop()
-            owner = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
-            assert isinstance(owner, Operation)
-            self._keep(owner)
-            if isinstance(owner, ops.IfOp):
-                for region in owner.regions:
-                    self._use_yielded(region.block, owner.results.index(value))
-            elif isinstance(owner, (ops.ForOp, ops.LoopOp)):
-                self._keep_carried(owner, value)
+            if isinstance(value, OpResult):
+                self._keep(value.op)
+                if value.op.regions:
+                    self._keep_result(value.op, value.index)
+            else:
+                assert isinstance(value, BlockArgument)
+                self._keep_argument(value)
 
     def _keep(self, first: Operation) -> None:
+        """Keep an op and those round it. What a loop carries is kept value by value."""
         op: Operation | None = first
         while op is not None and op not in self._live_ops:
             self._live_ops.add(op)
-            carried = len(op.initial) if isinstance(op, (ops.ForOp, ops.LoopOp)) else 0
-            for operand in tuple(op.operands)[: len(op.operands) - carried]:
-                self._use(operand, op)
-            if isinstance(op, ops.LoopOp):
+            operands = tuple(op.operands)
+            if op.regions and isinstance(op, ops.ForOp):
+                operands = operands[:_BOUNDS]
+            elif op.regions and isinstance(op, ops.LoopOp):
+                operands = ()
                 self._use_yielded(op.body.block, 0)
+            for operand in operands:
+                self._use(operand, op)
             op = op.parent_op()
 
-    def _keep_carried(self, loop: ops.ForOp | ops.LoopOp, value: SSAValue) -> None:
-        """A carried value and its result are one variable."""
-        has_counter = isinstance(loop, ops.ForOp)
-        if not isinstance(value, BlockArgument):
-            self._mark(loop.carried[loop.results.index(value)])
-        elif (position := value.index - has_counter) >= 0:
-            self._use(loop.initial[position], loop)
-            self._use_yielded(loop.body.block, position + (not has_counter))
+    def _keep_result(self, op: Operation, position: int) -> None:
+        if isinstance(op, ops.IfOp):
+            for region in op.regions:
+                self._use_yielded(region.block, position)
+        else:
+            # A loop's result and the value that it carries are one variable.
+            self._mark(op.regions[0].block.args[position + isinstance(op, ops.ForOp)])
+
+    def _keep_argument(self, argument: BlockArgument) -> None:
+        body, loop = argument.block, argument.block.parent_op()
+        assert loop is not None
+        self._keep(loop)
+        if isinstance(loop, ops.LoopOp):
+            self._use(loop.operands[argument.index], loop)
+            self._use_yielded(body, argument.index + 1)  # The first says whether to go again.
+        elif argument.index > 0:  # The first is the counter.
+            self._use(loop.operands[_BOUNDS + argument.index - 1], loop)
+            self._use_yielded(body, argument.index - 1)
 
     def _use_yielded(self, block: Block, position: int) -> None:
-        if self.falls_through(block) and block.last_op is not None:
-            self._use(yielded(block)[position], block.last_op)
+        if self.falls_through(block) and (last := block.last_op) is not None:
+            self._use(last.operands[position], last)
 
     def _use(self, value: SSAValue, user: Operation) -> None:
         self._use_counts[value] += 1
@@ -141,22 +162,25 @@ class Schedule:
     def _find_inlined(self, block: Block) -> None:
         # A place is the count of effects from a statement to the block's end; None is conditional.
         effects_after = 0
-        evaluated_at: dict[Operation, int | None] = {}
+        operands_evaluated_at: dict[Operation, int | None] = {}
         for op in reversed(self._reached[block]):
             if op not in self._live_ops and not isinstance(op, ops.YieldOp):
                 continue
             effects_after += isinstance(op, _EFFECTS) or bool(op.regions)
             place: int | None = effects_after
-            if isinstance(op, (ops.PureOp, ops.LoadOp)):
-                value = op.result
-                user = self._users[value]
-                inlined = self._use_counts[value] == 1 and user in evaluated_at
-                if inlined and isinstance(op, ops.LoadOp):
-                    inlined = evaluated_at[user] == effects_after and not self._is_guarded(op)
-                if inlined and not value.name_hint:
-                    self._inlined.add(value)
-                    place = evaluated_at[user]
-            evaluated_at[op] = None if self._may_skip_operands(op) else place
+            if (user := self._only_user(op)) is not None and user in operands_evaluated_at:
+                later = operands_evaluated_at[user]
+                if not isinstance(op, ops.LoadOp) or (later == place and not self._is_guarded(op)):
+                    self._inlined.add(op.results[0])
+                    place = later
+            operands_evaluated_at[op] = None if self._may_skip_operands(op) else place
+
+    def _only_user(self, op: Operation) -> Operation | None:
+        """Of the unnamed result of a pure op or a load."""
+        if not isinstance(op, (ops.PureOp, ops.LoadOp)):
+            return None
+        value = op.results[0]
+        return self._users[value] if self._use_counts[value] == 1 and not value.name_hint else None
 
     def _may_skip_operands(self, op: Operation) -> bool:
         if isinstance(op, ops.ElementwiseOp):

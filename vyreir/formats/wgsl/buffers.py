@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from vyreir.dialect import ops
 from vyreir.dialect.types import F32, I1, SI32, UI32, ValueType, vector_type
-from vyreir.formats.source_text.arithmetic import Lacking
+from vyreir.formats.source_text.arithmetic import Lacking, padded
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name, unary
-from vyreir.formats.wgsl.arithmetic import ZERO, WgslArithmetic, is_vec
+from vyreir.formats.wgsl.arithmetic import WgslArithmetic
+from vyreir.formats.wgsl.elementwise import apply
 from vyreir.hardware.targets import KIB
 
-UNIFORM_BYTES = 64 * KIB
+_UNIFORM_BYTES = 64 * KIB
+_WIDEST_VEC = 4
+_LONGEST_STORAGE = 1 << 28
+"""Entries of 16 bytes that a 32-bit offset reaches."""
+
+Space = Literal["storage", "uniform", "workgroup", "function"]
 
 
 class Buffer:
@@ -32,30 +39,32 @@ class Buffer:
     ) -> None:
         self.binding, self.variable, self._arithmetic = binding, variable, arithmetic
         self.element, self.length = binding.buffer
-        arithmetic.type_name(self.element)
+        arithmetic.type_name(self.element)  # It refuses a type that WGSL lacks.
         self.is_atomic = any(op.direction == "atomic" for op in accesses)
-        self.stored = self.element
-        if self.element is I1 or (self.is_atomic and self.element is F32):
-            self.stored = UI32
+        needs_word = self.element is I1 or (self.is_atomic and self.element is F32)
+        self.stored = UI32 if needs_word else self.element
         self.space = self._space(spill)
+        self.group = self._group(accesses, has_partial_access)
         self.start: Expr | None = None
         """Where this workgroup's part begins, if its shared memory lies in a storage buffer."""
 
+    def _group(self, accesses: Sequence[ops.AccessOp], has_partial_access: bool) -> int:
+        if self.space == "uniform":
+            return _WIDEST_VEC  # The entries of a uniform array lie 16 bytes apart.
+        if self.space == "function" or self.is_atomic or self.stored.bits > 32:
+            return 1
         spans = {op.span for op in accesses}
-        self.group = 4 if self.space == "uniform" else 1
-        # A store to one component of a vector may rewrite the others, so all must be whole.
-        stores = {op.span for op in accesses if isinstance(op, ops.StoreOp)}
         widest = max(spans, default=1)
-        is_whole = stores <= {widest} and not (has_partial_access or self.is_atomic)
-        has_no_tail = self.length is not None and self.length % widest == 0
-        if self.group == 1 and is_whole and widest <= 4 and self.stored.bits <= 32:
-            is_safe = has_no_tail or (spans == {widest} and self.length is None)
-            self.group = widest if is_safe and binding.space.data != "private" else 1
+        # A store to one component of a vector may rewrite the others, so all must be whole.
+        stores_are_whole = all(op.span == widest for op in accesses if isinstance(op, ops.StoreOp))
+        has_no_tail = spans == {widest} if self.length is None else self.length % widest == 0
+        fits = widest <= _WIDEST_VEC and stores_are_whole and has_no_tail and not has_partial_access
+        return widest if fits else 1
 
-    def _space(self, spill: bool) -> str:
+    def _space(self, spill: bool) -> Space:
         space = self.binding.space.data
         if space == "constant":
-            fits = self.stored.bits == 32 and 0 < (self.length or 0) * 4 <= UNIFORM_BYTES
+            fits = self.stored.bits == 32 and 0 < (self.length or 0) * 4 <= _UNIFORM_BYTES
             return "uniform" if fits else "storage"
         if space == "shared":
             return "storage" if spill else "workgroup"
@@ -64,7 +73,11 @@ class Buffer:
     @property
     def bytes(self) -> int:
         """Padded to 16, as WebGPU counts it. Zero if it is sized at launch."""
-        return -(-(self.length or 0) * self.stored.bytes // 16) * 16
+        return padded((self.length or 0) * self.stored.bytes)
+
+    def takes_constant_indices(self, end: int) -> bool:
+        """Whether WGSL will accept constant indices below `end`."""
+        return end <= (_LONGEST_STORAGE if self.space == "storage" else self.length or 0)
 
     def array_type(self, launch_length: Expr | None = None) -> str:
         entry = self._arithmetic.type_name(vector_type(self.stored, self.group))
@@ -96,7 +109,6 @@ class Buffer:
         """One scalar. `index` may be repeated."""
         value = self.entry(index)
         if self.group > 1:
-            assert is_vec(vector_type(self.stored, self.group))
             value = Expr(f"{value}[{binary(index, '%', self._number(self.group))}]")
         if self.is_atomic:
             value = call("atomicLoad", unary("&", value))
@@ -116,9 +128,8 @@ class Buffer:
         if self.is_atomic:
             return f"{call('atomicStore', unary('&', self.entry(index)), *words)};"
         type = vector_type(self.stored, self.group)
-        return (
-            f"{self.entry(index)} = {arithmetic.pack(words, type) if self.group > 1 else words[0]};"
-        )
+        value = arithmetic.pack(words, type) if self.group > 1 else words[0]
+        return f"{self.entry(index)} = {value};"
 
     def atomic(
         self, kind: str, type: ValueType, index: Expr, args: list[Expr], flush: bool
@@ -140,28 +151,26 @@ class Buffer:
             return arithmetic.bitcast(old, self.stored, type)
         if self.start is not None:
             index = binary(self.start, "+", index)
-        helper, needs_zero = self._by_retrying(kind, type, flush)
-        return call(helper, index, *args, *([ZERO] if needs_zero else []))
+        return call(self._by_retrying(kind, type, flush), index, *args)
 
-    def _by_retrying(self, kind: str, type: ValueType, flush: bool) -> tuple[str, bool]:
+    def _by_retrying(self, kind: str, type: ValueType, flush: bool) -> str:
         """A pointer to a buffer cannot be passed, so each buffer has its own helper."""
         arithmetic, own = self._arithmetic, self._arithmetic.type_name(type)
         old, new = name("vyre_old"), name("vyre_value")
         found = arithmetic.bitcast(name("vyre_seen"), self.stored, type)
         if kind not in ("cas", "exchange"):
-            new = arithmetic.apply(kind, [Operand.of(old, type), Operand.of(new, type)])
+            new = apply(arithmetic, kind, [Operand.of(old, type), Operand.of(new, type)])
         if flush and type.is_float:
             found, new = arithmetic.flush(found, type), arithmetic.flush(new, type)
-        place, needs_zero = f"&{self.variable}[vyre_index]", ZERO.text in new.text
+        place = f"&{self.variable}[vyre_index]"
         word = arithmetic.bitcast(new, type, self.stored)
         swap = f"atomicCompareExchangeWeak({place}, vyre_seen, {word})"
         parameters = [
             "vyre_index: u32",
             *([f"vyre_expected: {own}"] if kind == "cas" else []),
             f"vyre_value: {own}",
-            *([f"{ZERO}: u32"] if needs_zero else []),
         ]
-        helper = arithmetic.function(
+        return arithmetic.function(
             f"atomic_{kind}_{own}_{self.variable}",
             type,
             ", ".join(parameters),
@@ -174,4 +183,3 @@ class Buffer:
             "}",
             "return vyre_old;",
         )
-        return helper, needs_zero

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
+
 from vyreir.dialect import ops
 from vyreir.dialect.types import F32, I1, UI32, ValueType, type_of, vector_type
 from vyreir.formats.source_text.arithmetic import Lacking
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, member, name
 from vyreir.formats.source_text.kernel_writer import KernelWriter
-from vyreir.formats.source_text.names import Names, comment_text
+from vyreir.formats.source_text.names import Names
 from vyreir.formats.wgsl.arithmetic import ZERO, WgslArithmetic
 from vyreir.formats.wgsl.buffers import Buffer
+from vyreir.formats.wgsl.elementwise import apply, may_be_fused
 from vyreir.formats.wgsl.names import is_reserved
 from vyreir.hardware.targets import Target
 
@@ -44,16 +48,14 @@ class WgslKernelWriter(KernelWriter):
         """The members of the `args` uniform: parameters, and the lengths of bindings."""
         self._field_names = Names(is_reserved)
         written = self.schedule.ops
-        self.traps = {
-            op: number
-            for number, op in enumerate((op for op in written if isinstance(op, ops.TrapOp)), 1)
-        }
+        traps = [op for op in written if isinstance(op, ops.TrapOp)]
+        self.traps = {op: number for number, op in enumerate(traps, 1)}
         # A thread that left early would put every later barrier in doubt.
         self.traps_end_threads = not any(isinstance(op, ops.BarrierOp) for op in written)
         self._watches = watch_loops
-        self._ordered = self.schedule.written_across_barriers()
         self.has_subgroup_ops = False
         self.args, self.status = "", ""
+        """The names of the uniform and of the status word, which the entry point chooses."""
 
     def claim_in_file(self, wanted: str) -> str:
         """A name at module scope that nothing in this entry point hides. Claim these first."""
@@ -66,6 +68,9 @@ class WgslKernelWriter(KernelWriter):
         if value is None:
             return f"var {variable}: {own}"
         return f"{'let' if fixed else 'var'} {variable} = {value}"
+
+    def apply(self, kind: str, args: Sequence[Operand]) -> Expr:
+        return apply(self.arithmetic, kind, args)
 
     def field(self, op: ops.ParamOp | ops.BindingOp, wanted: str) -> Expr:
         self.fields[op] = self._field_names.claim(wanted)
@@ -88,19 +93,13 @@ class WgslKernelWriter(KernelWriter):
         return name(f"{built_in}.{op.axis.data}")
 
     def finish(self, op: ops.ElementwiseOp | ops.CastOp, result: Expr) -> Expr:
+        """Hide a rounded float from what uses it. A flush hides it too, and a store rounds it."""
         type = type_of(op.result).scalar
+        if not type.is_float or self.flushes:
+            return super().finish(op, result)
+        needs_rounding = type is not F32 or isinstance(op, ops.CastOp) or may_be_fused(op.kind)
         only_stored = all(isinstance(use.operation, ops.StoreOp) for use in op.result.uses)
-        rounds = isinstance(op, ops.CastOp) or op.kind in (
-            "add",
-            "sub",
-            "mul",
-            "div",
-            "sqrt",
-            "rsqrt",
-        )
-        if type.is_float and not self.flushes and not only_stored and (rounds or type is not F32):
-            return self.arithmetic.exact(result, type)
-        return super().finish(op, result)
+        return self.arithmetic.exact(result, type) if needs_rounding and not only_stored else result
 
     # Memory.
 
@@ -111,10 +110,10 @@ class WgslKernelWriter(KernelWriter):
             self.simple(op.index, f"{op.binding.label.data}_index")
         index = self.operand(op.index, op)
         first = self.arithmetic.cast(index, UI32)
-        is_outside = index.high + op.span > (op.binding.buffer.length or 1 << 28)
-        return (
-            self.arithmetic.at_run_time(first, UI32) if first.is_literal and is_outside else first
-        )
+        buffer = self.buffers[op.binding]
+        if first.is_literal and not buffer.takes_constant_indices(index.high + op.span):
+            return self.arithmetic.at_run_time(first, UI32)
+        return first
 
     def _indices(self, op: ops.AccessOp) -> list[Expr]:
         first = self._first(op, op.span > 1 or self.buffers[op.binding].group > 1)
@@ -129,29 +128,41 @@ class WgslKernelWriter(KernelWriter):
         return binary(self.scalars_left(op), ">", self.arithmetic.literal(offset, UI32))
 
     def load(self, op: ops.LoadOp) -> Expr:
-        arithmetic, buffer, covered = self.arithmetic, self.buffers[op.binding], self._covered(op)
-        if buffer.is_entry(op) and not self.may_straddle(op):
-            scalars, value = [], buffer.entry(self._first(op, repeated=False))
+        value = self._load_each(op) if self.may_straddle(op) else self._load_whole(op)
+        return self.arithmetic.bitcast(value, self._covered(op), op.value_type)
+
+    def _load_whole(self, op: ops.LoadOp) -> Expr:
+        buffer = self.buffers[op.binding]
+        if buffer.is_entry(op):
+            loaded = buffer.entry(self._first(op, repeated=False))
         else:
             scalars = [buffer.read(index) for index in self._indices(op)]
-            value = arithmetic.pack(scalars, covered) if op.span > 1 else scalars[0]
-        if self.is_guarded(op):
-            guard, loaded = self.guard(op), value
-            is_result = covered is op.value_type and not (self.flushes and covered.is_float)
-            wanted = (
-                op.result.name_hint if is_result else None
-            ) or f"{op.binding.label.data}_value"
-            value = self.variable(wanted, covered, arithmetic.zero(covered), fixed=False)
-            if is_result:
-                self.values[op.result] = value
-            if self.may_straddle(op):
-                with self.braces(f"if ({guard})"):
-                    for offset, scalar in enumerate(scalars):
-                        assignment = f"{arithmetic.element(value, covered, offset)} = {scalar};"
-                        self._when(self._has_room(op, offset) if offset else None, assignment)
-            else:
-                self._when(guard, f"{value} = {loaded};")
-        return arithmetic.bitcast(value, covered, op.value_type)
+            loaded = self.arithmetic.pack(scalars, self._covered(op)) if op.span > 1 else scalars[0]
+        if not self.is_guarded(op):
+            return loaded
+        guard, variable = self.guard(op), self._zeroed(op)
+        self._when(guard, f"{variable} = {loaded};")
+        return variable
+
+    def _load_each(self, op: ops.LoadOp) -> Expr:
+        """Scalar by scalar, as far as the buffer goes."""
+        scalars = [self.buffers[op.binding].read(index) for index in self._indices(op)]
+        guard, variable = self.guard(op), self._zeroed(op)
+        elements = self.arithmetic.elements(variable, self._covered(op))
+        with self.braces(f"if ({guard})"):
+            for offset, (element, scalar) in enumerate(zip(elements, scalars, strict=True)):
+                self._when(self._has_room(op, offset) if offset else None, f"{element} = {scalar};")
+        return variable
+
+    def _zeroed(self, op: ops.LoadOp) -> Expr:
+        """The variable that a guarded load fills. It is the result's own if it needs no change."""
+        covered, unnamed = self._covered(op), f"{op.binding.label.data}_value"
+        zero = self.arithmetic.zero(covered)
+        if covered is not op.value_type or (self.flushes and covered.is_float):
+            return self.variable(unnamed, covered, zero, fixed=False)
+        variable = self.variable(op.result.name_hint or unnamed, covered, zero, fixed=False)
+        self.values[op.result] = variable
+        return variable
 
     def _when(self, condition: Expr | None, statement: str) -> None:
         self.line(statement if condition is None else f"if ({condition}) {{ {statement} }}")
@@ -162,10 +173,7 @@ class WgslKernelWriter(KernelWriter):
         if buffer.is_entry(op):
             statements = [f"{buffer.entry(self._first(op, repeated=False))} = {value};"]
         else:
-            scalars = [value]
-            if op.span > 1:
-                whole = value if value.is_simple else self.variable(None, covered, value)
-                scalars = [arithmetic.element(whole, covered, at) for at in range(op.span)]
+            scalars = self.scalars(value, covered)
             statements = [
                 buffer.write(index, scalars[at : at + buffer.group])
                 for at, index in enumerate(self._indices(op))
@@ -180,13 +188,12 @@ class WgslKernelWriter(KernelWriter):
                 is_doubtful = offset and self.may_straddle(op)
                 self._when(self._has_room(op, offset) if is_doubtful else None, statement)
 
-    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> Expr:
-        kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
-        args = [self.values[value] for value in op.operands[2:]]
+    def atomic(self, op: ops.AccessOp, kind: str, args: list[Expr]) -> Expr:
         index = self._first(op, repeated=False)
         return self.buffers[op.binding].atomic(kind, op.value_type, index, args, self.flushes)
 
     def discard(self, call: Expr) -> str:
+        """WGSL refuses to ignore the result of a `bitcast`."""
         return f"_ = {call};" if call.text.startswith("bitcast") else f"{call};"
 
     # Control.
@@ -198,17 +205,21 @@ class WgslKernelWriter(KernelWriter):
         elif isinstance(op, ops.FenceOp):
             raise Lacking("WGSL has no 'vyre.fence': it orders nothing between workgroups")
         elif isinstance(op, ops.TrapOp):
-            note = f"  // {comment_text(op.message.data)}".removesuffix("  // ")
-            self.line(f"atomicMax(&{self.status}, {self.traps[op]}u);{note}")
+            self.trap_line(f"atomicMax(&{self.status}, {self.traps[op]}u);", op)
             if self.traps_end_threads:
                 self.line("return;")
         elif op.reach != "workgroup":
             advice = "split the kernel in two at the barrier" if op.reach == "grid" else None
             raise Lacking(f"WGSL has no {op.reach} barrier", advice)
         else:
-            if any(self.buffers[each].space == "storage" for each in self._ordered):
+            if self._barriers_order_storage:
                 self.line("storageBarrier();")
             self.line("workgroupBarrier();")
+
+    @cached_property
+    def _barriers_order_storage(self) -> bool:
+        ordered = self.schedule.written_across_barriers()
+        return any(self.buffers[each].space == "storage" for each in ordered)
 
     def watch_loops(self) -> None:
         """
@@ -230,40 +241,43 @@ class WgslKernelWriter(KernelWriter):
     # Subgroups.
 
     def subgroup(self, op: ops.SubgroupOp) -> Expr:
-        arithmetic, type, value = self.arithmetic, type_of(op.result), self.values[op.value]
-        arithmetic.extensions.add("subgroups")
+        self.arithmetic.extensions.add("subgroups")
         self.has_subgroup_ops = True
-        if isinstance(op, ops.BallotOp):
-            return member(call("subgroupBallot", value), ".x" if type is UI32 else ".xy")
-        own = arithmetic.type_name(type)
-        theirs = "subgroupShuffle(value, lane)"
-        if type is I1:
-            theirs = "(subgroupShuffle(u32(value), lane) != 0u)"
         if isinstance(op, ops.ShuffleOp):
-            is_there = arithmetic.library("is_active", Expr("subgroupBallot(true)"), name("wanted"))
-            helper = arithmetic.function(
-                f"shuffle_{type.name}",
-                type,
-                f"value: {own}, wanted: u32",
-                f"let lane = wanted % {self.target.lanes}u;",
-                f"let is_there = {is_there};",
-                f"return select({arithmetic.zero(type)}, {theirs}, is_there);",
-            )
-            return call(helper, value, arithmetic.cast(self.operand(op.lane, op), UI32))
-        assert isinstance(op, ops.SubgroupReduceOp)
-        both = [Operand.of(name(each), type) for each in ("total", "theirs")]
-        combined = self.flush(arithmetic.apply(op.kind.data, both), type)
+            return self._shuffle(op)
+        if isinstance(op, ops.SubgroupReduceOp):
+            return self._reduce(op)
+        votes = call("subgroupBallot", self.values[op.value])
+        return member(votes, ".x" if type_of(op.result) is UI32 else ".xy")
+
+    def _shuffle(self, op: ops.ShuffleOp) -> Expr:
+        arithmetic, type = self.arithmetic, type_of(op.result)
+        is_there = arithmetic.library("is_active", Expr("subgroupBallot(true)"), name("wanted"))
+        helper = arithmetic.function(
+            f"shuffle_{type.name}",
+            type,
+            f"value: {arithmetic.type_name(type)}, wanted: u32",
+            f"let lane = wanted % {self.target.lanes}u;",
+            f"let is_there = {is_there};",
+            f"return select({arithmetic.zero(type)}, {_value_in_lane(type)}, is_there);",
+        )
+        lane = arithmetic.cast(self.operand(op.lane, op), UI32)
+        return call(helper, self.values[op.value], lane)
+
+    def _reduce(self, op: ops.SubgroupReduceOp) -> Expr:
+        """Lane by lane, since the order shows in a float sum."""
+        arithmetic, type, combined = self.arithmetic, type_of(op.result), self.reduced(op)
         if type.is_float:
             combined = arithmetic.exact(combined, type)
         helper = arithmetic.function(
             f"reduce_{op.kind.data}_{type.name}{'_flushed' if self.flushes else ''}",
             type,
-            f"value: {own}, {ZERO}: u32",
+            f"value: {arithmetic.type_name(type)}, {ZERO}: u32",
             "let lanes = subgroupBallot(true);",
             "var total = value;",
             "var is_first = true;",
             f"for (var lane = 0u; lane < {self.target.lanes}u; lane++) {{",
-            f"  let theirs = {theirs};",
+            f"  let theirs = {_value_in_lane(type)};",
             f"  if ({arithmetic.library('is_active', name('lanes'), name('lane'))}) {{",
             f"    total = select({combined}, theirs, is_first);",
             "    is_first = false;",
@@ -271,4 +285,13 @@ class WgslKernelWriter(KernelWriter):
             "}",
             "return total;",
         )
-        return call(helper, value, ZERO)
+        return call(helper, self.values[op.value], ZERO)
+
+
+def _value_in_lane(type: ValueType) -> str:
+    """WGSL shuffles no `bool`."""
+    return (
+        "(subgroupShuffle(u32(value), lane) != 0u)"
+        if type is I1
+        else "subgroupShuffle(value, lane)"
+    )

@@ -1,5 +1,7 @@
 """WGSL's keywords and reserved words, and the built-in names that our shaders rely on."""
 
+from vyreir.formats.wgsl.elementwise import FUNCTIONS
+
 _KEYWORDS = """
     alias break case const const_assert continue continuing default diagnostic discard else enable
     false fn for if let loop override requires return struct switch true var while
@@ -22,13 +24,11 @@ _RESERVED = """
 _BUILT_IN = """
     bool f16 f32 f64 i16 u16 i32 u32 i64 u64 vec2 vec3 vec4 array atomic ptr sampler function
     private workgroup uniform storage read write read_write bitcast select abs min max clamp fma
-    sqrt exp exp2 log log2 sin cos tan asin acos atan atan2 sinh cosh tanh pow floor ceil trunc
-    round sign countOneBits countLeadingZeros countTrailingZeros firstLeadingBit reverseBits
-    pack2x16float unpack2x16float workgroupBarrier storageBarrier atomicLoad atomicStore atomicAdd
-    atomicMin atomicMax atomicAnd atomicOr atomicXor atomicExchange atomicCompareExchangeWeak
-    subgroupBallot subgroupShuffle
+    sqrt pow trunc sign countLeadingZeros firstLeadingBit pack2x16float unpack2x16float
+    workgroupBarrier storageBarrier atomicLoad atomicStore atomicAdd atomicMin atomicMax atomicAnd
+    atomicOr atomicXor atomicExchange atomicCompareExchangeWeak subgroupBallot subgroupShuffle
 """
-_WORDS = frozenset((_KEYWORDS + _RESERVED + _BUILT_IN).split())
+_WORDS = frozenset((_KEYWORDS + _RESERVED + _BUILT_IN).split()) | FUNCTIONS
 
 
 def is_reserved(word: str) -> bool:

@@ -31,10 +31,15 @@ def check_barriers(kernel: ops.KernelOp, written: Sequence[Operation]) -> None:
 
 
 def _varies(op: Operation, kernel: ops.KernelOp) -> str | None:
+    """The op in words, if WGSL takes its result to differ between threads."""
     if isinstance(op, (ops.LocalIdOp, ops.GlobalIdOp)):
         return "this thread id" if kernel.workgroup_size[op.dimension] > 1 else None
     if isinstance(op, (ops.LaneIdOp, ops.SubgroupOp)):
         return "this subgroup op"
-    if isinstance(op, ops.AccessOp) and op.results and op.binding.access.data != "read_only":
-        return f"this read of '{op.binding.label.data}', which is writable"
+    if isinstance(op, ops.AccessOp) and op.results:
+        read = f"this read of '{op.binding.label.data}'"
+        if op.binding.access.data != "read_only":
+            return f"{read}, which is writable"
+        if op.binding.space.data == "shared":
+            return f"{read}, which is shared"
     return None

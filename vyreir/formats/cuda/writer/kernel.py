@@ -7,17 +7,18 @@ loop round a subgroup op takes a vote, and the op names the lanes that voted for
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from xdsl.ir import Block, Operation
 
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import ancestors
-from vyreir.dialect.types import I1, UI32, UI64, ValueType, type_of
+from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.formats.cuda.writer.arithmetic import SUBSCRIPT_OUT_OF_RANGE, CudaArithmetic
+from vyreir.formats.cuda.writer.elementwise import apply
 from vyreir.formats.cuda.writer.memory import atomic_call, partial_load, partial_store
-from vyreir.formats.source_text.arithmetic import Lacking
+from vyreir.formats.source_text.arithmetic import Lacking, wrapping_type
 from vyreir.formats.source_text.expressions import (
     Expr,
     Operand,
@@ -29,7 +30,7 @@ from vyreir.formats.source_text.expressions import (
     unary,
 )
 from vyreir.formats.source_text.kernel_writer import KernelWriter
-from vyreir.formats.source_text.names import Names, comment_text
+from vyreir.formats.source_text.names import Names
 from vyreir.hardware.targets import Target
 
 WARP_LANES = 32
@@ -46,12 +47,14 @@ class CudaKernelWriter(KernelWriter):
         super().__init__(kernel, target, arithmetic, names)
         self.is_cooperative = False
         self._lanes = _ALL_LANES
+        """The mask of the lanes that may be in the block being written."""
         self._voted: dict[Operation, Expr] = {}
-        self._round_subgroup_ops: set[Operation | Block | None] = set()
+        """The variable with the lanes that took a branch, or that are still in a loop."""
+        self._holds_subgroup_op: set[Operation | Block | None] = set()
         for op in self.schedule.ops:
             if _needs_lanes(op):
                 for inner in (op, *ancestors(op)):
-                    self._round_subgroup_ops.update((inner, inner.parent))
+                    self._holds_subgroup_op.update((inner, inner.parent))
         self._all_lanes_run = kernel.threads % WARP_LANES == 0 and not any(
             isinstance(op, ops.ReturnOp) for op in self.schedule.ops
         )
@@ -60,28 +63,32 @@ class CudaKernelWriter(KernelWriter):
         head = f"{'const ' if fixed else ''}{self.arithmetic.type_name(type)} {variable}"
         return head if value is None else f"{head} = {value}"
 
+    def apply(self, kind: str, args: Sequence[Operand]) -> Expr:
+        return apply(self.arithmetic, kind, args)
+
     def launch_length(self, binding: ops.BindingOp) -> Expr:
         return name(self.names.claim(f"{binding.label.data}_length"))
 
-    def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr:
-        def number(value: int) -> Expr:
-            return self.arithmetic.literal(value, UI32)
+    def _number(self, value: int) -> Expr:
+        return self.arithmetic.literal(value, UI32)
 
-        sizes = self.kernel.workgroup_size
+    def _lane_id(self) -> Expr:
+        """An axis whose steps are whole warps does not change the lane."""
+        x, y, z = self.kernel.workgroup_size
+        thread = name("threadIdx.x")
+        for axis, size, pitch in (("y", y, x), ("z", z, x * y)):
+            if size > 1 and pitch % self.target.lanes:
+                offset = binary(name(f"threadIdx.{axis}"), "*", self._number(pitch))
+                thread = binary(thread, "+", offset)
+        return binary(thread, "%", self._number(self.target.lanes))
+
+    def position(self, op: ops.IdOp | ops.LaneIdOp) -> Expr:
         if isinstance(op, ops.LaneIdOp):
-            linear = name("threadIdx.x")
-            for axis, size, pitch in (
-                ("y", sizes[1], sizes[0]),
-                ("z", sizes[2], sizes[0] * sizes[1]),
-            ):
-                if size > 1 and pitch % self.target.lanes:
-                    linear = binary(
-                        linear, "+", binary(name(f"threadIdx.{axis}"), "*", number(pitch))
-                    )
-            return binary(linear, "%", number(self.target.lanes))
+            return self._lane_id()
         thread, block = name(f"threadIdx.{op.axis.data}"), name(f"blockIdx.{op.axis.data}")
         if isinstance(op, ops.GlobalIdOp):
-            return binary(binary(block, "*", number(sizes[op.dimension])), "+", thread)
+            size = self._number(self.kernel.workgroup_size[op.dimension])
+            return binary(binary(block, "*", size), "+", thread)
         if isinstance(op, ops.NumWorkgroupsOp):
             return name(f"gridDim.{op.axis.data}")
         return thread if isinstance(op, ops.LocalIdOp) else block
@@ -135,11 +142,9 @@ class CudaKernelWriter(KernelWriter):
             else:
                 self.line(f"{self._place(op)} = {value};")
 
-    def atomic(self, op: ops.AtomicOp | ops.AtomicCasOp) -> Expr:
+    def atomic(self, op: ops.AccessOp, kind: str, args: list[Expr]) -> Expr:
         if op.binding.space.data == "private":
             raise Lacking("CUDA has no atomics on private memory", "use a load and a store")
-        kind = op.kind.data if isinstance(op, ops.AtomicOp) else "cas"
-        args = [self.values[value] for value in op.operands[2:]]
         at = self._address(op)
         return atomic_call(self.arithmetic, kind, op.value_type, at, args, self.flushes)
 
@@ -154,7 +159,7 @@ class CudaKernelWriter(KernelWriter):
         elif isinstance(op, ops.TrapOp):
             if op.code is not None:
                 self.line(f"(void){self.values[op.code].within(Rank.UNARY)};")
-            self.line(f"__trap();  // {comment_text(op.message.data)}".removesuffix("  // "))
+            self.trap_line("__trap();", op)
         elif op.reach == "grid":
             self.is_cooperative = True
             self.arithmetic.headers.add("cooperative_groups.h")
@@ -177,30 +182,34 @@ class CudaKernelWriter(KernelWriter):
 
     def subgroup(self, op: ops.SubgroupOp) -> Expr:
         self._check_lanes(op)
-        arithmetic, type, value = self.arithmetic, type_of(op.result), self.values[op.value]
-        if isinstance(op, ops.BallotOp):
-            return arithmetic.cast(
-                Operand.of(call("__ballot_sync", self._lanes, value), UI32), type
-            )
-        own = arithmetic.type_name(type)
         if isinstance(op, ops.ShuffleOp):
-            lane = self.operand(op.lane, op)
-            if self._lanes is _ALL_LANES and self._all_lanes_run and lane.lies_in(0, 31):
-                return call("__shfl_sync", self._lanes, value, lane.expr)
-            wide = UI64 if lane.type.bits == 64 else UI32
-            helper = arithmetic.function(
-                "shuffle",
-                type,
-                f"unsigned lanes, {own} value, {arithmetic.type_name(wide)} lane",
-                "const unsigned active = __ballot_sync(lanes, true);",
-                f"const {own} theirs = __shfl_sync(lanes, value, (int)(lane & 31u));",
-                f"return lane < 32u && (active >> lane & 1u) ? theirs : {arithmetic.zero(type)};",
-            )
-            return call(helper, self._lanes, value, arithmetic.cast(lane, wide))
-        assert isinstance(op, ops.SubgroupReduceOp)
-        both = [Operand.of(name(each), type) for each in ("total", "theirs")]
-        combined = self.flush(arithmetic.apply(op.kind.data, both), type)
+            return self._shuffle(op)
+        if isinstance(op, ops.SubgroupReduceOp):
+            return self._reduce(op)
+        votes = call("__ballot_sync", self._lanes, self.values[op.value])
+        return self.arithmetic.cast(Operand.of(votes, UI32), type_of(op.result))
+
+    def _shuffle(self, op: ops.ShuffleOp) -> Expr:
+        arithmetic, type, value = self.arithmetic, type_of(op.result), self.values[op.value]
+        own, lane = arithmetic.type_name(type), self.operand(op.lane, op)
+        if self._lanes is _ALL_LANES and self._all_lanes_run and lane.lies_in(0, WARP_LANES - 1):
+            return call("__shfl_sync", self._lanes, value, lane.expr)
+        wide = wrapping_type(lane.type)
         helper = arithmetic.function(
+            "shuffle",
+            type,
+            f"unsigned lanes, {own} value, {arithmetic.type_name(wide)} lane",
+            "const unsigned active = __ballot_sync(lanes, true);",
+            f"const {own} theirs = __shfl_sync(lanes, value, (int)(lane & 31u));",
+            f"return lane < 32u && (active >> lane & 1u) ? theirs : {arithmetic.zero(type)};",
+        )
+        return call(helper, self._lanes, value, arithmetic.cast(lane, wide))
+
+    def _reduce(self, op: ops.SubgroupReduceOp) -> Expr:
+        """Lane by lane, since the order shows in a float sum."""
+        type = type_of(op.result)
+        own = self.arithmetic.type_name(type)
+        helper = self.arithmetic.function(
             f"reduce_{op.kind.data}{'_flushed' if self.flushes and type.is_float else ''}",
             type,
             f"unsigned lanes, {own} value",
@@ -208,11 +217,11 @@ class CudaKernelWriter(KernelWriter):
             f"{own} total = __shfl_sync(lanes, value, __ffs(active) - 1);",
             "for (unsigned rest = active & (active - 1u); rest != 0u; rest &= rest - 1u) {",
             f"  const {own} theirs = __shfl_sync(lanes, value, __ffs(rest) - 1);",
-            f"  total = {combined};",
+            f"  total = {self.reduced(op)};",
             "}",
             "return total;",
         )
-        return call(helper, self._lanes, value)
+        return call(helper, self._lanes, self.values[op.value])
 
     @contextmanager
     def _among(self, lanes: Expr) -> Iterator[None]:
@@ -221,14 +230,14 @@ class CudaKernelWriter(KernelWriter):
         self._lanes = outer
 
     def write_if(self, op: ops.IfOp) -> None:
-        if op in self._round_subgroup_ops:
+        if op in self._holds_subgroup_op:
             vote = call("__ballot_sync", self._lanes, self.simple(op.condition))
             self._voted[op] = self.variable("lanes", UI32, vote)
         super().write_if(op)
 
     def branch(self, op: ops.IfOp, block: Block) -> None:
         lanes = self._lanes
-        if block in self._round_subgroup_ops:
+        if block in self._holds_subgroup_op:
             lanes = self._voted[op]
             if block is op.else_region.block:
                 lanes = self.variable("lanes", UI32, binary(self._lanes, "&", unary("~", lanes)))
@@ -247,7 +256,7 @@ class CudaKernelWriter(KernelWriter):
             super().write_loop(op)
 
     def _lanes_of_loop(self, loop: Operation) -> Expr:
-        if loop in self._round_subgroup_ops:
+        if loop in self._holds_subgroup_op:
             self._voted[loop] = self.variable("lanes", UI32, self._lanes, fixed=False)
         return self._voted.get(loop, self._lanes)
 

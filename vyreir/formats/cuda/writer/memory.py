@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from vyreir.dialect.types import F32, F64, ValueType, integer_type
+from vyreir.dialect.types import F32, F64, SI64, UI64, ValueType, integer_type
 from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
+from vyreir.formats.cuda.writer.elementwise import apply
+from vyreir.formats.source_text.arithmetic import type_word, wrapping_type
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name
 
 
@@ -12,7 +14,7 @@ def partial_load(arithmetic: CudaArithmetic, type: ValueType, element: ValueType
     whole, scalar = arithmetic.type_name(type), arithmetic.type_name(element)
     span = type.bytes // element.bytes
     return arithmetic.function(
-        f"load_{_stem(type)}",
+        f"load_{type_word(type)}",
         type,
         f"const {scalar}* at, unsigned left",
         f"if (left >= {span}u) return *reinterpret_cast<const {whole}*>(at);",
@@ -28,29 +30,26 @@ def partial_load(arithmetic: CudaArithmetic, type: ValueType, element: ValueType
 def partial_store(arithmetic: CudaArithmetic, type: ValueType, element: ValueType) -> str:
     whole, scalar = arithmetic.type_name(type), arithmetic.type_name(element)
     span = type.bytes // element.bytes
-    lines = [
-        f"__device__ inline void @@({scalar}* at, unsigned left, {whole} value) {{",
-        f"  if (left >= {span}u) {{",
-        f"    *reinterpret_cast<{whole}*>(at) = value;",
-        "    return;",
-        "  }",
+    return arithmetic.function(
+        "store",
+        None,
+        f"{scalar}* at, unsigned left, {whole} value",
+        f"if (left >= {span}u) {{",
+        f"  *reinterpret_cast<{whole}*>(at) = value;",
+        "  return;",
+        "}",
         *(
-            f"  if (left > {k}u) at[{k}] = reinterpret_cast<const {scalar}*>(&value)[{k}];"
+            f"if (left > {k}u) at[{k}] = reinterpret_cast<const {scalar}*>(&value)[{k}];"
             for k in range(span - 1)
         ),
-        "}",
-    ]
-    return arithmetic.define("store", "\n".join(lines))
-
-
-def _stem(type: ValueType) -> str:
-    return type.name if type.width == 1 else f"{type.scalar.name}x{type.width}"
+    )
 
 
 def atomic_call(
     arithmetic: CudaArithmetic, kind: str, type: ValueType, at: Expr, args: list[Expr], flush: bool
 ) -> Expr:
     """`kind` is an atomic's, or `cas`; `at` points to a `type`."""
+    flush = flush and type.is_float
     function = {"exchange": "atomicExch", "cas": "atomicCAS"}.get(kind, f"atomic{kind.title()}")
     if type.is_float:
         is_native = not flush and (type, kind) in ((F32, "add"), (F64, "add"), (F32, "exchange"))
@@ -58,17 +57,16 @@ def atomic_call(
         is_native = type.bits >= 32
     if not is_native:
         return call(_by_retrying(arithmetic, kind, type, flush), at, *args)
-    if type.name == "si64" and kind not in ("min", "max"):
-        unsigned = integer_type(64)
-        word = Expr(f"reinterpret_cast<{arithmetic.type_name(unsigned)}*>({at})")
-        values = [arithmetic.convert(arg, unsigned) for arg in args]
+    if type is SI64 and kind not in ("min", "max"):
+        word = call(f"reinterpret_cast<{arithmetic.type_name(UI64)}*>", at)
+        values = [arithmetic.convert(arg, UI64) for arg in args]
         return arithmetic.convert(call(function, word, *values), type)
     return call(function, at, *args)
 
 
 def _by_retrying(arithmetic: CudaArithmetic, kind: str, type: ValueType, flush: bool) -> str:
     """Compare and swap the word that holds the value, until no other thread came between."""
-    bits, word = integer_type(type.bits), integer_type(max(type.bits, 32))
+    bits, word = integer_type(type.bits), wrapping_type(type)
     own, whole = arithmetic.type_name(type), arithmetic.type_name(word)
     old, value = name("old"), name("value")
     if kind == "cas":
@@ -76,12 +74,12 @@ def _by_retrying(arithmetic: CudaArithmetic, kind: str, type: ValueType, flush: 
     elif kind == "exchange":
         new = value
     else:
-        new = arithmetic.apply(kind, [Operand.of(old, type), Operand.of(value, type)])
+        new = apply(arithmetic, kind, [Operand.of(old, type), Operand.of(value, type)])
     found = name("seen")
     if type.bits < 32:
         found = arithmetic.convert(binary(found, ">>", name("shift")), bits)
     found = arithmetic.bitcast(found, bits, type)
-    if flush and type.is_float:
+    if flush:
         found, new = arithmetic.flush(found, type), arithmetic.flush(new, type)
     new = arithmetic.bitcast(new, type, bits)
     if type.bits < 32:
@@ -96,7 +94,7 @@ def _by_retrying(arithmetic: CudaArithmetic, kind: str, type: ValueType, flush: 
         merged = new.text
     expected = f"{own} expected, " if kind == "cas" else ""
     return arithmetic.function(
-        f"atomic_{kind}{'_flushed' if flush and type.is_float else ''}",
+        f"atomic_{kind}{'_flushed' if flush else ''}",
         type,
         f"{own}* at, {expected}{own} value",
         *place,

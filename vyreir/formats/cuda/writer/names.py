@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import re
 
+from vyreir.formats.cuda.writer.elementwise import FUNCTIONS
+
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
@@ -20,10 +22,8 @@ _KEYWORDS = """
     volatile wchar_t while xor xor_eq
 """
 _WRITTEN = r"""
-    threadIdx blockIdx blockDim gridDim warpSize cooperative_groups memcpy min max
-    is(nan|inf|finite) atomic[A-Z]\w* (make_)?(u?(char|short|int|long|longlong)|float|double)[1-4]
-    (fmod|fmin|fmax|fabs|fma|rint|pow|atan2|copysign|sqrt|exp2?|log2?|erf|floor|ceil|trunc|round)f?
-    a?(sin|cos|tan)h?f?
+    threadIdx blockIdx blockDim gridDim warpSize cooperative_groups memcpy fmaf?
+    atomic[A-Z]\w* (make_)?(u?(char|short|int|long|longlong)|float|double)[1-4]
 """
 _MACROS = r"""
     errno linux unix math_errhandling sched_priority std(in|out|err) L_(ctermid|cuserid|tmpnam)
@@ -85,7 +85,7 @@ def is_reserved(word: str) -> bool:
     >>> [is_reserved(word) for word in ("register", "INT_MAX", "N", "TILE_WIDTH", "index")]
     [True, True, False, False, False]
     """
-    return _LOCAL.fullmatch(word) is not None
+    return word in FUNCTIONS or _LOCAL.fullmatch(word) is not None
 
 
 def is_reserved_globally(word: str) -> bool:

@@ -1,0 +1,267 @@
+"""
+How each elementwise op is written in CUDA C++. `SPELLINGS`, at the end, has a row for each.
+
+An operator stands as it is wherever ranges prove that C++ means by it what we do. Elsewhere
+signed arithmetic goes through unsigned, and a helper function states the rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vyreir.dialect.types import F32, F64, ValueType, integer_type
+from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
+from vyreir.formats.source_text import spellings
+from vyreir.formats.source_text.arithmetic import wrapping_type
+from vyreir.formats.source_text.expressions import SYMBOLS, Expr, Operand, binary, call, unary
+from vyreir.formats.source_text.spellings import Row, division_is_plain, logic, operator, spell
+
+Use = spellings.Use[CudaArithmetic]
+
+
+def apply(arithmetic: CudaArithmetic, kind: str, args: Sequence[Operand]) -> Expr:
+    return spell(SPELLINGS, spellings.Use(arithmetic, kind, args))
+
+
+# Floats. Those of sixteen bits compute as `float`.
+
+
+def _widened(use: Use) -> list[Expr]:
+    return [use.arithmetic.widen(value, use.type) for value in use.values]
+
+
+@dataclass(frozen=True)
+class _Maths:
+    """A function of C's maths library, by its name for `double`."""
+
+    function: str
+
+    def __call__(self, use: Use) -> Expr:
+        result = call(self.function + ("" if use.type is F64 else "f"), *_widened(use))
+        return use.arithmetic.narrow(result, use.type)
+
+
+@dataclass(frozen=True)
+class _Test:
+    """A function from a `float` or a `double` to `bool`."""
+
+    function: str
+
+    def __call__(self, use: Use) -> Expr:
+        return call(self.function, *_widened(use))
+
+
+def _float_operator(use: Use) -> Expr:
+    """
+    nvcc fuses a plain product into a sum, makes some divisions by a literal products, and warns
+    of an overflow between two literals. It leaves the `_rn` intrinsics alone.
+    """
+    a, b = _widened(use)
+    if use.kind == "mul" or (b.is_literal and (use.kind == "div" or a.is_literal)):
+        result = call(f"__{'d' if use.type is F64 else 'f'}{use.kind}_rn", a, b)
+    else:
+        result = binary(a, SYMBOLS[use.kind], b)
+    return use.arithmetic.narrow(result, use.type)
+
+
+def _float_negation(use: Use) -> Expr:
+    return use.arithmetic.narrow(unary("-", *_widened(use)), use.type)
+
+
+def _reciprocal_root(use: Use) -> Expr:
+    arithmetic, type = use.arithmetic, use.type
+    root = arithmetic.widen(_Maths("sqrt")(use), type)
+    one = arithmetic.literal(1, F64 if type is F64 else F32)
+    return arithmetic.narrow(binary(one, "/", root), type)
+
+
+def _fma(use: Use) -> Expr:
+    """As `float`, a sixteen-bit one would round twice."""
+    return call("__hfma", *use.values) if use.type.bits == 16 else _Maths("fma")(use)
+
+
+# Integers. C++ computes narrow ones as `int`, so each result is converted back.
+
+
+def _narrowed(use: Use, result: Expr) -> Expr:
+    return use.arithmetic.convert(result, use.type) if use.type.bits < 32 else result
+
+
+def _wrapping(use: Use) -> Expr:
+    """An op whose overflow C++ defines only for unsigned numbers of 32 bits or more."""
+    arithmetic, kind, args = use
+    type = use.type
+    is_plain = type.bits >= 32 and (not type.is_signed or _cannot_overflow(use))
+
+    def value(arg: Operand) -> Expr:
+        return arg.expr if is_plain else arithmetic.to_wrapping(arg)
+
+    if kind == "neg" and is_plain and type.is_signed:
+        result = unary("-", args[0].expr)
+    elif kind == "neg":
+        result = binary(arithmetic.zero(wrapping_type(type)), "-", value(args[0]))
+    else:
+        rhs = arithmetic.shift_count(args[1]) if kind == "shl" else value(args[1])
+        result = binary(value(args[0]), SYMBOLS[kind], rhs)
+    return result if is_plain else arithmetic.from_wrapping(result, type)
+
+
+def _cannot_overflow(use: Use) -> bool:
+    type, a, b = use.type, use.args[0], use.args[-1]
+    match use.kind:
+        case "shl":
+            return a.low >= 0 and b.lies_in(0, type.bits - 1) and a.high << b.high <= type.maximum
+        case "add":
+            ends = [a.low + b.low, a.high + b.high]
+        case "sub":
+            ends = [a.low - b.high, a.high - b.low]
+        case "mul":
+            ends = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+        case "neg":
+            ends = [-a.low, -a.high]
+        case _:
+            return False
+    return type.minimum <= min(ends) and max(ends) <= type.maximum
+
+
+def _operator(use: Use) -> Expr:
+    return _narrowed(use, operator(use))
+
+
+def _complement(use: Use) -> Expr:
+    return _narrowed(use, unary("~", *use.values))
+
+
+def _shift_right(use: Use) -> Expr:
+    value, count = use.args
+    return _narrowed(use, binary(value.expr, ">>", use.arithmetic.shift_count(count)))
+
+
+@dataclass(frozen=True)
+class _Overloaded:
+    """A function that CUDA has for every integer type."""
+
+    function: str
+
+    def __call__(self, use: Use) -> Expr:
+        return _narrowed(use, call(self.function, *use.values))
+
+
+def _helper(use: Use, result: str) -> Expr:
+    """Call a function of `a`, or of `a` and `b`, that returns `result`."""
+    arithmetic, own = use.arithmetic, use.arithmetic.type_name(use.type)
+    parameters = ", ".join(f"{own} {each}" for each in "ab"[: len(use.args)])
+    helper = arithmetic.function(use.kind, use.type, parameters, f"return {result};")
+    return call(helper, *use.values)
+
+
+def _unsigned(use: Use, parameter: str) -> str:
+    unsigned = use.arithmetic.type_name(integer_type(use.type.bits))
+    return f"({unsigned}){parameter}" if use.type.is_signed else parameter
+
+
+def _minus_a(use: Use) -> str:
+    return f"({use.arithmetic.type_name(use.type)})(0u - {_unsigned(use, 'a')})"
+
+
+def _quotient(use: Use) -> Expr:
+    if division_is_plain(*use.args):
+        return _operator(use)
+    all_ones = use.arithmetic.literal(use.type.wrap(-1), use.type)
+    by_minus_one = f"b == -1 ? {_minus_a(use)} : " if use.type.is_signed else ""
+    return _helper(use, f"b == 0 ? {all_ones} : {by_minus_one}a / b")
+
+
+def _remainder(use: Use) -> Expr:
+    if division_is_plain(*use.args):
+        return _operator(use)
+    return _helper(use, f"b == 0{' || b == -1' if use.type.is_signed else ''} ? 0 : a % b")
+
+
+def _absolute(use: Use) -> Expr:
+    if not use.type.is_signed:
+        return use.args[0].expr
+    return _helper(use, f"a < 0 ? {_minus_a(use)} : a")
+
+
+def _high_half(use: Use) -> Expr:
+    bits, is_signed = use.type.bits, use.type.is_signed
+    if bits < 32:
+        return _helper(use, f"({'int' if is_signed else 'unsigned'})a * b >> {bits}")
+    return call(f"__{'' if is_signed else 'u'}mul{'64' if bits == 64 else ''}hi", *use.values)
+
+
+def _rotation(use: Use) -> Expr:
+    there, back = ("<<", ">>") if use.kind == "rotl" else (">>", "<<")
+    a, b, most = _unsigned(use, "a"), _unsigned(use, "b"), use.type.bits - 1
+    return _helper(use, f"{a} {there} (b & {most}) | {a} {back} ((0u - {b}) & {most})")
+
+
+@dataclass(frozen=True)
+class _Intrinsic:
+    """A function of a 32-bit word that has a twin, ending in `ll`, for 64 bits."""
+
+    function: str
+    corrected: Callable[[str, ValueType], str] = lambda result, type: result
+
+    def __call__(self, use: Use) -> Expr:
+        result = f"{self.function}{'ll' if use.type.bits == 64 else ''}({_unsigned(use, 'a')})"
+        return _helper(use, self.corrected(result, use.type))
+
+
+def _less_spare_bits(count: str, type: ValueType) -> str:
+    return f"{count} - {32 - type.bits}" if type.bits < 32 else count
+
+
+def _past_spare_bits(word: str, type: ValueType) -> str:
+    return f"{word} >> {32 - type.bits}" if type.bits < 32 else word
+
+
+def _zeros_before(first_one: str, type: ValueType) -> str:
+    return f"a == 0 ? {type.bits} : {first_one} - 1"
+
+
+_SAME_NAME_IN_C = """
+    pow atan2 copysign sqrt exp exp2 log log2 erf sin cos tan asin acos atan sinh cosh tanh
+    floor ceil trunc round
+"""
+
+SPELLINGS: dict[str, Row[CudaArithmetic]] = {
+    "add": Row(_wrapping, _float_operator),
+    "sub": Row(_wrapping, _float_operator),
+    "mul": Row(_wrapping, _float_operator),
+    "div": Row(_quotient, _float_operator),
+    "rem": Row(_remainder, _Maths("fmod")),
+    "min": Row(_Overloaded("min"), _Maths("fmin")),
+    "max": Row(_Overloaded("max"), _Maths("fmax")),
+    "neg": Row(_wrapping, _float_negation),
+    "abs": Row(_absolute, _Maths("fabs")),
+    "and": Row(_operator, booleans=logic),
+    "or": Row(_operator, booleans=logic),
+    "xor": Row(_operator, booleans=logic),
+    "not": Row(_complement, booleans=logic),
+    "shl": Row(_wrapping),
+    "shr": Row(_shift_right),
+    "rotl": Row(_rotation),
+    "rotr": Row(_rotation),
+    "mul_high": Row(_high_half),
+    "popcount": Row(_Intrinsic("__popc")),
+    "clz": Row(_Intrinsic("__clz", _less_spare_bits)),
+    "ctz": Row(_Intrinsic("__ffs", _zeros_before)),
+    "reverse_bits": Row(_Intrinsic("__brev", _past_spare_bits)),
+    "fma": Row(floats=_fma),
+    "rsqrt": Row(floats=_reciprocal_root),
+    "round_even": Row(floats=_Maths("rint")),
+    "is_nan": Row(floats=_Test("isnan")),
+    "is_inf": Row(floats=_Test("isinf")),
+    "is_finite": Row(floats=_Test("isfinite")),
+    **{kind: Row(floats=_Maths(kind)) for kind in _SAME_NAME_IN_C.split()},
+}
+
+_ALL = [spelling for row in SPELLINGS.values() for spelling in row]
+FUNCTIONS = frozenset(
+    [each.function for each in _ALL if isinstance(each, (_Maths, _Test, _Overloaded))]
+    + [f"{each.function}f" for each in _ALL if isinstance(each, _Maths)]
+)
+"""Those that the table names, which no variable may hide."""

@@ -1,0 +1,220 @@
+"""One kernel as a `__global__` function: its signature, its memory, and how to launch it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vyreir.diagnostics import VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.navigation import location_of
+from vyreir.dialect.types import MAX_VECTOR_BYTES, UI32, type_of
+from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
+from vyreir.formats.cuda.writer.kernel import CudaKernelWriter
+from vyreir.formats.cuda.writer.names import is_reserved
+from vyreir.formats.source_text.arithmetic import padded
+from vyreir.formats.source_text.expressions import Expr, binary, name
+from vyreir.formats.source_text.names import Names, renaming_note
+from vyreir.hardware.targets import KIB, Target
+
+_STATIC_SHARED_BYTES = 48 * KIB
+_MOST_THREADS_IN_Z = 64
+_LONGEST_SIGNATURE = 96
+_ALIGNED = f"__align__({MAX_VECTOR_BYTES})"
+
+
+class Entry(NamedTuple):
+    """How to launch one `__global__` function."""
+
+    name: str
+    arguments: dict[ops.BindingOp | ops.ParamOp, str]
+    """In order, with their names. A binding is passed as a pointer."""
+    lengths: list[ops.BindingOp]
+    """Their lengths follow the arguments, each as an `unsigned`."""
+    constants: dict[ops.BindingOp, str]
+    """The `__constant__` arrays to fill first."""
+    dynamic_shared: list[ops.BindingOp]
+    is_cooperative: bool
+
+    def shared_bytes(self, lengths: Mapping[str, int]) -> int:
+        """To ask for at launch, given the length of each `?` binding by name."""
+        sizes = (
+            lengths[each.label.data] * each.buffer.element.bytes
+            if each.buffer.bytes is None
+            else each.buffer.bytes
+            for each in self.dynamic_shared
+        )
+        return sum(map(padded, sizes))
+
+
+class Function:
+    """The text of one kernel: its constants, comment, signature, memory and statements."""
+
+    def __init__(
+        self,
+        kernel: ops.KernelOp,
+        symbol: str,
+        target: Target,
+        arithmetic: CudaArithmetic,
+        file_names: Names,
+    ) -> None:
+        if (depth := kernel.workgroup_size[2]) > _MOST_THREADS_IN_Z:
+            message = f"a CUDA block is at most {_MOST_THREADS_IN_Z} threads deep, found {depth}"
+            raise VyreError.at(location_of(kernel), message)
+        self._kernel, self._arithmetic, self._file_names = kernel, arithmetic, file_names
+        body = self._body = CudaKernelWriter(kernel, target, arithmetic, Names(is_reserved))
+        used = [binding for binding in kernel.bindings if body.accesses[binding]]
+        constants = [each for each in used if _is_constant_array(each)]
+        dynamic = _dynamic_shared([each for each in used if each.space.data == "shared"])
+        arguments = _arguments(kernel)
+        # Every `extern __shared__` array of one name is one array, so it is named as constants are.
+        self._name([*constants, *(dynamic if len(dynamic) == 1 else ())], [*arguments, *used])
+
+        self._declare_memory(used, dynamic)
+        self._flush_parameters()
+        body.block(kernel.block)
+
+        self.entry = Entry(
+            symbol,
+            {each: self._called(each) for each in arguments},
+            [binding for binding in kernel.bindings if binding in body.lengths],
+            {binding: self._called(binding) for binding in constants},
+            dynamic,
+            body.is_cooperative,
+        )
+        arrays = ["\n".join(map(self._array, constants)) + "\n"] if constants else []
+        self.text = "\n".join([*arrays, *self._comment(), self._head(), *body.lines, "}"])
+
+    def _name(
+        self, in_file: list[ops.BindingOp], in_function: list[ops.BindingOp | ops.ParamOp]
+    ) -> None:
+        values, names = self._body.values, self._body.names
+        for binding in in_file:
+            values[binding.result] = name(self._file_names.claim(binding.label.data))
+            names.exclude(self._called(binding))
+        for each in in_function:
+            if each.result not in values:
+                values[each.result] = name(names.claim(each.label.data))
+
+    def _called(self, op: ops.BindingOp | ops.ParamOp) -> str:
+        return self._body.values[op.result].text
+
+    def _element(self, binding: ops.BindingOp) -> str:
+        return self._arithmetic.type_name(binding.buffer.element)
+
+    def _head(self) -> str:
+        body, entry = self._body, self.entry
+        # Other threads change these meanwhile, and `__restrict__` would promise that nothing does.
+        ordered = body.schedule.written_across_barriers()
+        parameters = [self._parameter(each, each in ordered) for each in entry.arguments]
+        parameters += [f"unsigned {body.lengths[binding]}" for binding in entry.lengths]
+        listed = ", ".join(parameters)
+        if len(entry.name) + len(listed) > _LONGEST_SIGNATURE:
+            listed = ",".join(f"\n    {each}" for each in parameters)
+        qualifiers = f'extern "C" __global__ void __launch_bounds__({self._kernel.threads})'
+        return f"{qualifiers}\n{entry.name}({listed}) {{"
+
+    def _parameter(self, op: ops.BindingOp | ops.ParamOp, is_ordered: bool) -> str:
+        if isinstance(op, ops.ParamOp):
+            return f"{self._arithmetic.type_name(type_of(op.result))} {self._called(op)}"
+        const = "const " if op.access.data == "read_only" else ""
+        restrict = " __restrict__" if op.may_alias is None and not is_ordered else ""
+        return f"{const}{self._element(op)}*{restrict} {self._called(op)}"
+
+    def _flush_parameters(self) -> None:
+        body = self._body
+        for param in self._kernel.params:
+            type, given = type_of(param.result), body.values[param.result]
+            if body.flushes and type.is_float and body.schedule.is_used(param.result):
+                body.line(f"{given} = {body.flush(given, type)};")
+
+    def _declare_memory(self, used: list[ops.BindingOp], dynamic: list[ops.BindingOp]) -> None:
+        carved = set(dynamic)
+        for binding in used:
+            if not binding.is_external and binding not in carved:
+                self._body.line(self._array(binding))
+        self._carve(dynamic)
+
+    def _array(self, binding: ops.BindingOp) -> str:
+        space = binding.space.data
+        array = f"{self._element(binding)} {self._called(binding)}[{binding.buffer.length or 1}]"
+        accesses = self._body.accesses[binding]
+        is_read = any(not isinstance(op, ops.StoreOp) for op in accesses)
+        unused = "" if is_read else "[[maybe_unused]] "
+        if space != "private":
+            return f"{unused}__{space}__ {_ALIGNED} {array};"
+        aligned = f"{_ALIGNED} " if any(op.span > 1 for op in accesses) else ""
+        return f"{unused}{aligned}{array} = {{}};"
+
+    def _carve(self, dynamic: list[ops.BindingOp]) -> None:
+        """Place bindings one after another in the block's dynamic shared memory."""
+        body, extern = self._body, f"extern __shared__ {_ALIGNED}"
+        if len(dynamic) == 1:
+            body.line(f"{extern} {self._element(dynamic[0])} {self._called(dynamic[0])}[];")
+        elif dynamic:
+            body.line(f"{extern} unsigned char vyre_shared[];")
+            start = name("vyre_shared")
+            for binding in dynamic:
+                pointer = f"{self._element(binding)}*"
+                cast = f"reinterpret_cast<{pointer}>({start})"
+                body.line(f"{pointer} const {self._called(binding)} = {cast};")
+                if binding is not dynamic[-1]:
+                    here = Expr(f"reinterpret_cast<unsigned char*>({self._called(binding)})")
+                    start = binary(here, "+", self._padded_size(binding))
+
+    def _padded_size(self, binding: ops.BindingOp) -> Expr:
+        if binding.buffer.bytes is not None:
+            return self._arithmetic.literal(padded(binding.buffer.bytes), UI32)
+        size = f"{self._body.length(binding)} * {binding.buffer.element.bytes}u"
+        unit = MAX_VECTOR_BYTES
+        return Expr(f"({size} + {unit - 1}u) / {unit}u * {unit}u")
+
+    def _comment(self) -> list[str]:
+        kernel, entry, body = self._kernel, self.entry, self._body
+        launch = f"Launch with blocks of {' x '.join(map(str, kernel.workgroup_size))} threads"
+        if kernel.grid is not None:
+            launch += f"; a typical grid is {' x '.join(map(str, kernel.grid_size))}"
+        notes = [*renaming_note(kernel.sym_name.data, entry.name), f"{launch}."]
+        if entry.is_cooperative:
+            notes.append("It has a grid barrier, so it needs a cooperative launch.")
+        if entry.constants:
+            notes.append(f"Fill {', '.join(entry.constants.values())} with cudaMemcpyToSymbol.")
+        if entry.dynamic_shared:
+            arrays = ", ".join(
+                f"{self._called(each)} ({_size_in_words(each)})" for each in entry.dynamic_shared
+            )
+            notes.append(f"Dynamic shared memory holds, each padded to 16 bytes: {arrays}.")
+        for binding in entry.arguments:
+            if isinstance(binding, ops.BindingOp):
+                widest = max((op.value_type.bytes for op in body.accesses[binding]), default=0)
+                if widest > binding.buffer.element.bytes:
+                    notes.append(f"{self._called(binding)} must be aligned to {widest} bytes.")
+        if entry.lengths:
+            notes.append("Lengths count elements.")
+        return [f"// {note}" for note in notes]
+
+
+def _size_in_words(binding: ops.BindingOp) -> str:
+    size = binding.buffer.bytes
+    return f"{'any number of' if size is None else size} bytes"
+
+
+def _arguments(kernel: ops.KernelOp) -> list[ops.BindingOp | ops.ParamOp]:
+    return [
+        op
+        for op in kernel.block.ops
+        if isinstance(op, ops.ParamOp)
+        or (isinstance(op, ops.BindingOp) and op.is_external and not _is_constant_array(op))
+    ]
+
+
+def _is_constant_array(binding: ops.BindingOp) -> bool:
+    """A constant binding of no fixed length is passed as a global one."""
+    return binding.space.data == "constant" and binding.buffer.length is not None
+
+
+def _dynamic_shared(shared: list[ops.BindingOp]) -> list[ops.BindingOp]:
+    """Those that are sized at launch come last. Fixed ones join them if too large to be static."""
+    fixed = [each for each in shared if each.buffer.length is not None]
+    fits = sum(padded(each.buffer.bytes or 1) for each in fixed) <= _STATIC_SHARED_BYTES
+    return [*([] if fits else fixed), *(each for each in shared if each.buffer.length is None)]
