@@ -1,17 +1,19 @@
 """
-Which scalar loads of shared memory the GPU's own compiler will merge.
+Which scalar accesses to shared memory the GPU's own compiler will merge.
 
-ptxas unrolls loops and turns aligned neighbouring loads into 8- and 16-byte ones. A layout that
-separates the neighbours undoes that, and can be slower for all its fewer conflicts.
+ptxas unrolls loops and turns aligned neighbouring loads, or stores, into 8- and 16-byte ones. A
+layout that separates the neighbours undoes that, and can be slower for all its fewer conflicts.
+docs/cost-model.md compares this rule with what ptxas does.
 """
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from collections import defaultdict
+from functools import cache
 
 from vyreir.analysis.adjacency import Neighbours, aligned_runs, find_neighbours, widest_vector
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import base_and_offset, make_form
+from vyreir.analysis.forms import Form, Forms, base_and_offset, make_form
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
 
@@ -19,34 +21,46 @@ _UNROLLED_TRIPS = 16
 
 
 def merged_runs(facts: KernelFacts) -> dict[ops.AccessOp, int]:
-    """For each load that would be merged, how many loads it becomes one with."""
+    """For each access that would be merged, how many it becomes one with."""
     runs = {}
-    written: dict[Operation, set[Operation] | None] = {}
+    body_of = cache(lambda loop: _LoopBody(loop, facts.forms))
     for group in find_neighbours(facts.kernel, facts.forms):
-        if group.direction != "load" or group.binding.space.data != "shared":
+        if group.binding.space.data != "shared":
             continue
+        # An access that is not proved in range is emitted under a guard, and stays scalar.
+        members = {
+            offset: accesses
+            for offset, accesses in group.members.items()
+            if all(map(facts.ranges.in_range, accesses))
+        }
         loop = next(iter(group.members.values()))[0].parent_op()
         multiple, shifts = facts.forms.multiple_of(group.base), [0]
-        if isinstance(loop, ops.ForOp):
-            if loop not in written:
-                written[loop] = _written_in(loop)
-            if (bindings := written[loop]) is not None and group.binding not in bindings:
-                multiple, shifts = _unrolled(group, loop, facts) or (multiple, shifts)
-        offsets = {offset + shift for offset in group.members for shift in shifts}
+        if isinstance(loop, ops.ForOp) and body_of(loop).may_merge_across_trips(group):
+            multiple, shifts = _unrolled(group, loop, facts) or (multiple, shifts)
+        offsets = {offset + shift for offset in members for shift in shifts}
         found = aligned_runs(offsets, group.span, widest_vector(group, multiple))
         widths = {offset: len(run) for run in found for offset in run}
-        for offset, loads in group.members.items():
+        for offset, accesses in members.items():
             # The middle trip stands for all, since the first and last may be left over.
-            runs.update(dict.fromkeys(loads, widths[offset + shifts[len(shifts) // 2]]))
+            runs.update(dict.fromkeys(accesses, widths[offset + shifts[len(shifts) // 2]]))
     return runs
 
 
-def _written_in(loop: ops.ForOp) -> set[Operation] | None:
-    """None if a barrier keeps the trips apart."""
-    inside = walk(loop)
-    if any(isinstance(op, ops.BarrierOp) for op in inside):
-        return None
-    return {op.binding for op in inside if isinstance(op, ops.AccessOp) and op.direction != "load"}
+class _LoopBody:
+    def __init__(self, loop: ops.ForOp, forms: Forms) -> None:
+        inside = walk(loop)
+        self._has_barrier = any(isinstance(op, ops.BarrierOp) for op in inside)
+        self._bases: dict[tuple[ops.BindingOp, str], set[Form]] = defaultdict(set)
+        for op in inside:
+            if isinstance(op, ops.AccessOp):
+                self._bases[op.binding, op.direction].add(base_and_offset(forms.of(op.index))[0])
+
+    def may_merge_across_trips(self, group: Neighbours) -> bool:
+        """Accesses at one base are seen not to overlap. Any others keep their order."""
+        if self._has_barrier or self._bases[group.binding, "atomic"]:
+            return False
+        ordered = ("store",) if group.direction == "load" else ("store", "load")
+        return all(self._bases[group.binding, each] <= {group.base} for each in ordered)
 
 
 def _unrolled(
@@ -56,9 +70,8 @@ def _unrolled(
     forms = facts.forms
     [(counter, _)] = forms.of(loop.counter)
     factor = dict(group.base).get(counter)
-    (step_base, step), (start_base, start) = (
-        base_and_offset(forms.of(v)) for v in (loop.step, loop.lower)
-    )
+    step_base, step = base_and_offset(forms.of(loop.step))
+    start_base, start = base_and_offset(forms.of(loop.lower))
     if factor is None or step_base or step <= 0:
         return None
     rest = [term for term in group.base if term[0] != counter]
