@@ -24,7 +24,7 @@ def run_text(text, given=None, target=SM_90, **options):
     return run(kernel, prepare_launch(kernel, target, given or {}), target, RunOptions(**options))
 
 
-def rewritten(text, pipeline, target=SM_90, check=True):
+def kernel_after(text, pipeline, target=SM_90, check=True):
     kernel = kernel_of(text)
     passes = Pipeline(kernel.parent_op(), target, print, remarks=False, check=check)
     for each in PassRegistry().parse(pipeline):

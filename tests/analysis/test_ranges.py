@@ -5,31 +5,18 @@ from math import prod
 
 import numpy as np
 import pytest
+from strategies import RACE_FREE, kernel_of
 
 import vyreir
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import Id, Widened
+from vyreir.analysis.forms import Forms, Id, Widened
+from vyreir.analysis.ranges import Ranges
 from vyreir.dialect.navigation import only_kernel, walk
 from vyreir.dialect.semantics import storage_dtype
 from vyreir.dialect.types import SCALARS, type_of
 from vyreir.hardware.targets import TARGETS
 
-BINARY = (
-    "add",
-    "add",
-    "sub",
-    "mul",
-    "mul",
-    "shl",
-    "shr",
-    "and",
-    "or",
-    "xor",
-    "div",
-    "rem",
-    "min",
-    "max",
-)
+BINARY = ("add", "mul") * 2 + ("sub", "shl", "shr", "and", "or", "xor", "div", "rem", "min", "max")
 TYPES = ("ui8", "si8", "ui32", "si32", "si64")
 PREDICATES = ("lt", "le", "gt", "ge", "ne")
 THREADS = 64
@@ -110,19 +97,31 @@ def evaluated(form, atoms, known, thread):
 @pytest.mark.parametrize("seed", range(60))
 def test_every_value_is_in_its_range_and_equals_its_form(seed):
     module = vyreir.parse(generated(seed))
-    facts = KernelFacts(only_kernel(module), TARGETS["sm_90"])
+    kernel = only_kernel(module)
+    ranges = Ranges(kernel)
+    forms = Forms(kernel, ranges)
     for n in (5, 2**32 - 3):
         found = values_in_a_run(module, n)
         known = {op.value: seen for op, seen in found.items()}
-        known[facts.kernel.params[0].result] = dict.fromkeys(range(THREADS), n)
+        known[kernel.params[0].result] = dict.fromkeys(range(THREADS), n)
         for store, seen in found.items():
-            bounds, form = facts.ranges.of(store.value, store), facts.forms.of(store.value)
-            multiple = min(facts.forms.multiple_of(form), 1 << type_of(store.value).bits)
+            bounds, form = ranges.of(store.value, store), forms.of(store.value)
+            multiple = min(forms.multiple_of(form), 1 << type_of(store.value).bits)
             for thread, value in seen.items():
                 assert bounds.low <= value <= bounds.high
                 assert value % multiple == 0
-                total = evaluated(form, facts.forms.atoms, known, thread)
+                total = evaluated(form, forms.atoms, known, thread)
                 assert type_of(store.value).wrap(total) == value
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_following_only_addresses_loses_nothing_about_them(seed):
+    kernel = kernel_of(RACE_FREE[seed % len(RACE_FREE)](random.Random(seed)))
+    facts, complete = KernelFacts(kernel, TARGETS["sm_90"]), Ranges(kernel)
+    accesses = [op for op in walk(kernel) if isinstance(op, vyreir.ops.AccessOp)]
+    assert accesses
+    for op in accesses:
+        assert facts.ranges.of(op.index, op) == complete.of(op.index, op)
 
 
 def test_ranges_follow_guards_steps_and_wrap_around_but_not_defaults():

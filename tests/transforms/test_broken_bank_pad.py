@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from running import rewritten
+from running import kernel_after
 from strategies import tiles
 
 from vyreir.diagnostics import VyreError
@@ -67,6 +67,6 @@ def test_the_damage_is_caught(damage):
         damage(patch)
         with pytest.raises(VyreError, match="check failed: 'bank-pad'"):
             for seed in range(20):
-                rewritten(text := tiles(Random(seed)), pipeline)
+                kernel_after(text := tiles(Random(seed)), pipeline)
     # The fault was the damage, and not the kernel.
-    rewritten(text, pipeline)
+    kernel_after(text, pipeline)

@@ -15,7 +15,7 @@ from vyreir.analysis.merged_runs import merged_runs
 from vyreir.analysis.rows import padded_sum, plain_index, written_pitches
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
-from vyreir.execution.trace import CERTAINTIES, Site
+from vyreir.execution.trace import Site, least_certain
 from vyreir.hardware.requests import Ints
 from vyreir.layout.budget import Budget
 from vyreir.layout.layouts import Layout, Padding
@@ -39,7 +39,7 @@ class LayoutPlan(NamedTuple):
     ideal: int = 0
     caveats: tuple[str, ...] = ()
     run_span: int = 1
-    """The longest run of elements that the GPU's compiler loads as one, and the layout keeps."""
+    """The longest run of elements that the GPU's compiler accesses as one, and the layout keeps."""
     span: int = 1
     """Of the widest access."""
 
@@ -194,8 +194,8 @@ class _Planner:
         caveats = [self._what_remains(search, after)] if after > ideal else []
         if unknown := sum(site.addresses == "unknown" for site in sites):
             caveats.append(f"not counting {plural(unknown, 'access')} whose index depends on data")
-        counted = (site.certainty for site in sites if site.addresses != "unknown")
-        if (certainty := max(counted, key=CERTAINTIES.index)) != "exact":
+        counted = (site for site in sites if site.addresses != "unknown")
+        if (certainty := least_certain(counted)) != "exact":
             caveats.append(f"figures are {certainty.replace('_', '-')}")
         reason = None if choice else f"{before} wavefronts against an ideal of {ideal}"
         layout, length = choice.layout if choice else None, search.buffer.length
@@ -227,6 +227,8 @@ class _Planner:
             )
         which = {"auto": "layout", "pad": "padding", "swizzle": "swizzle"}[self._strategy]
         unless = (
-            " without undoing loads that the GPU's compiler merges" if search.spoils_merging else ""
+            " without undoing accesses that the GPU's compiler merges"
+            if search.spoils_merging
+            else ""
         )
         return f"no {which} tried does better{unless}, and no layout at all can go below {floor}"

@@ -10,11 +10,17 @@ import numpy as np
 
 from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect import ops
-from vyreir.execution.trace import CERTAINTIES, Site
-from vyreir.hardware.requests import IDLE, Ints, bank_cost, distinct_addresses, sector_cost
+from vyreir.execution.trace import Site, least_certain
+from vyreir.hardware.requests import (
+    IDLE,
+    Ints,
+    bank_cost,
+    distinct_addresses,
+    in_bytes,
+    sector_cost,
+)
 from vyreir.hardware.targets import Target
 
-LEFT_ALONE = ": left alone: "
 _UNSIZED_LENGTH = 1 << 20
 
 
@@ -56,7 +62,7 @@ def site_cost(
         span = op.span * width
         anywhere = _scattered(max((length or _UNSIZED_LENGTH) // span, 1), target.lanes) * span
         indices = np.where(indices == IDLE, IDLE, anywhere)
-    addresses, size = np.maximum(indices * element.bytes, IDLE), op.value_type.bytes * width
+    addresses, size = in_bytes(indices, element.bytes), op.value_type.bytes * width
 
     def over_launch(per_request: Ints) -> float:
         return float((per_request * weights).sum())
@@ -98,15 +104,13 @@ class Trade(NamedTuple):
             if old or new
         ]
         old, new = (cost.weighted(self.target) for cost in (self.before, self.after))
-        certainty = max(
-            (site.certainty for site in self.sites), key=CERTAINTIES.index, default="exact"
-        )
+        certainty = least_certain(self.sites)
         caveat = "" if certainty == "exact" else f" ({certainty.replace('_', '-')})"
         return ", ".join([*terms, f"modelled cost {old:.0f} to {new:.0f}{caveat}"])
 
 
 def declined(binding: ops.BindingOp, reason: str) -> str:
-    return f"{binding.label.data}{LEFT_ALONE}{reason}"
+    return f"{binding.label.data}: left alone: {reason}"
 
 
 def over_budget(size: int, used: int, budget: int) -> str:

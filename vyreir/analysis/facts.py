@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from vyreir.analysis.forms import Forms
 from vyreir.analysis.ranges import Ranges
 from vyreir.dialect.ops import KernelOp
 from vyreir.execution.dependence import Dependence
-from vyreir.execution.trace import Trace
-from vyreir.execution.tracer import trace
-from vyreir.hardware.targets import Target
-from vyreir.layout.budget import aligned
+from vyreir.hardware.targets import Target, shared_footprint
+
+if TYPE_CHECKING:
+    from vyreir.execution.trace import Trace
 
 
 class KernelFacts:
@@ -23,11 +24,15 @@ class KernelFacts:
     @cached_property
     def trace(self) -> Trace:
         """Of the typical launch, so for costs only. The other facts hold for every launch."""
-        return trace(self.kernel, self.target)
+        # It loads NumPy, which the clean-up passes do without.
+        from vyreir.execution.tracer import trace
+
+        return trace(self.kernel, self.target, self.dependence)
 
     @cached_property
     def ranges(self) -> Ranges:
-        return Ranges(self.kernel)
+        """Like `forms`, it follows only the values that decide an address."""
+        return Ranges(self.kernel, self.dependence.addressing)
 
     @cached_property
     def forms(self) -> Forms:
@@ -41,4 +46,4 @@ class KernelFacts:
     def shared_bytes(self) -> int:
         """A buffer that is sized at launch counts as nothing."""
         shared = (each for each in self.kernel.bindings if each.space.data == "shared")
-        return sum(aligned(each.buffer.bytes or 0) for each in shared)
+        return sum(shared_footprint(each.buffer.bytes or 0) for each in shared)

@@ -12,7 +12,7 @@ from vyreir.analysis.intervals import Interval, everything, exactly
 from vyreir.analysis.ranges import Ranges, is_integer
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
-from vyreir.dialect.types import UI32, ValueType, integer_type, type_of
+from vyreir.dialect.types import UI32, ValueType, type_of
 
 Monomial = tuple[int, ...]
 """The numbers of the atoms in a product, sorted. The empty product is 1."""
@@ -24,6 +24,8 @@ Form = tuple[tuple[Monomial, int], ...]
 _MOST_TERMS = 24
 _HIGHEST_DEGREE = 4
 _MOST_ALIGNED = 1 << 16
+# A power of two that divides both operands of one of these divides its result.
+_KEEP_LOW_ZEROS = ("min", "max", "or", "xor", "rem")
 
 
 class Id(NamedTuple):
@@ -48,8 +50,8 @@ def make_form(terms: Iterable[tuple[Monomial, int]], type: ValueType) -> Form:
     sums: dict[Monomial, int] = {}
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
-    wrap = integer_type(type.bits, signed=True).wrap
-    return tuple(sorted((each, wrap(total)) for each, total in sums.items() if wrap(total)))
+    wrapped = ((monomial, type.nearest_zero(total)) for monomial, total in sums.items())
+    return tuple(sorted(term for term in wrapped if term[1]))
 
 
 def base_and_offset(form: Form) -> tuple[Form, int]:
@@ -70,7 +72,7 @@ class Forms:
         for op in walk(kernel):
             if isinstance(op, ops.ForOp):
                 self._opaque(op.counter, min(map(self._multiple, (op.lower, op.step))))
-            elif isinstance(op, ops.PureOp) and is_integer(op.result):
+            elif isinstance(op, ops.PureOp) and ranges.follows(op.results[0]):
                 self._define(op)
 
     def of(self, value: SSAValue) -> Form:
@@ -200,11 +202,5 @@ class Forms:
             return max(integers)
         if kind == "shl":
             return integers[0]
-        keeps_low_bits = isinstance(op, (ops.SelectOp, ops.CastOp)) or kind in (
-            "min",
-            "max",
-            "or",
-            "xor",
-            "rem",
-        )
+        keeps_low_bits = isinstance(op, (ops.SelectOp, ops.CastOp)) or kind in _KEEP_LOW_ZEROS
         return min(integers, default=1) if keeps_low_bits else 1

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.dialect import ops
 
 
-def earlier_twins(kernel: ops.KernelOp) -> dict[SSAValue, SSAValue]:
-    """For each value that repeats one that dominates it, the first such value."""
+def earlier_twins(
+    kernel: ops.KernelOp, wanted: Container[Hashable] | None = None
+) -> dict[SSAValue, SSAValue]:
+    """For each value, or each `wanted` one, that repeats one that dominates it, the first."""
     twins: dict[SSAValue, SSAValue] = {}
     visible: dict[Hashable, SSAValue] = {}
     unchanging = set(unchanging_bindings(kernel))
@@ -20,9 +22,10 @@ def earlier_twins(kernel: ops.KernelOp) -> dict[SSAValue, SSAValue]:
         for op in block.ops:
             for region in op.regions:
                 visit(region.block)
-            if isinstance(op, ops.PureOp) or (
+            is_repeatable = isinstance(op, ops.PureOp) or (
                 isinstance(op, ops.LoadOp) and op.binding in unchanging
-            ):
+            )
+            if is_repeatable and (wanted is None or op.results[0] in wanted):
                 key, result = _key(op, twins), op.results[0]
                 if key in visible:
                     twins[result] = visible[key]

@@ -6,7 +6,7 @@ Nothing here looks at `grid` or at a parameter's default, so rewrites may rely o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from functools import partial
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,7 +16,7 @@ from vyreir.analysis.intervals import Interval, everything, exactly, wrapped
 from vyreir.analysis.numbering import earlier_twins
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import yielded
-from vyreir.dialect.types import describe, integer_type, type_of
+from vyreir.dialect.types import describe, type_of
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -36,14 +36,18 @@ class _Facts:
 
 
 class Ranges:
-    def __init__(self, kernel: ops.KernelOp) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: ops.KernelOp, wanted: Container[Hashable] | None = None) -> None:
+        """A value that is not among the `wanted` costs no time, and may have any number."""
+        self._kernel, self._wanted = kernel, wanted
         self.is_promised = kernel.in_bounds is not None
         """The kernel says that its accesses are in range."""
-        self.twins = earlier_twins(kernel)
+        self.twins = earlier_twins(kernel, wanted)
         self._at_definition: dict[SSAValue, Interval] = {}
         self._facts: dict[Operation | None, _Facts] = {}
         self._block(kernel.block, _Facts({}))
+
+    def follows(self, value: SSAValue) -> bool:
+        return (self._wanted is None or value in self._wanted) and is_integer(value)
 
     def of(self, value: SSAValue, at: Operation | None = None) -> Interval:
         """For a scalar integer; narrower if the conditions around `at` say so."""
@@ -78,9 +82,6 @@ class Ranges:
         return known
 
     def _block(self, block: Block, facts: _Facts) -> None:
-        for argument in block.args:
-            if is_integer(argument):
-                self._at_definition.setdefault(argument, everything(type_of(argument)))
         for op in block.ops:
             self._facts[op] = facts
             if isinstance(op, ops.IfOp):
@@ -90,7 +91,7 @@ class Ranges:
                 self._at_definition[op.counter] = self._counter(op)
             for region in op.regions:
                 self._block(region.block, facts)
-            for result in filter(is_integer, op.results):
+            for result in filter(self.follows, op.results):
                 self._at_definition[result] = self._result(op, result, partial(self._under, facts))
 
     def _if(self, op: ops.IfOp, facts: _Facts) -> _Facts:
@@ -100,7 +101,7 @@ class Ranges:
         for block, assumed in zip(blocks, inside, strict=True):
             self._block(block, assumed)
         for position, result in enumerate(op.results):
-            if is_integer(result):
+            if self.follows(result):
                 a, b = (self.of(yielded(block)[position], block.last_op) for block in blocks)
                 self._at_definition[result] = a.hull(b)
         for block, otherwise in zip(blocks, reversed(inside), strict=True):
@@ -152,7 +153,7 @@ class Ranges:
         if found.size > 1 << type.bits:
             return everything(type)
         # Keep the ends near zero, so that 0xFFFFFFFF counts as -1 and products stay small.
-        start = integer_type(type.bits, signed=True).wrap(found.low)
+        start = type.nearest_zero(found.low)
         return Interval(start, start + found.size - 1)
 
 

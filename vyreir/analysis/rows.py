@@ -112,6 +112,4 @@ def _parts(value: SSAValue) -> list[Term]:
 
 def _signed_constant(value: SSAValue) -> int | None:
     number = ops.constant_of(value)
-    return (
-        None if number is None else integer_type(type_of(value).bits, signed=True).wrap(int(number))
-    )
+    return None if number is None else type_of(value).nearest_zero(int(number))

@@ -17,7 +17,7 @@ from vyreir.analysis.sites import (
     slot_of,
 )
 from vyreir.dialect.ops import BindingOp
-from vyreir.execution.trace import CERTAINTIES, Certainty, Site
+from vyreir.execution.trace import Certainty, Site, least_certain
 from vyreir.hardware.requests import IDLE, Ints, distinct_addresses
 
 _NO_PLAN = "shared-promote does not consider this binding"
@@ -89,7 +89,7 @@ def _candidate(binding: BindingOp, sites: list[Site], plans: Iterable[Plan]) -> 
         bytes_per_element=element_bytes,
         distinct_indices_per_workgroup=distinct,
         tile_bytes=distinct * element_bytes,
-        certainty=max((site.certainty for site in sites), key=CERTAINTIES.index),
+        certainty=least_certain(sites),
         estimated_speedup_factor=5.0 + 2 * (len(sites) - 1),
     )
 

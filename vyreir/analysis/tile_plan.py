@@ -20,9 +20,8 @@ from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import UI32
 from vyreir.execution.trace import Site
-from vyreir.execution.tracer import trace
 from vyreir.hardware.requests import WORD_BYTES
-from vyreir.layout.budget import aligned
+from vyreir.hardware.targets import shared_footprint
 from vyreir.layout.layouts import Padding
 from vyreir.layout.traffic import placed
 
@@ -38,7 +37,8 @@ class StagedTile(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return aligned(tile_length(self.tile, self.pad) * self.tile.binding.buffer.element.bytes)
+        element = self.tile.binding.buffer.element
+        return shared_footprint(tile_length(self.tile, self.pad) * element.bytes)
 
 
 class TilePlan(NamedTuple):
@@ -146,7 +146,7 @@ def _count(facts: KernelFacts, tiles: list[Tile]) -> list[StagedTile]:
             stager.read(tile, position, target, 0).owner for position in range(len(tile.loads))
         ]
         staged.append(([copies[load.results[0]].owner for load in tile.loads], [*fill, *reads]))
-    sites: dict[object, Site] = dict(trace(draft, facts.target).sites.items())
+    sites: dict[object, Site] = dict(KernelFacts(draft, facts.target).trace.sites.items())
     return [
         _best_padded(tile, [sites[op] for op in old], [sites[op] for op in new])
         for tile, (old, new) in zip(tiles, staged, strict=True)

@@ -6,11 +6,12 @@ IRDL states each op's shape, and `verifier` the rest. Make ops with `builder.Bui
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from functools import cache
-from typing import cast
+from typing import TypeVar, cast
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, UnitAttr
-from xdsl.ir import Block, Dialect, Operation, OpResult, SSAValue
+from xdsl.ir import Block, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     attr_def,
@@ -45,8 +46,32 @@ from vyreir.dialect.types import BufferType, ValueType, describe_buffer, type_of
 Dims = tuple[int, int, int]
 
 
-@irdl_op_definition
-class KernelOp(IRDLOperation):
+class _PlainMeta(ABCMeta):
+    __instancecheck__ = type.__instancecheck__
+
+
+class VyreOp(IRDLOperation, metaclass=_PlainMeta):
+    """
+    The base of every op. Analyses spend much of their time in `isinstance` and in dictionaries of
+    ops, so it answers both in C, where xDSL's base gives the same answers in Python.
+    """
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+
+_Op = TypeVar("_Op", bound=VyreOp)
+_NAMED_OPS: dict[str, type[VyreOp]] = {}
+
+
+def _op(op_class: type[_Op]) -> type[_Op]:
+    """Define an op, and add it to the dialect."""
+    _NAMED_OPS[op_class.name] = op_class
+    return irdl_op_definition(op_class)
+
+
+@_op
+class KernelOp(VyreOp):
     name = "vyre.kernel"
     sym_name = attr_def(StringAttr)
     workgroup = attr_def(DenseArrayBase)
@@ -93,8 +118,8 @@ class KernelOp(IRDLOperation):
             raise VerifyException(str(error)) from None
 
 
-@irdl_op_definition
-class BindingOp(IRDLOperation):
+@_op
+class BindingOp(VyreOp):
     name = "vyre.binding"
     label = attr_def(StringAttr, attr_name="name")
     slot = attr_def(IntegerAttr)
@@ -107,7 +132,7 @@ class BindingOp(IRDLOperation):
 
     @property
     def buffer(self) -> BufferType:
-        described = describe_buffer(self.result.type)
+        described = describe_buffer(self.results[0].type)
         assert described is not None
         return described
 
@@ -127,8 +152,8 @@ class BindingOp(IRDLOperation):
         return [use.operation for use in self.result.uses if isinstance(use.operation, AccessOp)]
 
 
-@irdl_op_definition
-class ParamOp(IRDLOperation):
+@_op
+class ParamOp(VyreOp):
     name = "vyre.param"
     label = attr_def(StringAttr, attr_name="name")
     default = opt_attr_def()
@@ -140,14 +165,14 @@ class ParamOp(IRDLOperation):
         return None if self.default is None else literal_value(self.default)
 
 
-class PureOp(IRDLOperation):
+class PureOp(VyreOp):
     """A total function of its operands and of the thread's place in the launch."""
 
     result = result_def()
     traits = traits_def(Pure())
 
 
-@irdl_op_definition
+@_op
 class ConstOp(PureOp):
     name = "vyre.const"
     value = attr_def()
@@ -165,32 +190,32 @@ class IdOp(PureOp):
         return "xyz".index(self.axis.data)
 
 
-@irdl_op_definition
+@_op
 class LocalIdOp(IdOp):
     name = "vyre.local_id"
 
 
-@irdl_op_definition
+@_op
 class WorkgroupIdOp(IdOp):
     name = "vyre.workgroup_id"
 
 
-@irdl_op_definition
+@_op
 class GlobalIdOp(IdOp):
     name = "vyre.global_id"
 
 
-@irdl_op_definition
+@_op
 class NumWorkgroupsOp(IdOp):
     name = "vyre.num_workgroups"
 
 
-@irdl_op_definition
+@_op
 class LaneIdOp(PureOp):
     name = "vyre.lane_id"
 
 
-@irdl_op_definition
+@_op
 class SubgroupSizeOp(PureOp):
     name = "vyre.subgroup_size"
 
@@ -212,7 +237,7 @@ def elementwise_class(kind: str) -> type[ElementwiseOp]:
     return irdl_op_definition(type(f"{kind.title().replace('_', '')}Op", (ElementwiseOp,), members))
 
 
-@irdl_op_definition
+@_op
 class CmpOp(PureOp):
     name = "vyre.cmp"
     predicate = attr_def(StringAttr)
@@ -220,7 +245,7 @@ class CmpOp(PureOp):
     rhs = operand_def()
 
 
-@irdl_op_definition
+@_op
 class SelectOp(PureOp):
     name = "vyre.select"
     condition = operand_def()
@@ -228,42 +253,42 @@ class SelectOp(PureOp):
     if_false = operand_def()
 
 
-@irdl_op_definition
+@_op
 class CastOp(PureOp):
     name = "vyre.cast"
     input = operand_def()
 
 
-@irdl_op_definition
+@_op
 class BitcastOp(PureOp):
     name = "vyre.bitcast"
     input = operand_def()
 
 
-@irdl_op_definition
+@_op
 class ExtractOp(PureOp):
     name = "vyre.extract"
     vector = operand_def()
     position = attr_def(IntegerAttr)
 
 
-@irdl_op_definition
+@_op
 class PackOp(PureOp):
     name = "vyre.pack"
     elements = var_operand_def()
 
 
-@irdl_op_definition
+@_op
 class LengthOp(PureOp):
     name = "vyre.length"
     buffer = operand_def()
 
     @property
     def binding(self) -> BindingOp:
-        return cast(BindingOp, self.buffer.owner)
+        return cast(BindingOp, self.operands[0].owner)
 
 
-class AccessOp(IRDLOperation):
+class AccessOp(VyreOp):
     """
     A load, store or atomic. Its operands are the buffer, the index, then any values.
 
@@ -275,7 +300,7 @@ class AccessOp(IRDLOperation):
 
     @property
     def binding(self) -> BindingOp:
-        return cast(BindingOp, self.buffer.owner)
+        return cast(BindingOp, self.operands[0].owner)
 
     @property
     def value_type(self) -> ValueType:
@@ -292,14 +317,14 @@ class AccessOp(IRDLOperation):
         return self.name.removeprefix("vyre.").removesuffix("_cas")
 
 
-@irdl_op_definition
+@_op
 class LoadOp(AccessOp):
     name = "vyre.load"
     result = result_def()
     traits = traits_def(MemoryReadEffect())
 
 
-@irdl_op_definition
+@_op
 class StoreOp(AccessOp):
     name = "vyre.store"
     buffer = operand_def()
@@ -308,7 +333,7 @@ class StoreOp(AccessOp):
     traits = traits_def(MemoryWriteEffect())
 
 
-@irdl_op_definition
+@_op
 class AtomicOp(AccessOp):
     name = "vyre.atomic"
     buffer = operand_def()
@@ -318,7 +343,7 @@ class AtomicOp(AccessOp):
     result = result_def()
 
 
-@irdl_op_definition
+@_op
 class AtomicCasOp(AccessOp):
     name = "vyre.atomic_cas"
     buffer = operand_def()
@@ -328,8 +353,8 @@ class AtomicCasOp(AccessOp):
     result = result_def()
 
 
-@irdl_op_definition
-class BarrierOp(IRDLOperation):
+@_op
+class BarrierOp(VyreOp):
     name = "vyre.barrier"
     scope = opt_attr_def(StringAttr)
 
@@ -338,38 +363,38 @@ class BarrierOp(IRDLOperation):
         return "workgroup" if self.scope is None else self.scope.data
 
 
-@irdl_op_definition
-class FenceOp(IRDLOperation):
+@_op
+class FenceOp(VyreOp):
     name = "vyre.fence"
 
 
-class SubgroupOp(IRDLOperation):
+class SubgroupOp(VyreOp):
     """Its result depends on which lanes are active, so it is not pure and never moves."""
 
     value = operand_def()
     result = result_def()
 
 
-@irdl_op_definition
+@_op
 class BallotOp(SubgroupOp):
     name = "vyre.ballot"
 
 
-@irdl_op_definition
+@_op
 class ShuffleOp(SubgroupOp):
     name = "vyre.shuffle"
     value = operand_def()
     lane = operand_def()
 
 
-@irdl_op_definition
+@_op
 class SubgroupReduceOp(SubgroupOp):
     name = "vyre.subgroup_reduce"
     kind = attr_def(StringAttr)
 
 
-@irdl_op_definition
-class IfOp(IRDLOperation):
+@_op
+class IfOp(VyreOp):
     """Both regions always have a block; an absent `else` is an empty one."""
 
     name = "vyre.if"
@@ -380,8 +405,8 @@ class IfOp(IRDLOperation):
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
 
-@irdl_op_definition
-class ForOp(IRDLOperation):
+@_op
+class ForOp(VyreOp):
     """The block's arguments are the counter, then the carried values."""
 
     name = "vyre.for"
@@ -402,8 +427,8 @@ class ForOp(IRDLOperation):
         return self.body.block.args[1:]
 
 
-@irdl_op_definition
-class LoopOp(IRDLOperation):
+@_op
+class LoopOp(VyreOp):
     """A do-while loop. The body yields whether to go again, then the carried values."""
 
     name = "vyre.loop"
@@ -416,42 +441,31 @@ class LoopOp(IRDLOperation):
         return self.body.block.args
 
 
-@irdl_op_definition
-class YieldOp(IRDLOperation):
+@_op
+class YieldOp(VyreOp):
     name = "vyre.yield"
     values = var_operand_def()
     traits = traits_def(IsTerminator(), Pure())
 
 
-@irdl_op_definition
-class ReturnOp(IRDLOperation):
+@_op
+class ReturnOp(VyreOp):
     """Ends the thread. It is no terminator: a region with results still needs its yield."""
 
     name = "vyre.return"
 
 
-@irdl_op_definition
-class TrapOp(IRDLOperation):
+@_op
+class TrapOp(VyreOp):
     name = "vyre.trap"
     message = attr_def(StringAttr)
     code = opt_operand_def()
 
 
-_NAMED_OPS: dict[str, type[IRDLOperation]] = {
-    op.name: op
-    for op in (
-        *(KernelOp, BindingOp, ParamOp, ConstOp),
-        *(LocalIdOp, WorkgroupIdOp, GlobalIdOp, NumWorkgroupsOp, LaneIdOp, SubgroupSizeOp),
-        *(CmpOp, SelectOp, CastOp, BitcastOp, ExtractOp, PackOp, LengthOp),
-        *(LoadOp, StoreOp, AtomicOp, AtomicCasOp, BarrierOp, FenceOp),
-        *(BallotOp, ShuffleOp, SubgroupReduceOp),
-        *(IfOp, ForOp, LoopOp, YieldOp, ReturnOp, TrapOp),
-    )
-}
 OP_NAMES = frozenset([*_NAMED_OPS, *(f"vyre.{kind}" for kind in ELEMENTWISE)])
 
 
-def op_class(name: str) -> type[IRDLOperation]:
+def op_class(name: str) -> type[VyreOp]:
     """The class of one of `OP_NAMES`."""
     return _NAMED_OPS.get(name) or elementwise_class(name.removeprefix("vyre."))
 
@@ -463,6 +477,5 @@ def dialect() -> Dialect:
 
 def constant_of(value: SSAValue) -> Number | None:
     """The number that a `vyre.const` gives, or None for any other value."""
-    return (
-        value.op.number if isinstance(value, OpResult) and isinstance(value.op, ConstOp) else None
-    )
+    owner = value.owner
+    return owner.number if isinstance(owner, ConstOp) else None

@@ -44,6 +44,16 @@ class ValueType:
         """
         return (value - self.minimum) % (1 << self.bits) + self.minimum
 
+    def nearest_zero(self, value: int) -> int:
+        """
+        Of the numbers that wrap to the same bits, the one that a signed type would hold.
+
+        >>> UI8.nearest_zero(255), UI8.nearest_zero(256 + 3)
+        (-1, 3)
+        """
+        half = 1 << self.bits - 1
+        return (value + half) % (2 * half) - half
+
     def __repr__(self) -> str:
         return self.name
 
@@ -106,7 +116,7 @@ def describe(attr: Attribute) -> ValueType | None:
 
 def type_of(value: SSAValue) -> ValueType:
     """The type of any value but a binding, in verified IR."""
-    described = describe(value.type)
+    described = _BY_IDENTITY.get(id(value.type)) or describe(value.type)
     assert described is not None, f"{value.type} is not a value type"
     return described
 

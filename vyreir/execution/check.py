@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from vyreir.diagnostics import Diagnostic, Reporter, VyreError, plural
 from vyreir.dialect.builder import dims_attr
@@ -30,13 +30,17 @@ _FAULTS = {
 }
 
 
+_Grid = Literal["typical", "single", "larger", "odd"]
+_Args = Literal["typical", "smaller", "larger", "double", "tiny"]
+_Buffers = Literal["whole", "short", "aliased"]
+_FLOAT_SCALES = {"typical": 1.0, "smaller": -0.75, "larger": 1.25, "double": 2.0, "tiny": 0.125}
+
+
 class _Recipe(NamedTuple):
-    grid: str
-    """`typical`, `single`, `larger` or `odd`."""
-    args: str
-    """`typical`, `smaller`, `larger`, `double` or `tiny`."""
+    grid: _Grid
+    args: _Args
     style: Style
-    buffers: str = "whole"
+    buffers: _Buffers = "whole"
     """`short` cuts the `?` buffers, and `aliased` gives the `may_alias` ones the same array."""
 
 
@@ -113,18 +117,19 @@ class Checker:
             has_moved = place is not None and (finding.kind, place) in placed
             if (finding.kind, finding.binding) not in known and not has_moved:
                 return "added a sanitizer finding to the run", [_as_note(finding.diagnostic)]
-        before = trial.result.outputs
-        if {n: a.nbytes for n, a in before.items()} != {
-            n: a.nbytes for n, a in after.outputs.items()
-        }:
+        if _sizes(trial.result) != _sizes(after):
             return "changed the outputs", []
-        if difference := first_difference(after.outputs, before):
+        if difference := first_difference(after.outputs, trial.result.outputs):
             return "changed the result", [Diagnostic("note", f"{difference}, which was right")]
         return None
 
     def _discards(self) -> str:
         reasons = ", ".join(f"{reason} in {count}" for reason, count in self._discarded.items())
         return f"{plural(self._discarded.total(), 'trial')} discarded, as the original {reasons}"
+
+
+def _sizes(result: RunResult) -> dict[str, int]:
+    return {name: array.nbytes for name, array in result.outputs.items()}
 
 
 def _as_note(diagnostic: Diagnostic) -> Diagnostic:
@@ -140,11 +145,9 @@ def _attempts(
     kernel: KernelOp, target: Target
 ) -> Iterator[tuple[str, _Discard | tuple[Launch, RunResult]]]:
     variant = kernel.clone()
+    can_alias = sum(bool(each.may_alias) for each in kernel.bindings) > 1
     for seed, recipe in enumerate(_RECIPES):
-        if (
-            recipe.buffers == "aliased"
-            and sum(bool(each.may_alias) for each in kernel.bindings) < 2
-        ):
+        if recipe.buffers == "aliased" and not can_alias:
             continue
         variant.attributes["grid"] = dims_attr(_grid(kernel, recipe.grid))
         for original, param in zip(kernel.params, variant.params, strict=True):
@@ -181,7 +184,7 @@ def _attempt(
     return launch, result
 
 
-def _adjust_buffers(kernel: KernelOp, launch: Launch, how: str) -> None:
+def _adjust_buffers(kernel: KernelOp, launch: Launch, how: _Buffers) -> None:
     buffers = launch.buffers
     unsized = [each for each in kernel.bindings if each.is_external and each.buffer.length is None]
     if how == "short" and kernel.in_bounds is None:
@@ -198,31 +201,31 @@ def _adjust_buffers(kernel: KernelOp, launch: Launch, how: str) -> None:
             buffers.update(dict.fromkeys(names, max((buffers[name] for name in names), key=len)))
 
 
-def _grid(kernel: KernelOp, which: str) -> Dims:
+def _grid(kernel: KernelOp, which: _Grid) -> Dims:
     sizes = list(kernel.grid_size)
     while prod(sizes) * kernel.threads > _MOST_THREADS:
         sizes[sizes.index(max(sizes))] = -(-max(sizes) // 2)
     x, y, z = sizes
     return {
+        "typical": (x, y, z),
         "single": (1, 1, 1),
         "larger": (x + 1, y + (y > 1), z),
         "odd": (3, 1 + (y > 1), 1 + (z > 1)),
-    }.get(which, (x, y, z))
+    }[which]
 
 
-def _argument(param: ParamOp, which: str) -> Number:
+def _argument(param: ParamOp, which: _Args) -> Number:
     type = type_of(param.result)
     typical = (1.5 if type.is_float else 64) if param.typical is None else param.typical
     if type is I1:
         return int(bool(typical)) ^ (which in ("smaller", "double"))
     if type.is_float:
-        return typical * {"smaller": -0.75, "larger": 1.25, "double": 2.0, "tiny": 0.125}.get(
-            which, 1.0
-        )
+        return typical * _FLOAT_SCALES[which]
     choices = {
+        "typical": typical,
         "smaller": abs(int(typical)) * 3 // 4 | 1,
         "larger": typical + 35,
         "double": typical * 2,
         "tiny": 5,
     }
-    return type.wrap(int(choices.get(which, typical)))
+    return type.wrap(int(choices[which]))

@@ -8,7 +8,14 @@ import numpy as np
 
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.ops import AccessOp
-from vyreir.hardware.requests import IDLE, Ints, bank_cost, distinct_addresses, sector_cost
+from vyreir.hardware.requests import (
+    IDLE,
+    Ints,
+    bank_cost,
+    distinct_addresses,
+    in_bytes,
+    sector_cost,
+)
 from vyreir.hardware.targets import Target
 
 # Past the end of any buffer, and still safe to multiply by a size.
@@ -46,7 +53,7 @@ def in_range_or_idle(index: Ints, mask: Array, length: int | None) -> Ints:
 
 
 def byte_addresses(op: AccessOp, indices: Ints) -> Ints:
-    return np.maximum(indices * op.binding.buffer.element.bytes, IDLE)
+    return in_bytes(indices, op.binding.buffer.element.bytes)
 
 
 def count(target: Target, op: AccessOp, indices: Ints, weights: Array) -> Counts:

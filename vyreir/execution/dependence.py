@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
+from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -28,7 +29,15 @@ class Dependence:
         self._origins: dict[Cause, list[Hashable]] = {cause: [] for cause in Cause}
         self._control: dict[Operation, Hashable] = {}
         self._affected: dict[Cause, set[Hashable]] = {}
+        self.memory_ops: list[ops.AccessOp | ops.BarrierOp] = []
+        """In reading order."""
         self._block(kernel.block, object())
+
+    @cached_property
+    def addressing(self) -> set[Hashable]:
+        """Everything that decides the index of an access, or who reaches an access or a barrier."""
+        indices = [op.index for op in self.memory_ops if isinstance(op, ops.AccessOp)]
+        return self.needed_for(indices, self.memory_ops)
 
     def value_depends(self, value: SSAValue, cause: Cause) -> bool:
         return value in self._affected_by(cause)
@@ -94,6 +103,8 @@ class Dependence:
         return exits
 
     def _simple(self, op: Operation, control: Hashable) -> None:
+        if isinstance(op, (ops.AccessOp, ops.BarrierOp)):
+            self.memory_ops.append(op)
         if not op.results:
             return
         result = op.results[0]

@@ -15,8 +15,8 @@ import numpy as np
 
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array, unsigned
-from vyreir.dialect.semantics import elementwise, uniform
-from vyreir.dialect.types import UI32, type_of
+from vyreir.dialect.semantics import elementwise, flushed, uniform
+from vyreir.dialect.types import UI32, ValueType, type_of
 from vyreir.execution.batch import EVERYONE, Batch
 from vyreir.execution.program import Body, Program, Step
 
@@ -101,6 +101,10 @@ class Engine(ABC):
 
     def blend(self, mask: Array, chosen: Any, other: Any) -> Any:
         return np.where(mask, chosen, other)
+
+    def loaded(self, value: Array, type: ValueType) -> Array:
+        """A value from memory or from the launch, as the kernel sees it."""
+        return flushed(value) if self.flush and type.is_float else value
 
     def run_batch(self, batch: Batch) -> None:
         self.batch = batch

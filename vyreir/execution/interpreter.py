@@ -16,7 +16,6 @@ from vyreir.dialect.arithmetic import Array, Function
 from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.semantics import (
     elementwise,
-    flushed,
     from_storage,
     reinterpret,
     to_storage,
@@ -162,13 +161,10 @@ class _Interpreter(Engine):
 
     # Ops
 
-    def _loaded(self, value: Array, type: ValueType) -> Array:
-        return flushed(value) if self.flush and type.is_float else value
-
     def param(self, step: Step, args: Values, mask: Array) -> Values:
         assert isinstance(step.op, ops.ParamOp)
         type = type_of(step.op.result)
-        return [self._loaded(uniform(self._launch.args[step.op.label.data], type), type)]
+        return [self.loaded(uniform(self._launch.args[step.op.label.data], type), type)]
 
     def length(self, step: Step, args: Values, mask: Array) -> Values:
         assert isinstance(step.op, ops.LengthOp)
@@ -228,7 +224,7 @@ class _Interpreter(Engine):
             scalars.append(found if live.all() else np.where(live, found, zero))
         stacked = scalars[0][None] if len(scalars) == 1 else np.stack(np.broadcast_arrays(*scalars))
         stored = reinterpret(stacked, type)
-        return self._loaded(from_storage(stored if type.width > 1 else stored[0], type), type)
+        return self.loaded(from_storage(stored if type.width > 1 else stored[0], type), type)
 
     def _write(
         self, op: ops.AccessOp, memory: Memory, parts: list[tuple[Array, Array]], value: Array

@@ -93,7 +93,7 @@ class Sanitizer:
             return
         reached = np.asarray(mask.any(axis=None if op.reach == "grid" else 1, keepdims=True))
         if (missing := absent & reached).any():
-            who = self._thread(self._first(missing)[0])
+            who = self._first_thread(missing)
             message = f"divergent barrier: {who} does not reach it with the rest of its {op.reach}"
             self._report("divergent-barrier", op, None, message)
         for reach in ("subgroup", "workgroup", "grid")[: 2 + (op.reach == "grid")]:
@@ -113,17 +113,17 @@ class Sanitizer:
         """`wide` is `index` as int64."""
         name, span = op.binding.label.data, op.span
         if (outside := mask & ((wide < 0) | (wide > length - span))).any():
-            thread, element = self._first(outside, index)
-            what = f"{self._thread(thread)} {_VERBS[op.direction]} {name}[{element}]"
+            who, element = self._first_thread(outside), self._at_first(outside, index)
+            what = f"{who} {_VERBS[op.direction]} {name}[{element}]"
             message = f"out-of-range access: {what}, and '{name}' has {length} elements"
             self._report("out-of-range", op, name, message)
         if (
             span > 1
             and (askew := mask & (wide % span != 0) & (wide > -span) & (wide < length)).any()
         ):
-            thread, element = self._first(askew, index)
+            who, element = self._first_thread(askew), self._at_first(askew, index)
             what = f"{_VERBS[op.direction]} {op.value_type} at {name}[{element}]"
-            message = f"{self._thread(thread)} {what}, which is not a multiple of {span}"
+            message = f"{who} {what}, which is not a multiple of {span}"
             self._report("misaligned", op, name, f"misaligned access: {message}")
 
     def touch(
@@ -194,23 +194,21 @@ class Sanitizer:
         group = self._findings.setdefault((kind, binding), {})
         key = frozenset((op, other))
         if key not in group and len(group) < _MOST_FINDINGS_OF_A_KIND:
-            notes = (
-                (Diagnostic("note", "the other access is here", location_of(other)),)
-                if other
-                else ()
-            )
             diagnostic = Diagnostic(
-                "error" if kind in ERROR_KINDS else "warning", message, location_of(op), None, notes
+                "error" if kind in ERROR_KINDS else "warning", message, location_of(op)
             )
+            if other:
+                note = Diagnostic("note", "the other access is here", location_of(other))
+                diagnostic = diagnostic._replace(notes=(note,))
             group[key] = SanitizerFinding(kind, binding, diagnostic)
 
-    def _first(self, where: Array, value: Array | None = None) -> tuple[int, int]:
-        """The first thread of `where`, and its `value`."""
+    def _at_first(self, where: Array, values: Array) -> int:
+        """What the first thread of `where` has among the `values`."""
         shape = self._batch.shape
-        at = np.unravel_index(np.broadcast_to(where, shape).argmax(), shape)
-        return int(self._threads[at]), 0 if value is None else int(
-            np.broadcast_to(value, shape)[at]
-        )
+        return int(np.broadcast_to(values, shape).flat[np.broadcast_to(where, shape).argmax()])
+
+    def _first_thread(self, where: Array) -> str:
+        return self._thread(self._at_first(where, self._threads))
 
     def _thread(self, number: int) -> str:
         return describe_thread(number, self._size, self._grid)

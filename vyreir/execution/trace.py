@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -59,7 +60,10 @@ class Site:
     def requests(self) -> Requests:
         """For global memory, each is moved down by whole sectors so that more of them are equal."""
         batch, lanes = self.batch, self.target.lanes
-        rows = [np.broadcast_to(v.indices, (len(v.indices), batch.threads)) for v in self.visits]
+        rows = [
+            indices if indices.shape[1] == batch.threads else indices.repeat(batch.threads, axis=1)
+            for indices, _ in self.visits
+        ]
         indices = batch.by_warp(np.concatenate(rows or [np.empty((0, 1), np.int64)]), IDLE)
         indices = indices.reshape(-1, lanes)
         counts = [len(visit.indices) * batch.warps for visit in self.visits]
@@ -75,6 +79,11 @@ class Site:
     @cached_property
     def counts(self) -> Counts:
         return count(self.target, self.op, *self.requests)
+
+
+def least_certain(sites: Iterable[Site]) -> Certainty:
+    """Of a figure that is made from them all."""
+    return max((site.certainty for site in sites), key=CERTAINTIES.index, default="exact")
 
 
 class Trace(NamedTuple):

@@ -20,7 +20,7 @@ from xdsl.ir import Operation
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import walk
-from vyreir.dialect.semantics import flushed, uniform
+from vyreir.dialect.semantics import uniform
 from vyreir.dialect.types import UI32, type_of
 from vyreir.execution import unknown
 from vyreir.execution.batch import Batch
@@ -49,9 +49,9 @@ _FEW_WORKGROUPS = 4
 _FIRST_WRAPPED_WIDE = 1 << 47
 
 
-def trace(kernel: ops.KernelOp, target: Target) -> Trace:
+def trace(kernel: ops.KernelOp, target: Target, dependence: Dependence | None = None) -> Trace:
     """Follow the kernel's typical launch."""
-    plan = _Plan(kernel)
+    plan = _Plan(kernel, dependence or Dependence(kernel))
     total = prod(kernel.grid_size)
     if not plan.per_workgroup:
         most = 1
@@ -92,13 +92,12 @@ class _TooLong(Exception):
 class _Plan:
     """What every attempt to trace a kernel shares."""
 
-    def __init__(self, kernel: ops.KernelOp) -> None:
+    def __init__(self, kernel: ops.KernelOp, dependence: Dependence) -> None:
         self.kernel = kernel
         everything = walk(kernel)
-        self.accesses = [op for op in everything if _is_site(op)]
-        counted = [*self.accesses, *(op for op in everything if isinstance(op, ops.BarrierOp))]
-        dependence = Dependence(kernel)
-        self.needed = dependence.needed_for((op.operands[1] for op in self.accesses), counted)
+        counted = [op for op in dependence.memory_ops if not _is_private(op)]
+        self.accesses = [op for op in counted if isinstance(op, ops.AccessOp)]
+        self.needed = dependence.needed_for((op.index for op in self.accesses), counted)
         always = {*counted, *(op for op in everything if isinstance(op, ops.ReturnOp))}
         self.program = Program(
             kernel, lambda op: op in always or not self.needed.isdisjoint(op.results)
@@ -124,8 +123,8 @@ class _Plan:
         return deepest
 
 
-def _is_site(op: Operation) -> bool:
-    return isinstance(op, ops.AccessOp) and op.binding.space.data != "private"
+def _is_private(op: Operation) -> bool:
+    return isinstance(op, ops.AccessOp) and op.binding.space.data == "private"
 
 
 class _Tracer(Engine):
@@ -146,7 +145,6 @@ class _Tracer(Engine):
                 sampled=workgroups < self._total and op in plan.per_workgroup,
             )
             for op in plan.accesses
-            if isinstance(op, ops.AccessOp)
         }
         self._length_of = cache(lambda op: op.binding.buffer.length)
         self._sites_in = cache(
@@ -186,11 +184,7 @@ class _Tracer(Engine):
         number, type = step.op.typical, type_of(step.op.result)
         if number is None:
             return [warp_uniform(step.op, type)]
-        return [
-            flushed(uniform(number, type))
-            if self.flush and type.is_float
-            else uniform(number, type)
-        ]
+        return [self.loaded(uniform(number, type), type)]
 
     def length(self, step: Step, args: Values, mask: Array) -> Values:
         length = self._length_of(step.op)

@@ -30,6 +30,11 @@ class BankCost(NamedTuple):
     """Of the worst group."""
 
 
+def in_bytes(indices: Ints, element_bytes: int) -> Ints:
+    """An idle lane stays idle."""
+    return np.maximum(indices * element_bytes, IDLE)
+
+
 def bank_cost(target: Target, direction: str, bytes_per_lane: int, addresses: Ints) -> BankCost:
     """
     Shared memory serves a request one group of lanes at a time, each in as many wavefronts as

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vyreir.diagnostics import VyreError, did_you_mean
 
 KIB = 1024
+SHARED_ALIGNMENT = 16
 DEFAULT_TARGET = "sm_90"
 
 
@@ -187,3 +188,8 @@ def get_target(name: str) -> Target:
         advice = did_you_mean(name, TARGETS) or f"the targets are {', '.join(TARGETS)}"
         raise VyreError.at(None, f"unknown target '{name}'", advice)
     return TARGETS[name]
+
+
+def shared_footprint(size: int) -> int:
+    """The room that a shared buffer takes, since the next starts on a boundary."""
+    return -(-size // SHARED_ALIGNMENT) * SHARED_ALIGNMENT

@@ -5,17 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vyreir.hardware.targets import Target
-from vyreir.layout.layouts import round_up
+from vyreir.hardware.targets import SHARED_ALIGNMENT, Target, shared_footprint
 from vyreir.layout.search import Choice, Score, Search
 
 _MOST_ALTERNATIVES = 12
 _MOST_COMBINATIONS = 64
-
-
-def aligned(size: int) -> int:
-    """The room that a shared buffer takes, since each starts on a 16-byte boundary."""
-    return round_up(size, 16)
 
 
 class _Combination(NamedTuple):
@@ -35,11 +29,11 @@ class Budget(NamedTuple):
     @property
     def spare(self) -> int:
         """A layout that takes no more memory is allowed even where the kernel is over budget."""
-        return max(self.limit - self.used, 0) // 16 * 16
+        return max(self.limit - self.used, 0) // SHARED_ALIGNMENT * SHARED_ALIGNMENT
 
     def room(self, search: Search) -> int:
         """The spare bytes, and those that alignment leaves unused after this buffer."""
-        return aligned(search.buffer.bytes) - search.buffer.bytes + self.spare
+        return shared_footprint(search.buffer.bytes) - search.buffer.bytes + self.spare
 
     def lost_occupancy(self, extra_bytes: int) -> int:
         resident = self.target.resident_workgroups
@@ -89,5 +83,5 @@ def _alternatives(search: Search, choice: Choice | None) -> Iterator[Choice | No
 
 
 def _growth(search: Search, choice: Choice | None) -> int:
-    size = search.buffer.bytes
-    return aligned(size + choice.score.extra_bytes) - aligned(size) if choice else 0
+    size, extra = search.buffer.bytes, choice.score.extra_bytes if choice else 0
+    return shared_footprint(size + extra) - shared_footprint(size)

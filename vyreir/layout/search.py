@@ -67,7 +67,7 @@ class Search:
         self.before = self.traffic.wavefronts(None)
         self.floor = self._floor()
         self.spoils_merging = False
-        """Some layout was dropped for being worse than the original once loads are merged."""
+        """Some layout was dropped for being worse than the original once runs are merged."""
         self._run_span = (
             max(a.run * a.bytes_per_lane for a in self.traffic.accesses)
             // self.traffic.element_bytes

@@ -16,6 +16,7 @@ from vyreir.hardware.requests import (
     bank_cost,
     distinct_rows,
     group_ways,
+    in_bytes,
     lane_groups,
 )
 from vyreir.hardware.targets import Target
@@ -33,7 +34,7 @@ class Access(NamedTuple):
     """A row for each request."""
     weights: Floats
     run: int = 1
-    """How many neighbouring scalar loads, this one included, the GPU's compiler would merge."""
+    """How many neighbouring scalar accesses, this one included, the GPU's compiler would merge."""
 
 
 class Groups(NamedTuple):
@@ -76,7 +77,7 @@ class Traffic:
             yield Groups(width, banks, broadcast, *distinct_rows(indices, weights))
 
     def _ways(self, groups: Groups, places: Ints) -> Ints:
-        addresses = np.maximum(places * self.element_bytes, IDLE)
+        addresses = in_bytes(places, self.element_bytes)
         return group_ways(addresses, groups.bytes_per_lane, groups.banks, groups.broadcast)
 
     def wavefronts(self, layout: Layout | None) -> float:
@@ -143,7 +144,7 @@ class Traffic:
             firsts = (
                 np.maximum(access.indices // stride * stride, IDLE) if run > 1 else access.indices
             )
-            addresses = np.maximum(placed(firsts, layout) * self.element_bytes, IDLE)
+            addresses = in_bytes(placed(firsts, layout), self.element_bytes)
             cost = bank_cost(self.target, access.direction, run * access.bytes_per_lane, addresses)
             wavefronts += float((cost.wavefronts * access.weights).sum()) / run
             requests += float(access.weights.sum()) / run

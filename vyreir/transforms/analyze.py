@@ -21,6 +21,7 @@ from vyreir.analysis.vec_pack import analyze_vec_pack
 from vyreir.dialect.attributes import Field, record
 from vyreir.dialect.ops import KernelOp
 from vyreir.transforms.base import KernelPass, PassContext, apply_once
+from vyreir.transforms.rewrite import WithinBudget
 
 Records = Iterator[tuple[Operation, dict[str, Field]]]
 
@@ -51,15 +52,6 @@ class _Analyze(KernelPass):
     def run(self, kernel: KernelOp, context: PassContext) -> None:
         records = dict(self.records(KernelFacts(kernel, context.target)))
         apply_once(AttachRecords(self.kind, records), kernel)
-
-
-@dataclass(frozen=True)
-class _AnalyzeWithinBudget(_Analyze):
-    budget: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.budget is not None and self.budget < 0:
-            raise ValueError("the budget must not be negative")
 
 
 def _site_fields(site: SiteReport) -> dict[str, Field]:
@@ -122,7 +114,7 @@ class AnalyzeVecPack(_Analyze):
 
 
 @dataclass(frozen=True)
-class AnalyzeConstPromote(_AnalyzeWithinBudget):
+class AnalyzeConstPromote(_Analyze, WithinBudget):
     """Mark each binding that is a candidate for constant memory."""
 
     name = "analyze-const-promote"
@@ -141,7 +133,7 @@ class AnalyzeConstPromote(_AnalyzeWithinBudget):
 
 
 @dataclass(frozen=True)
-class AnalyzeSharedPromote(_AnalyzeWithinBudget):
+class AnalyzeSharedPromote(_Analyze, WithinBudget):
     """Mark each binding that is a candidate for a shared tile."""
 
     name = "analyze-shared-promote"

@@ -22,11 +22,11 @@ from vyreir.analysis.intervals import Interval
 from vyreir.analysis.ranges import Ranges
 from vyreir.analysis.rows import padded_sum, plain_index
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import set_name
+from vyreir.dialect.navigation import set_name, walk
 from vyreir.dialect.types import UI32, BufferType, integer_type, type_of
 from vyreir.layout.formula import Formula, choose
 from vyreir.layout.layouts import Layout, Padding, Parts, round_up
-from vyreir.transforms.base import KernelPass, PassContext, apply_once, check_budget
+from vyreir.transforms.rewrite import Remark, Rewrite, WithinBudget, apply_to
 from vyreir.transforms.tidying import erase_unused
 
 _MOST_BANKS = 1024
@@ -35,37 +35,42 @@ _SAFE_INDEX = 1 << 23
 
 
 @dataclass(frozen=True)
-class BankPad(KernelPass):
+class BankPad(Rewrite, WithinBudget):
     """Pad or swizzle shared buffers to remove bank conflicts."""
 
     name = "bank-pad"
 
     strategy: Literal["auto", "pad", "swizzle"] = "auto"
     banks: int | None = None
-    budget: int | None = None
 
     def __post_init__(self) -> None:
-        check_budget(self.budget)
+        super().__post_init__()
         if self.banks is not None and self.banks > _MOST_BANKS:
             raise ValueError(f"banks must be at most {_MOST_BANKS}")
 
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
         if self.banks is not None and self.banks <= 1:
-            context.remark(kernel, "left alone: with one bank, every layout costs the same")
-            return
-        target = context.target if self.banks is None else context.target.with_banks(self.banks)
-        facts = KernelFacts(kernel, target)
+            message = "left alone: with one bank, every layout costs the same"
+            return [Remark(facts.kernel, message, declined=True)]
+        if self.banks is not None:
+            facts = KernelFacts(facts.kernel, facts.target.with_banks(self.banks))
         plans = plan_layouts(facts, self.strategy, self.budget)
-        for plan in plans:
-            context.remark(plan.binding, plan.summary, plan.advice)
+        # Before the change, since a plan's words depend on its binding's length.
+        remarks = [Remark(p.binding, p.summary, p.advice, declined=not p.layout) for p in plans]
         if chosen := {plan.binding: plan for plan in plans if plan.layout}:
-            remap = RemapUses(chosen, facts.ranges, Constants(kernel))
-            apply_once(remap, kernel)
-            apply_once(ResizeBindings(chosen), kernel)
-            for (_, old, _), new in remap.remapped.items():
-                if old.first_use is None and new.name_hint is None:
-                    set_name(new, old.name_hint)
-            erase_unused(remap.released)
+            _carry_out(chosen, facts)
+        return remarks
+
+
+def _carry_out(plans: dict[ops.BindingOp, LayoutPlan], facts: KernelFacts) -> None:
+    remap = RemapUses(plans, facts.ranges, Constants(facts.kernel))
+    users = {use.operation for binding in plans for use in binding.result.uses}
+    apply_to(remap, [op for op in walk(facts.kernel) if op in users])
+    apply_to(ResizeBindings(plans), plans)
+    for (_, old, _), new in remap.remapped.items():
+        if old.first_use is None and new.name_hint is None:
+            set_name(new, old.name_hint)
+    erase_unused(remap.released)
 
 
 @dataclass
@@ -128,7 +133,7 @@ def _formula(layout: Layout, bounds: Interval, run_span: int) -> Formula:
             if bounds.within(part.start, part.start + part.length - 1):
                 place = layout.apply_part(position, index)
     elif run_span > 1:
-        # ptxas still merges a run's loads only if it sees them as one address plus constants.
+        # ptxas still merges a run only if it sees it as one address plus constants.
         place = layout.apply(index & -run_span) + index % run_span
     return place
 

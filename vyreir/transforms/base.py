@@ -21,14 +21,18 @@ from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
 @dataclass(frozen=True)
 class PassContext:
     target: Target
-    remarks: Reporter | None = None
-    """Where remarks go, if the user asked for them."""
-    after_pass: Callable[[str, KernelOp], None] = lambda name, kernel: None
-    """A pass made of passes calls this after each, so that `--check` can name the culprit."""
+    _report: Reporter | None = None
+    _check: Callable[[str, KernelOp], None] | None = None
 
     def remark(self, op: Operation, message: str, help: str | None = None) -> None:
-        if self.remarks:
-            self.remarks(Diagnostic("remark", message, location_of(op), help))
+        """Say what was done, or why not, to a user who asked with `--remarks`."""
+        if self._report:
+            self._report(Diagnostic("remark", message, location_of(op), help))
+
+    def checkpoint(self, step: str, kernel: KernelOp) -> None:
+        """Call it between the steps of a long pass, and `--check` names the one at fault."""
+        if self._check:
+            self._check(step, kernel)
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,6 @@ class KernelPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.run_on_module(op, PassContext(get_target(DEFAULT_TARGET)))
-
-
-def check_budget(budget: int | None) -> None:
-    if budget is not None and budget < 0:
-        raise ValueError("a budget cannot be negative")
 
 
 def apply_once(pattern: RewritePattern, kernel: KernelOp) -> bool:

@@ -9,7 +9,7 @@ shift and every back end's compiler makes the same code of both.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,7 @@ from xdsl.pattern_rewriter import (
 from xdsl.rewriter import InsertPoint
 
 from vyreir.analysis.emitter import Constants, Emitter
+from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import TRANSCENDENTAL, Array
@@ -31,7 +32,7 @@ from vyreir.dialect.navigation import yielded
 from vyreir.dialect.ops import constant_of
 from vyreir.dialect.semantics import function_of
 from vyreir.dialect.types import ValueType, type_of
-from vyreir.transforms.base import KernelPass, PassContext
+from vyreir.transforms.rewrite import Remark, Rewrite
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
 _COMBINED: dict[str, Callable[[int, int], int]] = {
@@ -44,23 +45,22 @@ _COMBINED: dict[str, Callable[[int, int], int]] = {
 
 
 @dataclass(frozen=True)
-class Canonicalize(KernelPass):
+class Canonicalize(Rewrite):
     """Fold constants, simplify integer arithmetic, and remove what that leaves unused."""
 
     name = "canonicalize"
 
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
+        kernel = facts.kernel
         simplify = Simplify(Constants(kernel), kernel.flush_subnormals is not None)
         patterns = GreedyRewritePatternApplier(
             [simplify, DecideBranch(), SkipEmptyLoop()], dce_enabled=False
         )
-        if PatternRewriteWalker(patterns).rewrite_region(kernel.body):
-            context.remark(
-                kernel,
-                f"simplified {plural(simplify.count, 'value')}"
-                if simplify.count
-                else "removed what had no effect",
-            )
+        if not PatternRewriteWalker(patterns).rewrite_region(kernel.body):
+            return []
+        if not simplify.count:
+            return [Remark(kernel, "removed what had no effect")]
+        return [Remark(kernel, f"simplified {plural(simplify.count, 'value')}")]
 
 
 @dataclass
@@ -71,21 +71,27 @@ class Simplify(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.PureOp, rewriter: PatternRewriter) -> None:
-        if op.result.first_use is None:
+        if op.results[0].first_use is None:
             rewriter.erase(op)
-        elif op.operands:
-            emit = Emitter(self.constants, rewriter.insert, op)
-            if simpler := self._folded(op, emit) or _structural(op) or _algebraic(op, emit):
-                rewriter.replace(op, [], [simpler])
-                self.count += 1
+        elif simpler := self._simpler(op, rewriter):
+            rewriter.replace(op, [], [simpler])
+            self.count += 1
+
+    def _simpler(self, op: ops.PureOp, rewriter: PatternRewriter) -> SSAValue | None:
+        operands = tuple(op.operands)
+        constants = sum([isinstance(operand.owner, ops.ConstOp) for operand in operands])
+        kind = op.kind if isinstance(op, ops.ElementwiseOp) else None
+        # Every law of arithmetic here needs a constant, or one value on both sides.
+        if not operands or (kind and not constants and operands[0] is not operands[-1]):
+            return None
+        emit = Emitter(self.constants, rewriter.insert, op)
+        if constants == len(operands) and (folded := self._folded(op, emit)):
+            return folded
+        return _algebraic(kind, operands, emit) if kind else _structural(op)
 
     def _folded(self, op: ops.PureOp, emit: Emitter) -> SSAValue | None:
         """By the functions that run the kernel, so the two cannot disagree."""
-        owners = [operand.owner for operand in op.operands]
-        if (
-            not all(isinstance(owner, ops.ConstOp) for owner in owners)
-            or type_of(op.result).width > 1
-        ):
+        if type_of(op.result).width > 1:
             return None
         # A device has its own last bits for these.
         if isinstance(op, ops.ElementwiseOp) and op.kind in (*TRANSCENDENTAL, "rsqrt"):
@@ -127,16 +133,11 @@ def _structural(op: ops.PureOp) -> SSAValue | None:
     return None
 
 
-def _algebraic(op: ops.PureOp, emit: Emitter) -> SSAValue | None:
-    type = type_of(op.result)
-    if (
-        not isinstance(op, ops.ElementwiseOp)
-        or len(op.operands) != 2
-        or type.is_float
-        or type.width > 1
-    ):
+def _algebraic(kind: str, operands: Sequence[SSAValue], emit: Emitter) -> SSAValue | None:
+    type = type_of(operands[0])
+    if len(operands) != 2 or type.is_float or type.width > 1:
         return None
-    kind, (x, y) = op.kind, op.operands
+    x, y = operands
     if x is y and kind in ("and", "or", "min", "max"):
         return x
     if x is y and kind in ("sub", "xor"):
@@ -164,10 +165,9 @@ def _with_constant(
     if kind == "rem" and not type.is_signed and c.bit_count() == 1:
         return emit.apply("and", x, emit.const(c - 1, type))
     inner = x.owner
-    if (
-        not isinstance(inner, ops.ElementwiseOp)
-        or (first := constant_of(inner.operands[-1])) is None
-    ):
+    if not isinstance(inner, ops.ElementwiseOp):
+        return None
+    if (first := constant_of(inner.operands[-1])) is None:
         return None
     if {kind, inner.kind} <= {"add", "sub"}:
         offset = sum(int(n) if k == "add" else -int(n) for k, n in ((kind, c), (inner.kind, first)))

@@ -15,36 +15,25 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from vyreir.analysis.const_plan import plan_constants
 from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect import ops
-from vyreir.transforms.base import KernelPass, PassContext, apply_once, check_budget
+from vyreir.transforms.rewrite import Remark, Rewrite, WithinBudget, apply_to
 
 
 @dataclass(frozen=True)
-class ConstPromote(KernelPass):
+class ConstPromote(Rewrite, WithinBudget):
     """Move small buffers that a warp reads as one to constant memory."""
 
     name = "const-promote"
 
-    budget: int | None = None
-
-    def __post_init__(self) -> None:
-        check_budget(self.budget)
-
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
-        plans = plan_constants(KernelFacts(kernel, context.target), self.budget)
-        for plan in plans:
-            context.remark(plan.binding, plan.summary)
-        if chosen := {plan.binding for plan in plans if not plan.reason}:
-            apply_once(MoveToConstant(chosen), kernel)
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
+        plans = plan_constants(facts, self.budget)
+        apply_to(MoveToConstant(), [plan.binding for plan in plans if not plan.reason])
+        return [Remark(plan.binding, plan.summary, declined=bool(plan.reason)) for plan in plans]
 
 
-@dataclass
 class MoveToConstant(RewritePattern):
-    chosen: set[ops.BindingOp]
-
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.BindingOp, rewriter: PatternRewriter) -> None:
-        if op in self.chosen:
-            op.space = StringAttr("constant")
-            # It could alias only other read-only buffers, which makes no difference.
-            op.may_alias = None
-            rewriter.notify_op_modified(op)
+        op.space = StringAttr("constant")
+        # It could alias only other read-only buffers, which makes no difference.
+        op.may_alias = None
+        rewriter.notify_op_modified(op)

@@ -12,22 +12,25 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.numbering import earlier_twins
 from vyreir.diagnostics import plural
-from vyreir.dialect.ops import KernelOp
-from vyreir.transforms.base import KernelPass, PassContext, apply_once
+from vyreir.dialect.navigation import walk
+from vyreir.transforms.rewrite import Remark, Rewrite, apply_to
 
 
 @dataclass(frozen=True)
-class Cse(KernelPass):
+class Cse(Rewrite):
     """Remove repeated arithmetic, and repeated loads of read-only buffers."""
 
     name = "cse"
 
-    def run(self, kernel: KernelOp, context: PassContext) -> None:
-        if twins := earlier_twins(kernel):
-            apply_once(UseEarlierTwin(twins), kernel)
-            context.remark(kernel, f"removed {plural(len(twins), 'repeated op')}")
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
+        if not (twins := earlier_twins(facts.kernel)):
+            return []
+        repeats = [op for op in walk(facts.kernel) if op.results and op.results[0] in twins]
+        apply_to(UseEarlierTwin(twins), repeats)
+        return [Remark(facts.kernel, f"removed {plural(len(twins), 'repeated op')}")]
 
 
 @dataclass
@@ -35,5 +38,4 @@ class UseEarlierTwin(RewritePattern):
     twins: dict[SSAValue, SSAValue]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if op.results and (twin := self.twins.get(op.results[0])):
-            rewriter.replace(op, [], [twin])
+        rewriter.replace(op, [], [self.twins[op.results[0]]])

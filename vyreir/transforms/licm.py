@@ -13,22 +13,24 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
+from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import ancestors
-from vyreir.transforms.base import KernelPass, PassContext, apply_once
+from vyreir.dialect.navigation import ancestors, walk
+from vyreir.transforms.rewrite import Remark, Rewrite, apply_to
 
 
 @dataclass(frozen=True)
-class Licm(KernelPass):
+class Licm(Rewrite):
     """Hoist loop-invariant arithmetic."""
 
     name = "licm"
 
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
-        pattern = HoistInvariant()
-        if apply_once(pattern, kernel):
-            context.remark(kernel, f"hoisted {plural(pattern.hoisted, 'op')} out of loops")
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
+        kernel, pattern = facts.kernel, HoistInvariant()
+        apply_to(pattern, [op for outer in kernel.block.ops if outer.regions for op in walk(outer)])
+        message = f"hoisted {plural(pattern.hoisted, 'op')} out of loops"
+        return [Remark(kernel, message)] if pattern.hoisted else []
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from vyreir.analysis.cost import LEFT_ALONE
-from vyreir.diagnostics import Diagnostic
-from vyreir.dialect.navigation import walk
+from xdsl.ir import Attribute
+
+from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect.ops import KernelOp
 from vyreir.transforms.bank_pad import BankPad
 from vyreir.transforms.base import KernelPass, PassContext
@@ -16,6 +16,7 @@ from vyreir.transforms.const_promote import ConstPromote
 from vyreir.transforms.cse import Cse
 from vyreir.transforms.dce import Dce
 from vyreir.transforms.licm import Licm
+from vyreir.transforms.rewrite import Remark, Rewrite
 from vyreir.transforms.shared_promote import SharedPromote
 from vyreir.transforms.vec_pack import VecPack
 
@@ -41,53 +42,51 @@ class OptimizeMemory(KernelPass):
     name = "optimize-memory"
 
     def run(self, kernel: KernelOp, context: PassContext) -> None:
-        state = _State(kernel, context)
-        while sum(map(state.settle, STAGES)):
+        progress = _Progress(kernel, context)
+        while sum(map(progress.settle, STAGES)):
             pass
-        if state.runs >= _MOST_RUNS:
+        if progress.runs >= _MOST_RUNS:
             context.remark(kernel, f"stopped after {_MOST_RUNS} passes, before the kernel settled")
-        # Why a pass declines is told once, and of the kernel as it ends up.
-        for remark in (remark for remarks in state.idle.values() for remark in remarks):
-            if context.remarks and remark.location not in state.changed_at:
-                context.remarks(remark)
+        progress.tell_what_was_declined()
 
 
-def _snapshot(kernel: KernelOp) -> list[tuple[object, ...]]:
-    """Differs after any rewrite, and takes far less time than printing the kernel."""
-    return [(op, *op.operands, *op.results, *op.attributes.values()) for op in walk(kernel)]
-
-
-class _State:
+class _Progress:
     def __init__(self, kernel: KernelOp, context: PassContext) -> None:
-        self._kernel, self._context = kernel, context
-        self._snapshot = _snapshot(kernel)
-        self.idle: dict[str, list[Diagnostic]] = {}
-        """The passes that have nothing to do to the kernel as it is, with their remarks."""
-        self.changed_at: set[object] = set()
+        self._context = context
+        self._facts = KernelFacts(kernel, context.target)
+        self._idle: dict[str, list[Remark]] = {}
+        """The passes that have nothing to do to the kernel as it is, with their reasons."""
+        self._changed_at: set[Attribute] = set()
         self.runs = 0
 
-    def settle(self, stage: Sequence[KernelPass]) -> bool:
-        """True if anything changed."""
-        start = self._snapshot
+    def settle(self, stage: Sequence[Rewrite]) -> int:
+        """Gives the number of runs that changed the kernel."""
+        changes = 0
         while self.runs < _MOST_RUNS and (
-            waiting := [each for each in stage if each.name not in self.idle]
+            waiting := [each for each in stage if each.name not in self._idle]
         ):
-            for each in waiting:
-                self._run(each)
-        return self._snapshot is not start
+            changes += sum(map(self._run, waiting))
+        return changes
 
-    def _run(self, each: KernelPass) -> None:
-        remarks: list[Diagnostic] = []
-        self.runs += 1
-        each.run(self._kernel, replace(self._context, remarks=remarks.append))
-        remarks = [remark._replace(message=f"{each.name}: {remark.message}") for remark in remarks]
-        snapshot = _snapshot(self._kernel)
-        if snapshot != self._snapshot:
-            self._snapshot, self.idle = snapshot, {}
-            self._context.after_pass(each.name, self._kernel)
+    def tell_what_was_declined(self) -> None:
+        """Once, of the kernel as it ends up, and not where another pass found a cure."""
+        for name, remarks in self._idle.items():
             for remark in remarks:
-                if self._context.remarks and LEFT_ALONE not in remark.message:
-                    self.changed_at.add(remark.location)
-                    self._context.remarks(remark)
-        # A second run of any pass changes nothing.
-        self.idle[each.name] = [remark for remark in remarks if LEFT_ALONE in remark.message]
+                if remark.op.location not in self._changed_at:
+                    self._tell(name, remark)
+
+    def _run(self, each: Rewrite) -> bool:
+        self.runs += 1
+        remarks = each.rewrite(self._facts)
+        if changes := [remark for remark in remarks if not remark.declined]:
+            kernel = self._facts.kernel
+            self._facts, self._idle = KernelFacts(kernel, self._context.target), {}
+            self._context.checkpoint(each.name, kernel)
+            for remark in changes:
+                self._changed_at.add(remark.op.location)
+                self._tell(each.name, remark)
+        self._idle[each.name] = [remark for remark in remarks if remark.declined]
+        return bool(changes)
+
+    def _tell(self, name: str, remark: Remark) -> None:
+        self._context.remark(remark.op, f"{name}: {remark.message}", remark.help)

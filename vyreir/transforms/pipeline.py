@@ -19,13 +19,14 @@ class Pipeline:
         self, module: ModuleOp, target: Target, report: Reporter, remarks: bool, check: bool
     ) -> None:
         self._module = module
-        self._context = PassContext(target, report if remarks else None, self._check)
+        report_remark = report if remarks else None
+        self._context = PassContext(target, report_remark, self._check)
         self._checkers = {}
         if check:
             from vyreir.execution.check import Checker
 
             self._checkers = {
-                kernel.sym_name.data: Checker(kernel, target, self._context.remarks)
+                kernel.sym_name.data: Checker(kernel, target, report_remark)
                 for kernel in kernels(module)
             }
 

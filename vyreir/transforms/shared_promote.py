@@ -17,28 +17,21 @@ from vyreir.analysis.forms import Forms
 from vyreir.analysis.tile_plan import StagedTile, plan_tiles
 from vyreir.analysis.tile_staging import Stager
 from vyreir.dialect import ops
-from vyreir.transforms.base import KernelPass, PassContext, check_budget
+from vyreir.transforms.rewrite import Remark, Rewrite, WithinBudget, apply_to
 from vyreir.transforms.tidying import erase_unused
 
 
 @dataclass(frozen=True)
-class SharedPromote(KernelPass):
+class SharedPromote(Rewrite, WithinBudget):
     """Stage reused or strided read-only data through shared memory."""
 
     name = "shared-promote"
 
-    budget: int | None = None
-
-    def __post_init__(self) -> None:
-        check_budget(self.budget)
-
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
-        facts = KernelFacts(kernel, context.target)
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
         plans = plan_tiles(facts, self.budget)
-        for plan in plans:
-            context.remark(plan.binding, plan.summary)
         if tiles := [tile for plan in plans if not plan.reason for tile in plan.tiles]:
-            StageTiles(tiles, facts.forms).match_and_rewrite(kernel, PatternRewriter(kernel))
+            apply_to(StageTiles(tiles, facts.forms), [facts.kernel])
+        return [Remark(plan.binding, plan.summary, declined=bool(plan.reason)) for plan in plans]
 
 
 @dataclass

@@ -19,40 +19,45 @@ from vyreir.analysis.pack_plan import PackPlan, plan_packs
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import type_of, vector_type
-from vyreir.transforms.base import KernelPass, PassContext, apply_once
+from vyreir.transforms.rewrite import Remark, Rewrite, apply_to
 from vyreir.transforms.tidying import erase_unused
 
 
 @dataclass(frozen=True)
-class VecPack(KernelPass):
+class VecPack(Rewrite):
     """Merge adjacent loads, and adjacent stores, into vector accesses."""
 
     name = "vec-pack"
 
-    def run(self, kernel: ops.KernelOp, context: PassContext) -> None:
+    def rewrite(self, facts: KernelFacts) -> list[Remark]:
+        done: list[Remark] = []
         # Moving some accesses can clear the way for others, so go on until none is left.
         while True:
-            plans = plan_packs(KernelFacts(kernel, context.target))
+            plans = plan_packs(facts)
             chosen = [plan for plan in plans if not plan.reason]
-            for plan in chosen or plans:
-                context.remark(plan.accesses[0], plan.summary)
             if not chosen:
-                return
-            order = {op: position for position, op in enumerate(walk(kernel))}
-            anchors = {
-                (min if isinstance(plan.accesses[0], ops.LoadOp) else max)(
-                    plan.accesses, key=order.__getitem__
-                ): plan
-                for plan in chosen
-            }
-            pattern = PackAtAnchor(anchors, Constants(kernel))
-            apply_once(pattern, kernel)
+                return done + [Remark(p.accesses[0], p.summary, declined=True) for p in plans]
+            done += [Remark(plan.accesses[0], plan.summary) for plan in chosen]
+            anchors = _by_anchor(chosen, facts.kernel)
+            pattern = PackAtAnchor(anchors, Constants(facts.kernel))
+            apply_to(pattern, anchors)
             erase_unused(pattern.released)
+            facts = KernelFacts(facts.kernel, facts.target)
+
+
+def _by_anchor(plans: list[PackPlan], kernel: ops.KernelOp) -> dict[ops.AccessOp, PackPlan]:
+    """Each plan under its first load or its last store, in reading order."""
+    position = {op: number for number, op in enumerate(walk(kernel))}.__getitem__
+    anchors = {}
+    for plan in plans:
+        first, *_, last = sorted(plan.accesses, key=position)
+        anchors[first if isinstance(first, ops.LoadOp) else last] = plan
+    return {anchor: anchors[anchor] for anchor in sorted(anchors, key=position)}
 
 
 @dataclass
 class PackAtAnchor(RewritePattern):
-    """Puts each vector access where its first load, or its last store, stands."""
+    """Puts each vector access where its anchor stands."""
 
     anchors: dict[ops.AccessOp, PackPlan]
     constants: Constants
@@ -60,9 +65,7 @@ class PackAtAnchor(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.LoadOp | ops.StoreOp, rewriter: PatternRewriter) -> None:
-        if (plan := self.anchors.get(op)) is None:
-            return
-        emit = Emitter(self.constants, rewriter.insert, op)
+        plan, emit = self.anchors[op], Emitter(self.constants, rewriter.insert, op)
         self.released += [access.index for access in plan.accesses]
         if isinstance(op, ops.StoreOp):
             values = [store.operands[2] for store in plan.accesses]
