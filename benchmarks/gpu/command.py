@@ -10,6 +10,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from vyreir.devices import run_on
 from vyreir.devices.cuda_driver import open_gpu
@@ -22,7 +23,20 @@ _MEASURED = textbook.ROOT.parent / "shared" / "hardware" / "measured.json"
 _MOST_OVER_PADDED = 1.05
 _MOST_SLOWDOWN = 1.02
 
-Verdicts = list[tuple[bool, str]]
+
+class Verdict(NamedTuple):
+    is_met: bool
+    claim: str
+
+
+def _failure(what: str, error: VyreError) -> Verdict:
+    """One fault must not cost the other measurements, so it becomes a missed target."""
+    _report(error)
+    return Verdict(False, printable(f"{what}: {error.diagnostics[0].message}"))
+
+
+def _report(error: VyreError) -> None:
+    print(*map(printable, str(error).splitlines()), sep="\n", file=sys.stderr)
 
 
 def _arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -45,7 +59,8 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     lines = [head, ["---"] * len(head), *rows]
-    print("", *(printable(f"| {' | '.join(map(str, line))} |") for line in lines), sep="\n")
+    cells = (" | ".join("" if cell is None else str(cell) for cell in line) for line in lines)
+    print("", *(printable(f"| {each} |") for each in cells), sep="\n", flush=True)
 
 
 def _experiments(args: argparse.Namespace, target: Target) -> list[counters.Experiment]:
@@ -53,7 +68,7 @@ def _experiments(args: argparse.Namespace, target: Target) -> list[counters.Expe
     return counters.plan(textbook.names(args.kernel), published + probes.unconfirmed(), target)
 
 
-def _count(args: argparse.Namespace, target: Target) -> Verdicts:
+def _count(args: argparse.Namespace, target: Target) -> list[Verdict]:
     if (ncu := shutil.which(args.ncu)) is None:
         advice = "install Nsight Compute, name it with --ncu, or add --only timings"
         raise VyreError.at(None, f"the program '{args.ncu}' was not found", advice)
@@ -64,24 +79,28 @@ def _count(args: argparse.Namespace, target: Target) -> Verdicts:
         command.append(f"--measured={args.measured}")
     else:
         print("No published measurements are repeated: name a table of them with --measured.")
+    open_gpu().release()
     profiles = nsight.profile(ncu, command)
     rows = list(counters.compare(experiments, profiles, target))
     _table(
         ("Experiment", "Counter", "Model", "Measured", "Published", ""),
-        [(*row[:4], "" if row.published is None else row.published, row.verdict) for row in rows],
+        [(r.experiment, r.counter, r.model, r.measured, r.published, r.verdict) for r in rows],
     )
     equal = sum(row.model == row.measured for row in rows)
-    return [(equal == len(rows), f"{equal} of {len(rows)} counters match the model exactly")]
+    return [Verdict(equal == len(rows), f"{equal} of {len(rows)} counters match the model exactly")]
 
 
-def _time(args: argparse.Namespace, target: Target) -> Verdicts:
+def _time(args: argparse.Namespace, target: Target) -> list[Verdict]:
     def shown(seconds: float, size: int) -> str:
         return f"{seconds * 1e3:.3f} ms, {size / seconds / 1e9:.0f} GB/s"
 
-    results = [
-        timings.time_example(name, args.size, target) for name in textbook.names(args.kernel)
-    ]
     baselines, matrices = timings.time_baselines(args.size), 8 * args.size**2
+    results, failures = [], []
+    for name in textbook.names(args.kernel):
+        try:
+            results.append(timings.time_example(name, args.size, target))
+        except VyreError as error:
+            failures.append(_failure(f"{name} was not timed", error))
     rows = [
         (name, size >> 20, shown(before, size), shown(after, size), f"{before / after:.2f}")
         for name, size, before, after in results
@@ -89,19 +108,25 @@ def _time(args: argparse.Namespace, target: Target) -> Verdicts:
     for name, seconds in zip(("device copy", "padded in plain CUDA"), baselines, strict=True):
         rows.append((name, matrices >> 20, shown(seconds, matrices), "", ""))
     _table(("Kernel", "MiB", "Before", "After", "Speed-up"), rows)
-    return judge(results, baselines)
+    return failures + (judge(results, baselines) if results else [])
 
 
-def judge(results: Sequence[timings.Timing], baselines: timings.Baselines) -> Verdicts:
+def judge(results: Sequence[timings.Timing], baselines: timings.Baselines) -> list[Verdict]:
     worst = max(results, key=lambda each: each.after / each.before)
     ratio = worst.after / worst.before
     claim = f"at worst, {worst.name} takes {ratio:.3f} of its time before (limit {_MOST_SLOWDOWN})"
-    verdicts = [(ratio <= _MOST_SLOWDOWN, claim)]
+    verdicts = [Verdict(ratio <= _MOST_SLOWDOWN, claim)]
     for naive in (each for each in results if each.name == timings.NAIVE):
         ratio = naive.after / baselines.padded_transpose
         claim = f"the optimised transpose takes {ratio:.3f} of the padded one's time"
-        verdicts.append((ratio <= _MOST_OVER_PADDED, f"{claim} (limit {_MOST_OVER_PADDED})"))
+        verdicts.append(Verdict(ratio <= _MOST_OVER_PADDED, f"{claim} (limit {_MOST_OVER_PADDED})"))
     return verdicts
+
+
+def _launch(args: argparse.Namespace, target: Target) -> None:
+    for experiment in _experiments(args, target):
+        for launch in experiment.launches:
+            run_on("cuda", experiment.kernel, launch, target)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -111,16 +136,18 @@ def main(argv: Sequence[str]) -> int:
         own = gpu.architecture if gpu.architecture in TARGETS else DEFAULT_TARGET
         target = get_target(args.target or own)
         if args.launch:
-            for experiment in _experiments(args, target):
-                for launch in experiment.launches:
-                    run_on("cuda", experiment.kernel, launch, target)
+            _launch(args, target)
             return 0
-        print(f"{gpu.name} ({gpu.architecture}), modelled as {target.name}")
-        # Timings go first: they need no permission, and ncu changes the GPU's clocks.
-        verdicts = _time(args, target) if args.only != "counters" else []
-        verdicts += _count(args, target) if args.only != "timings" else []
     except VyreError as error:
-        print(*map(printable, str(error).splitlines()), sep="\n", file=sys.stderr)
+        _report(error)
         return 1
+    print(f"{gpu.name} ({gpu.architecture}), modelled as {target.name}", flush=True)
+    verdicts = []
+    # Timings go first, since they need no permission.
+    for part, measure in (("timings", _time), ("counters", _count)):
+        try:
+            verdicts += measure(args, target) if args.only in (None, part) else []
+        except VyreError as error:
+            verdicts.append(_failure(f"no {part}", error))
     print("", *(f"{'met' if met else 'MISSED'}: {claim}" for met, claim in verdicts), sep="\n")
-    return 0 if all(met for met, _ in verdicts) else 1
+    return 0 if all(each.is_met for each in verdicts) else 1

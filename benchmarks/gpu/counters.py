@@ -32,7 +32,7 @@ class Row(NamedTuple):
     experiment: str
     counter: str
     model: int
-    measured: int
+    measured: int | None
     published: int | None
     model_requests: int
     measured_requests: int | None
@@ -41,6 +41,8 @@ class Row(NamedTuple):
     def verdict(self) -> str:
         if self.model == self.measured:
             return "equal"
+        if self.measured is None:
+            return "NOT MEASURED"
         if self.measured_requests is None:
             return "DIFFERS"
         if self.measured_requests == self.model_requests:
@@ -81,24 +83,33 @@ def compare(
         message = f"the {len(profiles)} kernels profiled are not the {len(launched)} launched"
         raise VyreError.at(None, message)
     remaining = iter(profiles)
-    for name, kernel, launches, probe in experiments:
-        ours = [modelled(kernel, launch, target) for launch in launches]
-        theirs = [next(remaining).metrics for _ in launches]
-        for kind, counter in COUNTERS.items():
-            # Parameters pass through the constant cache too, so only a probe can isolate it.
-            if kind != (probe.space, probe.direction) if probe else kind[0] == "constant":
-                continue
-            row = Row(
-                name,
-                f"{' '.join(kind)} {counter.unit}",
-                _net([getattr(each[kind], counter.unit) for each in ours]),
-                _net([each[counter.metric] for each in theirs]),
-                probe.published if probe else None,
-                _net([each[kind].requests for each in ours]),
-                _net([each[counter.requests] for each in theirs]) if counter.requests else None,
-            )
-            if row.model or row.measured:
-                yield row
+    for experiment in experiments:
+        theirs = [next(remaining) for _ in experiment.launches]
+        yield from (row for row in _rows(experiment, theirs, target) if row.model or row.measured)
+
+
+def _rows(experiment: Experiment, theirs: Sequence[Profile], target: Target) -> Iterator[Row]:
+    name, kernel, launches, probe = experiment
+    ours = [modelled(kernel, launch, target) for launch in launches]
+
+    def measured(metric: str | None) -> int | None:
+        if metric is None or any(metric not in each.metrics for each in theirs):
+            return None
+        return _net([each.metrics[metric] for each in theirs])
+
+    # Parameters pass through the constant cache too, so only a probe can isolate it.
+    of_examples = [kind for kind in COUNTERS if kind != ("constant", "load")]
+    for kind in [(probe.space, probe.direction)] if probe else of_examples:
+        counter = COUNTERS[kind]
+        yield Row(
+            name,
+            f"{' '.join(kind)} {counter.unit}",
+            model=_net([getattr(each[kind], counter.unit) for each in ours]),
+            measured=measured(counter.metric),
+            published=probe.published if probe else None,
+            model_requests=_net([each[kind].requests for each in ours]),
+            measured_requests=measured(counter.requests),
+        )
 
 
 def _net(figures: list[int]) -> int:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import csv
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,28 +48,25 @@ COUNTERS = {
     ("constant", "load"): Counter("wavefronts", "idc__requests.sum", None),
 }
 METRICS = [name for each in COUNTERS.values() for name in (each.metric, each.requests) if name]
+_OPTIONS = [
+    *("--csv", "--page", "raw", "--print-units", "base", "--metrics", ",".join(METRICS)),
+    # Counts do not depend on the clocks, and on a shared or partitioned GPU ncu cannot set them.
+    *("--clock-control", "none"),
+]
 
 
 class Profile(NamedTuple):
     kernel: str
     metrics: dict[str, int]
+    """Without those that ncu could not measure."""
 
 
 def profile(ncu: str, command: Sequence[str]) -> list[Profile]:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "counters.csv")
-        options = [
-            "--csv",
-            "--page",
-            "raw",
-            "--print-units",
-            "base",
-            "--metrics",
-            ",".join(METRICS),
-        ]
         try:
             done = subprocess.run(
-                [ncu, *options, "--log-file", str(log), *command],
+                [ncu, *_OPTIONS, "--log-file", str(log), *command],
                 # The locale decides how ncu groups digits.
                 env=os.environ | {"LC_ALL": "C"},
                 capture_output=True,
@@ -79,30 +78,27 @@ def profile(ncu: str, command: Sequence[str]) -> list[Profile]:
         except subprocess.TimeoutExpired:
             message = f"Nsight Compute did not finish within {_MOST_SECONDS} s"
             raise VyreError.at(None, message, "choose fewer kernels with --kernel") from None
-        text = log.read_text(errors="replace") if log.exists() else ""
-    profiles = parse(f"{text}\n{done.stdout}")
-    if done.returncode:
-        raise VyreError.at(None, f"Nsight Compute failed: {' '.join(done.stderr.split())[-500:]}")
-    return profiles
+        text = f"{log.read_text(errors='replace') if log.exists() else ''}\n{done.stdout}"
+    if "ERR_NVGPUCTRPERM" in text:
+        advice = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+        raise VyreError.at(None, "this user may not read the GPU's counters", advice)
+    errors = re.findall(r"(?m)^==ERROR== *(.*)", text)
+    if errors or done.returncode:
+        # If the command failed, ncu says only that, and the reason is on standard error.
+        reason = " ".join([*errors[:1], " ".join(done.stderr.split())[-500:]]).strip()
+        raise VyreError.at(None, f"Nsight Compute failed: {reason}")
+    return parse(text)
 
 
 def parse(text: str) -> list[Profile]:
     """ncu's CSV has a row of names, one of units and one for each launch, among its messages."""
-    lines = text.splitlines()
-    if "ERR_NVGPUCTRPERM" in text:
-        advice = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
-        raise VyreError.at(None, "this user may not read the GPU's counters", advice)
-    if errors := [line for line in lines if line.startswith("==ERROR==")]:
-        raise VyreError.at(None, f"Nsight Compute failed: {errors[0].removeprefix('==ERROR== ')}")
-    rows = csv.DictReader(line for line in lines if line.startswith('"'))
+    rows = csv.DictReader(line for line in text.splitlines() if line.startswith('"'))
     return [_launch(row) for row in rows if row.get("ID")]
 
 
 def _launch(row: dict[str, str]) -> Profile:
-    launch = Profile(row.get("Kernel Name", "").split("(")[0], {})
+    metrics = {}
     for name in METRICS:
-        try:
-            launch.metrics[name] = round(float((row.get(name) or "").replace(",", "")))
-        except (ValueError, OverflowError):
-            raise VyreError.at(None, f"Nsight Compute gave no {name} for {launch.kernel}") from None
-    return launch
+        with suppress(ValueError, OverflowError):  # Such as `n/a`.
+            metrics[name] = round(float((row.get(name) or "").replace(",", "")))
+    return Profile(row.get("Kernel Name", "").split("(")[0], metrics)

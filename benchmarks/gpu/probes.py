@@ -27,6 +27,10 @@ from vyreir.hardware.targets import Target
 LANES = 32
 _BUFFER_BYTES = 8192
 _TYPES = {1: "ui8", 2: "ui16", 4: "ui32", 8: "vector<2xui32>", 16: "vector<4xui32>"}
+_PUBLISHED_KINDS = [
+    *((space, direction) for space in ("shared", "global") for direction in ("load", "store")),
+    ("constant", "load"),
+]
 _FORMULA_NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.IfExp, ast.BinOp),
     *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.BitXor, ast.BitAnd, ast.BitOr),
@@ -92,7 +96,7 @@ def published(path: Path) -> list[Probe]:
 
 def _row(row: dict) -> Probe:
     width, space, direction = row["bytes_per_lane"], row["space"], row["op"]
-    if space not in ("shared", "global", "constant") or direction not in ("load", "store"):
+    if (space, direction) not in _PUBLISHED_KINDS:
         raise ValueError(f"cannot probe a {direction} in {space} memory")
     addresses = tuple(_address(row["lane_byte_address"], lane) for lane in range(LANES))
     if any(

@@ -15,7 +15,7 @@ import numpy as np
 
 from vyreir.devices import nvidia
 from vyreir.devices.common import written
-from vyreir.devices.cuda_driver import open_gpu
+from vyreir.devices.cuda_driver import Copy, open_gpu
 from vyreir.diagnostics import VyreError
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.ops import KernelOp
@@ -74,9 +74,8 @@ def time_example(name: str, size: int, target: Target) -> Timing:
     return Timing(name, one * copies, *times)
 
 
-def _check(kernel: KernelOp | str, expected: Mapping[str, Array], got: Mapping[str, Array]) -> None:
+def _check(name: str, expected: Mapping[str, Array], got: Mapping[str, Array]) -> None:
     if difference := first_difference(expected, got):
-        name = kernel if isinstance(kernel, str) else kernel.sym_name.data
         raise VyreError.at(None, f"'{name}' is wrong on the GPU: {difference}")
 
 
@@ -105,17 +104,18 @@ def _time_copies(
             addresses[binding] = session.allocate(array.nbytes)
             session.upload(addresses[binding], array)
             if name in own:
-                offsets += f"  {entry.arguments[binding]} += blockIdx.z * {array.shape[1]}u;\n"
+                offsets += f"  {entry.arguments[binding]} += blockIdx.z * {array.shape[1]}ull;\n"
         body = text.index("{\n", text.index("__global__")) + 2
         source, grid = text[:body] + offsets + text[body:], (*launch.grid[:2], copies)
         once = nvidia.launcher(
             kernel, launch._replace(grid=grid), source, entry, addresses, session
         )
-        seconds = nvidia.time_cold(session, once, [])
+        seconds = nvidia.time_cold(session, once)
         for binding in written(kernel):
             name = binding.label.data
             got = session.download(addresses[binding], arrays[name])
-            _check(kernel, {name: _repeated(expected[name], copies).ravel()}, {name: got.ravel()})
+            wanted = _repeated(expected[name], copies)
+            _check(kernel.sym_name.data, {name: wanted.ravel()}, {name: got.ravel()})
     return seconds
 
 
@@ -134,7 +134,7 @@ def _time_transpose(size: int, target: Target) -> Timing:
             kernel.grid_size, {"n": size}, {"src": matrix, "dst": np.zeros_like(matrix)}
         )
         done = nvidia.run(kernel, launch, target, timed=True)
-        _check(kernel, expected, done.outputs)
+        _check(NAIVE, expected, done.outputs)
         times.append(done.seconds)
     return Timing(NAIVE, 2 * matrix.nbytes, *times)
 
@@ -144,12 +144,12 @@ def time_baselines(size: int) -> Baselines:
     with open_gpu().session() as session:
         src, dst = session.allocate(matrix.nbytes), session.allocate(matrix.nbytes)
         session.upload(src, matrix)
-        copy = nvidia.time_cold(session, lambda: session.copy(dst, src, matrix.nbytes), [])
+        copy = nvidia.time_cold(session, lambda: session.copy(Copy(dst, src, matrix.nbytes)))
         arguments = [struct.pack("<Q", src), struct.pack("<Q", dst), struct.pack("<I", size)]
         shape = (size // TILE, size // TILE, 1), (TILE, TILE, 1)
         once = session.launcher(
             session.load(PADDED_TRANSPOSE), "padded_transpose", *shape, arguments
         )
-        padded = nvidia.time_cold(session, once, [])
+        padded = nvidia.time_cold(session, once)
         _check("padded_transpose", expected, {"dst": session.download(dst, matrix)})
     return Baselines(copy, padded)

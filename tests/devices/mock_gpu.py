@@ -57,6 +57,7 @@ def compile_for_host(source, architecture):
 
 def install(monkeypatch):
     library = driver()
+    library.mock_forget_fault()
     monkeypatch.setattr(cuda_driver, "compile_source", compile_for_host)
     return library
 

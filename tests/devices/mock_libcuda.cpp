@@ -15,7 +15,9 @@ const size_t MARGIN = 4096;
 const char POISON = 0x5A;
 std::map<char*, size_t> allocations;
 std::map<void*, int> shared_allowed;
+// As on a GPU, a fault lasts: every later wait reports it.
 int fault = OK;
+int contexts = 0;
 
 using Kernel = int (*)(const unsigned* shape, unsigned shared_bytes, void** args, bool cooperative);
 
@@ -31,6 +33,8 @@ int launch(void* function, const unsigned* shape, unsigned shared, void** args, 
 
 extern "C" {
 int mock_live_allocations() { return allocations.size(); }
+int mock_live_contexts() { return contexts; }
+void mock_forget_fault() { fault = OK; }
 
 int cuInit(unsigned) { return OK; }
 int cuDriverGetVersion(int* version) { return *version = 13000, OK; }
@@ -45,8 +49,9 @@ int cuDeviceGetAttribute(int* value, int which, int) {
   };
   return values.count(which) ? (*value = values.at(which), OK) : INVALID_VALUE;
 }
-int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &fault, OK; }
-int cuCtxSetCurrent(void*) { return fault = OK; }
+int cuDevicePrimaryCtxRetain(void** context, int) { return contexts++, *context = &fault, OK; }
+int cuDevicePrimaryCtxRelease(int) { return contexts--, OK; }
+int cuCtxSetCurrent(void*) { return OK; }
 int cuCtxSynchronize() { return fault; }
 
 int cuModuleLoadData(void** module, const char* path) {

@@ -97,9 +97,11 @@ def test_an_empty_buffer_is_left_alone(driver):
     assert counting(np.zeros(0, np.uint32), np.zeros(1, np.uint32)).outputs["a"].size == 0
 
 
-def test_a_trap_is_located(driver):
+def test_a_trap_is_located_and_not_blamed_on_the_next_kernel(driver):
     with pytest.raises(Trapped, match=r"test.vyre:11:5: error: a thread trapped"):
         counting(np.full(4, 2, np.uint32), np.zeros(4, np.uint32))
+    with pytest.raises(VyreError, match="an earlier kernel faulted on Mock GPU"):
+        counting(np.zeros(4, np.uint32), np.zeros(4, np.uint32))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_a_trap_is_located(driver):
     [
         (4, np.uint32, (1, 70000, 1), "70000 workgroups along y, but Mock GPU allows 65535"),
         (17 << 20, np.uint32, (1, 1, 1), "cuMemAlloc failed: CUDA_ERROR_OUT_OF_MEMORY"),
-        (4, np.uint8, (1, 1, 1), "the buffer 'b' has 4 of uint8"),
+        (4, np.float32, (1, 1, 1), "'b' is .4,. of float32, expected a flat array of uint32"),
     ],
 )
 def test_what_the_device_cannot_do_is_named(driver, length, dtype, grid, message):

@@ -9,6 +9,7 @@ from devices import mock_gpu
 from devices.cases import TARGET
 
 from support import ROOT, command, shared
+from vyreir.devices.cuda_driver import open_gpu
 from vyreir.diagnostics import VyreError
 from vyreir.formats.cuda.writer import write_file
 
@@ -19,6 +20,7 @@ from gpu import counters, nsight, probes, timings
 NCU = """#!{python}
 import shutil, sys
 assert sys.argv[-4:-2] == ["--launch", "--target=sm_90"], sys.argv
+print("its own reason", file=sys.stderr)
 shutil.copy({log!r}, sys.argv[sys.argv.index("--log-file") + 1])
 """
 ROW = {
@@ -53,6 +55,14 @@ def as_modelled(experiments):
                 metrics |= {metric: getattr(counts, unit), requests or "other": counts.requests}
             profiles.append(nsight.Profile(kernel.sym_name.data, metrics))
     return profiles
+
+
+def script_for_ncu(tmp_path, log):
+    (tmp_path / "log").write_text(log)
+    ncu = tmp_path / "ncu"
+    ncu.write_text(NCU.format(python=sys.executable, log=str(tmp_path / "log")))
+    ncu.chmod(0o755)
+    return ncu
 
 
 def table(tmp_path, *rows):
@@ -94,22 +104,22 @@ def test_each_probe_compiles_to_one_instruction_of_its_width(tmp_path):
     ],
 )
 def test_counters_are_compared(monkeypatch, tmp_path, capsys, extra, status, said):
-    mock_gpu.install(monkeypatch)
+    driver = mock_gpu.install(monkeypatch)
     monkeypatch.setattr(probes, "unconfirmed", list)
     rows = table(tmp_path, ROW, ROW | {"target": "gfx942"})
     profiles = as_modelled(counters.plan(["transpose"], probes.published(rows), TARGET))
     for field, more in extra.items():
         profiles[0].metrics[getattr(nsight.COUNTERS["shared", "load"], field)] += more
-    (tmp_path / "log").write_text(as_csv(profiles))
-    ncu = tmp_path / "ncu"
-    ncu.write_text(NCU.format(python=sys.executable, log=str(tmp_path / "log")))
-    ncu.chmod(0o755)
+    ncu = script_for_ncu(tmp_path, as_csv(profiles))
+    with open_gpu().session():
+        assert driver.mock_live_contexts() == 1
     flags = ["--only=counters", "--kernel=transpose", f"--ncu={ncu}", f"--measured={rows}"]
     assert benchmark.main(flags) == status
     output = capsys.readouterr().out
     assert said in output
     assert "| two-way | shared load wavefronts | 2 | 2 | 2 | equal |" in output
     assert f"{11 - status} of 11 counters match" in output
+    assert driver.mock_live_contexts() == 0, "ncu's process needs the GPU"
 
 
 def test_the_launches_for_ncu_are_those_that_are_compared(monkeypatch, tmp_path):
@@ -144,6 +154,25 @@ def test_timings_run_and_check_their_results(monkeypatch, capsys):
         timings.time_baselines(64)
 
 
+def test_one_failure_leaves_the_other_results(monkeypatch, tmp_path, capsys):
+    def time_example(name, size, target):
+        if name == "scan":
+            raise VyreError.at(None, "'scan' is wrong on the GPU")
+        return timings.Timing(name, 8, 2.0, 1.0)
+
+    mock_gpu.install(monkeypatch)
+    monkeypatch.setattr(timings, "time_example", time_example)
+    monkeypatch.setattr(timings, "time_baselines", lambda size: timings.Baselines(1.0, 1.0))
+    assert benchmark.main(["--kernel=scan", "--kernel=matmul", f"--ncu={tmp_path}/absent"]) == 1
+    output, errors = capsys.readouterr()
+    assert output.splitlines()[-3:] == [
+        "MISSED: scan was not timed: 'scan' is wrong on the GPU",
+        "met: at worst, matmul takes 0.500 of its time before (limit 1.02)",
+        f"MISSED: no counters: the program '{tmp_path}/absent' was not found",
+    ]
+    assert "install Nsight Compute" in errors
+
+
 @pytest.mark.parametrize(
     ("naive", "scan", "met"), [(1.04, 1.01, [True, True]), (1.06, 1.03, [False, False])]
 )
@@ -156,17 +185,24 @@ def test_timings_are_judged(naive, scan, met):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("log", "message"),
     [
         ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "may not read"),
-        ("==ERROR== The application returned an error code (1).", "failed: The application"),
-        (as_csv([("k", {nsight.METRICS[0]: 1})]), "gave no smsp__inst_executed_op_shared_ld.sum"),
-        (as_csv([("k", {nsight.METRICS[0]: 12345})]).replace("12,345", "n/a"), "gave no l1tex"),
+        ("==ERROR== The application returned an error code (1).", r"\(1\). its own reason"),
     ],
 )
-def test_a_profile_with_no_counters_is_refused(text, message):
+def test_a_failed_profile_is_explained(tmp_path, log, message):
     with pytest.raises(VyreError, match=message):
-        nsight.parse(text)
+        nsight.profile(script_for_ncu(tmp_path, log), ["--launch", "--target=sm_90", "a", "b"])
+
+
+def test_a_metric_that_ncu_lacks_costs_only_its_row():
+    experiments = counters.plan(["transpose"], [], TARGET)
+    profiles = as_modelled(experiments)
+    profiles[0].metrics[nsight.COUNTERS["shared", "all"].metric] = 12345
+    parsed = nsight.parse(as_csv(profiles).replace("12,345", "n/a"))
+    verdicts = [row.verdict for row in counters.compare(experiments, parsed, TARGET)]
+    assert verdicts == ["equal", "equal", "NOT MEASURED", *["equal"] * 7]
 
 
 @pytest.mark.parametrize(
@@ -178,14 +214,9 @@ def test_a_profile_with_no_counters_is_refused(text, message):
         {"lane_byte_address": "lane"},
         {"bytes_per_lane": 3},
         {"space": "texture"},
+        {"space": "constant", "op": "store"},
     ],
 )
 def test_a_bad_row_is_refused(tmp_path, change):
     with pytest.raises(VyreError, match=r"rows.json: error: not a table of measurements"):
         probes.published(table(tmp_path, ROW | change))
-
-
-def test_with_no_ncu_the_message_says_what_to_install(monkeypatch, tmp_path, capsys):
-    mock_gpu.install(monkeypatch)
-    assert benchmark.main(["--only=counters", f"--ncu={tmp_path}/absent"]) == 1
-    assert "install Nsight Compute" in capsys.readouterr().err

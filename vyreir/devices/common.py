@@ -11,9 +11,10 @@ from vyreir.diagnostics import VyreError
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import location_of
 from vyreir.dialect.ops import BindingOp, KernelOp
+from vyreir.dialect.semantics import storage_dtype
 from vyreir.execution.launch import Launch
 
-WARM_UPS = 3
+_WARM_UPS = 3
 _FEWEST_LAUNCHES, _MOST_LAUNCHES = 5, 51
 _ENOUGH_SECONDS = 1.0
 
@@ -32,8 +33,10 @@ def supplied(binding: BindingOp, launch: Launch) -> Array:
     if name not in launch.buffers:
         raise VyreError.at(location_of(binding), f"the launch has no buffer '{name}'")
     array = launch.buffers[name]
-    if array.itemsize != binding.buffer.element.bytes or length not in (None, array.size):
-        message = f"the buffer '{name}' has {array.size} of {array.dtype}, which is not its type"
+    dtype = storage_dtype(binding.buffer.element)
+    if array.dtype != dtype or array.ndim != 1 or length not in (None, array.size):
+        expected = f"a flat array of {dtype}" + ("" if length is None else f", {length} long")
+        message = f"the buffer '{name}' is {array.shape} of {array.dtype}, expected {expected}"
         raise VyreError.at(location_of(binding), message)
     return array
 
@@ -54,7 +57,7 @@ def written(kernel: KernelOp) -> list[BindingOp]:
 
 def median_seconds(launch_once: Callable[[], float]) -> float:
     """`launch_once` restores the buffers, launches, and gives the time on the device's clock."""
-    for _ in range(WARM_UPS):
+    for _ in range(_WARM_UPS):
         launch_once()
     times: list[float] = []
     while len(times) < (_MOST_LAUNCHES if sum(times) < _ENOUGH_SECONDS else _FEWEST_LAUNCHES):

@@ -1,4 +1,4 @@
-"""NVIDIA's compiler and driver, through its own Python bindings. Knows no IR."""
+"""NVIDIA's compiler and driver, through its own Python bindings."""
 
 from __future__ import annotations
 
@@ -7,23 +7,32 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vyreir.devices.common import import_extra
-from vyreir.diagnostics import VyreError
+from vyreir.diagnostics import Diagnostic, VyreError
 from vyreir.dialect.arithmetic import Array
-
-Dims = tuple[int, int, int]
+from vyreir.dialect.ops import Dims
 
 _INSTALL = "pip install 'vyreir[cuda]'"
 _NO_GPU = "it needs an NVIDIA GPU and a driver for CUDA 13 (release 580 or later)"
 
 
+class Copy(NamedTuple):
+    """From one address on the device to another."""
+
+    destination: int
+    source: int
+    bytes: int
+
+
 class DriverError(VyreError):
-    status = ""
-    """Such as `CUDA_ERROR_OUT_OF_MEMORY`."""
+    def __init__(self, function: str, status: str) -> None:
+        super().__init__(Diagnostic("error", f"{function} failed: {status}"))
+        self.status = status
+        """Such as `CUDA_ERROR_OUT_OF_MEMORY`."""
 
 
 @lru_cache(maxsize=16)
@@ -74,16 +83,13 @@ class Gpu:
         self.name: str = self.call("cuDeviceGetName", 256, self._device).split(b"\0")[0].decode()
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{each}") for each in ("MAJOR", "MINOR"))
         self.architecture = f"sm_{major}{minor}"
-        self._context = self.call("cuDevicePrimaryCtxRetain", self._device)
+        self._context: Any = None
 
     def call(self, function: str, *args: Any) -> Any:
+        """The results of a function of the driver's API, or a DriverError."""
         status, *results = getattr(self.api, function)(*args)
         if status:
-            error = DriverError(
-                *VyreError.at(None, f"{function} failed: {status.name}").diagnostics
-            )
-            error.status = status.name
-            raise error
+            raise DriverError(function, status.name)
         return results[0] if len(results) == 1 else results
 
     def attribute(self, name: str) -> int:
@@ -92,9 +98,22 @@ class Gpu:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
+        if self._context is None:
+            self._context = self.call("cuDevicePrimaryCtxRetain", self._device)
         self.call("cuCtxSetCurrent", self._context)
+        try:
+            self.call("cuCtxSynchronize")
+        except DriverError as error:
+            message = f"an earlier kernel faulted on {self.name} ({error.status})"
+            raise VyreError.at(None, message, "CUDA runs no more in this process") from None
         with ExitStack() as cleanup:
             yield Session(self, cleanup)
+
+    def release(self) -> None:
+        """Give up the GPU until the next session. In exclusive mode it serves one process."""
+        if self._context is not None:
+            self._context = None
+            self.api.cuDevicePrimaryCtxRelease(self._device)
 
 
 @cache
@@ -136,9 +155,9 @@ class Session:
             self._call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
         return array
 
-    def copy(self, destination: int, source: int, size: int) -> None:
-        if size:
-            self._call("cuMemcpyDtoDAsync", destination, source, size, 0)
+    def copy(self, copy: Copy) -> None:
+        if copy.bytes:
+            self._call("cuMemcpyDtoDAsync", copy.destination, copy.source, copy.bytes, 0)
 
     def launcher(
         self,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from vyreir.devices import DeviceRun
 from vyreir.devices.common import median_seconds, owners, supplied, written
-from vyreir.devices.cuda_driver import DriverError, Gpu, Session, open_gpu
+from vyreir.devices.cuda_driver import Copy, DriverError, Gpu, Session, open_gpu
 from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import location_of, walk
@@ -42,13 +42,17 @@ def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> De
             }
             seconds = _time(kernel, launch, once, addresses, session) if timed else None
     except DriverError as error:
-        traps = [op for op in walk(kernel) if isinstance(op, ops.TrapOp)]
-        if traps and error.status in _TRAP_STATUSES:
-            where = location_of(traps[0] if len(traps) == 1 else kernel)
-            raise Trapped.at(where, "a thread trapped", "--device sim tells which") from None
-        message = f"{gpu.name} cannot run '{kernel.sym_name.data}': {error.diagnostics[0].message}"
-        raise VyreError.at(location_of(kernel), message, _ADVICE.get(error.status)) from None
+        raise _explained(error, kernel, gpu) from None
     return DeviceRun(outputs, seconds, gpu.name)
+
+
+def _explained(error: DriverError, kernel: ops.KernelOp, gpu: Gpu) -> VyreError:
+    traps = [op for op in walk(kernel) if isinstance(op, ops.TrapOp)]
+    if traps and error.status in _TRAP_STATUSES:
+        where = location_of(traps[0] if len(traps) == 1 else kernel)
+        return Trapped.at(where, "a thread trapped", "--device sim tells which")
+    message = f"{gpu.name} cannot run '{kernel.sym_name.data}': {error.diagnostics[0].message}"
+    return VyreError.at(location_of(kernel), message, _ADVICE.get(error.status))
 
 
 def _upload(kernel: ops.KernelOp, launch: Launch, session: Session) -> dict[ops.BindingOp, int]:
@@ -119,15 +123,13 @@ def _time(
             array = supplied(binding, launch)
             kept = session.allocate(array.nbytes)
             session.upload(kept, array)
-            restores.append((addresses[binding], kept, array.nbytes))
+            restores.append(Copy(addresses[binding], kept, array.nbytes))
     return time_cold(session, once, restores)
 
 
-def time_cold(
-    session: Session, work: Callable[[], None], restores: list[tuple[int, int, int]]
-) -> float:
+def time_cold(session: Session, work: Callable[[], None], restores: Sequence[Copy] = ()) -> float:
     """
-    The median time of `work`, after the copies in `restores` (destination, source, bytes).
+    The median time of `work`, each time after the copies in `restores`.
 
     A large copy goes first. It empties the cache, and keeps the GPU busy while the launch is
     queued, so that the time holds none of Python's.
@@ -136,8 +138,8 @@ def time_cold(
     scratch = session.allocate(2 * size)
 
     def launch_once() -> float:
-        for copy in (*restores, (scratch, scratch + size, size)):
-            session.copy(*copy)
+        for copy in (*restores, Copy(scratch, scratch + size, size)):
+            session.copy(copy)
         return session.seconds(work)
 
     return median_seconds(launch_once)

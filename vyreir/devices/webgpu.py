@@ -11,11 +11,13 @@ from vyreir.devices.common import median_seconds, owners, supplied, written
 from vyreir.devices.webgpu_device import Device, Dispatch, Resource, open_device
 from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.semantics import storage_dtype, uniform
-from vyreir.dialect.types import type_of
+from vyreir.dialect.types import I1, UI32, type_of
 from vyreir.execution.launch import Launch
 from vyreir.execution.outcomes import Trapped
+from vyreir.formats.source_text.arithmetic import padded
 from vyreir.formats.wgsl.buffers import Buffer
 from vyreir.formats.wgsl.entry_point import WORKGROUP_STORAGE, Allowances, Entry
 from vyreir.formats.wgsl.kernel import LOOP_CUT_SHORT
@@ -27,40 +29,48 @@ def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> De
     device = open_device()
     allowances = Allowances(clear_shared=device.is_software, watch_loops=device.is_software)
     shader = write_shader([kernel], target, allowances)
-    shared_bytes = _shared_bytes(shader.entries[0], launch)
     # Storage buffers give the same results, but not the same time.
-    if shared_bytes > device.limit(WORKGROUP_STORAGE) and not timed:
+    if _shared_bytes(shader.entries[0], launch) > device.limit(WORKGROUP_STORAGE) and not timed:
         shader = write_shader([kernel], target, allowances._replace(spill_shared=True))
     (entry,) = shader.entries
-    _check_features(kernel, shader, target, device, timed)
-    _check_limits(kernel, entry, launch, device)
-    _check_aliases(kernel, launch)
-
-    resources = [_resource(buffer, launch) for buffer in entry.buffers]
-    if entry.fields:
-        resources.append(Resource("uniform", _padded(_fields(entry, launch))))
-    if entry.has_status:
-        resources.append(Resource("storage", _padded(b"")))
-    constants = {name: supplied(each, launch).size for each, name in entry.overrides.items()}
-    # wgpu turns subgroups on by a device feature, and does not know their directives.
-    source = shader.text.replace(SUBGROUP_DIRECTIVES, "", 1)
     with device.reporting():
+        _check_features(kernel, shader, target, device, timed)
+        _check_limits(kernel, entry, launch, device)
+        _check_aliases(kernel, launch)
+
+        resources = _resources(entry, launch)
+        constants = {name: _length(each, launch) for each, name in entry.overrides.items()}
+        # wgpu turns subgroups on by a device feature, and does not know their directives.
+        source = shader.text.replace(SUBGROUP_DIRECTIVES, "", 1)
         dispatch = Dispatch(device, source, entry.name, constants, resources, launch.grid)
         dispatch.launch()
         if entry.has_status:
             status = int.from_bytes(dispatch.read(len(resources) - 1)[:4], "little")
             _check_status(kernel, entry, status, device)
-        outputs = {each.label.data: supplied(each, launch).copy() for each in written(kernel)}
-        for number, buffer in enumerate(entry.buffers):
-            if (output := outputs.get(buffer.binding.label.data)) is not None:
-                dtype = np.dtype(np.uint32) if output.dtype == np.bool_ else output.dtype
-                output[:] = np.frombuffer(dispatch.read(number), dtype, output.size)
+        outputs = _outputs(kernel, entry, launch, dispatch)
         seconds = median_seconds(dispatch.timed_launch) if timed else None
     return DeviceRun(outputs, seconds, device.name)
 
 
+def _outputs(
+    kernel: ops.KernelOp, entry: Entry, launch: Launch, dispatch: Dispatch
+) -> dict[str, Array]:
+    """A buffer that the kernel never touches is not bound, and comes back as it was given."""
+    outputs = {each.label.data: supplied(each, launch).copy() for each in written(kernel)}
+    for number, buffer in enumerate(entry.buffers):
+        if (output := outputs.get(buffer.binding.label.data)) is not None:
+            output[:] = np.frombuffer(dispatch.read(number), _dtype(buffer), output.size)
+    return outputs
+
+
+def _dtype(buffer: Buffer) -> np.dtype[np.generic]:
+    """Of an element on the device."""
+    return storage_dtype(UI32 if buffer.element is I1 else buffer.element)
+
+
 def _padded(data: bytes) -> bytes:
-    return data.ljust(max(-(-len(data) // 16), 1) * 16, b"\0")
+    """WebGPU binds no empty buffer."""
+    return data.ljust(padded(len(data) or 1), b"\0")
 
 
 def _length(binding: ops.BindingOp, launch: Launch) -> int:
@@ -71,22 +81,34 @@ def _length(binding: ops.BindingOp, launch: Launch) -> int:
 def _bytes(buffer: Buffer, launch: Launch) -> int:
     length = _length(buffer.binding, launch)
     if not buffer.binding.is_external:
+        # Spilled shared memory: each workgroup's part holds whole vectors.
         length = -(-length // 4) * 4 * prod(launch.grid)
     return length * buffer.stored.bytes
 
 
 def _shared_bytes(entry: Entry, launch: Launch) -> int:
     sized = (_length(each, launch) * max(each.buffer.element.bytes, 4) for each in entry.overrides)
-    return entry.limits[WORKGROUP_STORAGE] + sum(-(-size // 16) * 16 for size in sized)
+    return entry.limits[WORKGROUP_STORAGE] + sum(map(padded, sized))
+
+
+def _resources(entry: Entry, launch: Launch) -> list[Resource]:
+    resources = [_resource(buffer, launch) for buffer in entry.buffers]
+    if entry.fields:
+        resources.append(Resource("uniform", _padded(_fields(entry, launch))))
+    if entry.has_status:
+        resources.append(Resource("storage", _padded(b"")))
+    return resources
 
 
 def _resource(buffer: Buffer, launch: Launch) -> Resource:
-    if not buffer.binding.is_external:
-        return Resource("storage", _padded(bytes(_bytes(buffer, launch))))
-    array = supplied(buffer.binding, launch)
-    data = _padded((array.astype(np.uint32) if array.dtype == np.bool_ else array).tobytes())
-    is_read_only = buffer.space == "storage" and buffer.binding.access.data == "read_only"
-    return Resource("read-only-storage" if is_read_only else buffer.space, data)
+    if buffer.binding.is_external:
+        data = _padded(supplied(buffer.binding, launch).astype(_dtype(buffer)).tobytes())
+    else:
+        data = _padded(bytes(_bytes(buffer, launch)))
+    if buffer.space == "uniform":
+        return Resource("uniform", data)
+    is_read_only = buffer.binding.access.data == "read_only"
+    return Resource("read-only-storage" if is_read_only else "storage", data)
 
 
 def _fields(entry: Entry, launch: Launch) -> bytes:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,7 @@ fn probe(
 
 
 class Resource(NamedTuple):
-    kind: str
-    """`uniform`, `storage` or `read-only-storage`."""
+    kind: Literal["uniform", "storage", "read-only-storage"]
     data: bytes
 
 
@@ -55,6 +54,7 @@ class Device:
             raise VyreError.at(None, "no WebGPU device was found", _NO_ADAPTER) from None
         self.name: str = adapter.info["device"]
         self.is_software = "llvmpipe" in self.name
+        """Whether it is Mesa's software device, whose faults `Allowances` makes up for."""
 
     def limit(self, name: str) -> int:
         """By its name in the WebGPU standard."""
@@ -111,12 +111,8 @@ class Dispatch:
         resources: Sequence[Resource],
         grid: tuple[int, int, int],
     ) -> None:
-        self._wgpu, self._device, self._resources, self._grid = (
-            device.wgpu,
-            device.handle,
-            resources,
-            grid,
-        )
+        self._wgpu, self._device = device.wgpu, device.handle
+        self._resources, self._grid = resources, grid
         gpu, usage = device.handle, device.wgpu.BufferUsage
         self._buffers = [
             gpu.create_buffer_with_data(
