@@ -2,40 +2,59 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation, SSAValue
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import ancestors
 
 _MOST_CONJUNCTIONS = 3
 
 
-def is_under_own_guard(access: ops.AccessOp) -> bool:
-    if access.span > 1:
-        return False
-    inner: Operation = access
-    for outer in ancestors(access):
-        if isinstance(outer, ops.ForOp) and _bounds(outer.counter, outer.upper, access):
-            return True
-        is_taken = isinstance(outer, ops.IfOp) and inner.parent is outer.then_region.block
-        if is_taken and _implies(outer.operands[0], access, _MOST_CONJUNCTIONS):
-            return True
-        inner = outer
-    return False
+class _InRange(NamedTuple):
+    position: SSAValue
+    buffer: SSAValue
 
 
-def _implies(condition: SSAValue, access: ops.AccessOp, depth: int) -> bool:
+def under_own_guard(kernel: ops.KernelOp) -> set[ops.AccessOp]:
+    """The scalar accesses within an `if` or a `for` that keeps their index below the length."""
+    found: set[ops.AccessOp] = set()
+    known: set[_InRange] = set()
+
+    def is_covered(op: ops.AccessOp) -> bool:
+        return op.span == 1 and _InRange(op.index, op.buffer) in known
+
+    def visit(block: Block) -> None:
+        for op in block.ops:
+            for region in op.regions:
+                learnt = set(_tested_for(op, region.block)) - known
+                known.update(learnt)
+                visit(region.block)
+                known.difference_update(learnt)
+            if known and isinstance(op, ops.AccessOp) and is_covered(op):
+                found.add(op)
+
+    visit(kernel.block)
+    return found
+
+
+def _tested_for(op: Operation, block: Block) -> Iterator[_InRange]:
+    if isinstance(op, ops.ForOp):
+        yield from _below(op.counter, op.upper)
+    elif isinstance(op, ops.IfOp) and block is op.then_region.block:
+        yield from _implied_by(op.condition, _MOST_CONJUNCTIONS)
+
+
+def _implied_by(condition: SSAValue, depth: int) -> Iterator[_InRange]:
     test = condition.owner
     if isinstance(test, ops.ElementwiseOp) and test.kind == "and" and depth:
-        return any(_implies(part, access, depth - 1) for part in test.args)
-    return (
-        isinstance(test, ops.CmpOp)
-        and test.predicate.data == "lt"
-        and _bounds(test.lhs, test.rhs, access)
-    )
+        for part in test.args:
+            yield from _implied_by(part, depth - 1)
+    elif isinstance(test, ops.CmpOp) and test.predicate.data == "lt":
+        yield from _below(test.lhs, test.rhs)
 
 
-def _bounds(index: SSAValue, limit: SSAValue, access: ops.AccessOp) -> bool:
-    length = limit.owner
-    is_own_length = isinstance(length, ops.LengthOp) and length.buffer is access.buffer
-    return is_own_length and index is access.index
+def _below(index: SSAValue, limit: SSAValue) -> Iterator[_InRange]:
+    if isinstance(length := limit.owner, ops.LengthOp):
+        yield _InRange(index, length.buffer)

@@ -16,12 +16,14 @@ from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.formats.source_text.arithmetic import Arithmetic, Lacking, wrapping_type
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, name, unary
 from vyreir.formats.source_text.floats import flushed
-from vyreir.formats.source_text.guards import is_under_own_guard
+from vyreir.formats.source_text.guards import under_own_guard
 from vyreir.formats.source_text.names import Names, comment_text
 from vyreir.formats.source_text.schedule import Schedule
 from vyreir.hardware.targets import Target
 
 _LONGEST_INLINED = 64
+_DEEPEST_INDENT = 16
+"""Past this, the spaces alone would grow with the square of the nesting."""
 
 
 @contextmanager
@@ -50,7 +52,7 @@ class KernelWriter(ABC):
         """Those lengths that the launch has to supply."""
         self._depth = 1
         self._ranges = Ranges(kernel)
-        self._guarded: dict[ops.AccessOp, bool] = {}
+        self._guarded = dict.fromkeys(under_own_guard(kernel), False)
         self.schedule = Schedule(kernel, self.is_guarded)
         self.accesses: dict[ops.BindingOp, list[ops.AccessOp]] = {b: [] for b in kernel.bindings}
         for op in self.schedule.ops:
@@ -95,7 +97,7 @@ class KernelWriter(ABC):
     # Text.
 
     def line(self, text: str) -> None:
-        self.lines.append("  " * self._depth + text)
+        self.lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
 
     def trap_line(self, statement: str, op: ops.TrapOp) -> None:
         message = comment_text(op.message.data)
@@ -223,8 +225,9 @@ class KernelWriter(ABC):
     # Memory.
 
     def is_guarded(self, op: ops.AccessOp) -> bool:
+        """Whether the access needs a guard of ours."""
         if op not in self._guarded:
-            self._guarded[op] = not (self._ranges.in_range(op) or is_under_own_guard(op))
+            self._guarded[op] = not self._ranges.in_range(op)
         return self._guarded[op]
 
     def may_straddle(self, op: ops.AccessOp) -> bool:

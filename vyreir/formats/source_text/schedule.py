@@ -9,7 +9,8 @@ effect or under a condition.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
@@ -24,6 +25,17 @@ _EFFECTS = (
 """These are always written. A `vyre.loop` is among them because it may never end."""
 _BOUNDS = 3
 """The operands of a `vyre.for` that come before its initial values."""
+
+
+def with_ancestors(inner: Iterable[Operation]) -> set[Operation]:
+    """The ops and all those round them, each visited once."""
+    found: set[Operation] = set()
+    for first in inner:
+        for op in chain([first], ancestors(first)):
+            if op in found:
+                break
+            found.add(op)
+    return found
 
 
 class Schedule:
@@ -62,21 +74,23 @@ class Schedule:
 
     def written_across_barriers(self) -> set[ops.BindingOp]:
         """The writable bindings that are accessed on both sides of a barrier or a fence."""
-        orderings = (ops.BarrierOp, ops.FenceOp)
-        loops: set[Operation] = {
-            outer
-            for op in self.ops
-            if isinstance(op, orderings)
-            for outer in ancestors(op)
-            if isinstance(outer, (ops.ForOp, ops.LoopOp))
+        orderings = {op for op in self.ops if isinstance(op, (ops.BarrierOp, ops.FenceOp))}
+        if not orderings:
+            return set()
+        # In a loop that holds one, every access comes both before and after it.
+        in_ordered_loop: set[Operation | None] = {
+            op for op in with_ancestors(orderings) if isinstance(op, (ops.ForOp, ops.LoopOp))
         }
-        phase, first_phase, found = 0, dict[ops.BindingOp, int](), set[ops.BindingOp]()
+        found: set[ops.BindingOp] = set()
+        first_phase: dict[ops.BindingOp, int] = {}
+        phase = 0
         for op in self.ops:
-            phase += isinstance(op, orderings)
+            phase += op in orderings
+            if op.parent_op() in in_ordered_loop:
+                in_ordered_loop.add(op)
             if not isinstance(op, ops.AccessOp) or op.binding.access.data == "read_only":
                 continue
-            in_ordered_loop = bool(loops) and not loops.isdisjoint(ancestors(op))
-            if first_phase.setdefault(op.binding, phase) != phase or in_ordered_loop:
+            if first_phase.setdefault(op.binding, phase) != phase or op in in_ordered_loop:
                 found.add(op.binding)
         return found
 

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from xdsl.ir import Block, Operation
 
 from vyreir.dialect import ops
-from vyreir.dialect.navigation import ancestors
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.formats.cuda.writer.arithmetic import SUBSCRIPT_OUT_OF_RANGE, CudaArithmetic
 from vyreir.formats.cuda.writer.elementwise import apply
@@ -31,6 +30,7 @@ from vyreir.formats.source_text.expressions import (
 )
 from vyreir.formats.source_text.kernel_writer import KernelWriter
 from vyreir.formats.source_text.names import Names
+from vyreir.formats.source_text.schedule import with_ancestors
 from vyreir.hardware.targets import Target
 
 WARP_LANES = 32
@@ -50,11 +50,7 @@ class CudaKernelWriter(KernelWriter):
         """The mask of the lanes that may be in the block being written."""
         self._voted: dict[Operation, Expr] = {}
         """The variable with the lanes that took a branch, or that are still in a loop."""
-        self._holds_subgroup_op: set[Operation | Block | None] = set()
-        for op in self.schedule.ops:
-            if _needs_lanes(op):
-                for inner in (op, *ancestors(op)):
-                    self._holds_subgroup_op.update((inner, inner.parent))
+        self._holds_subgroup_op = with_ancestors(filter(_needs_lanes, self.schedule.ops))
         self._all_lanes_run = kernel.threads % WARP_LANES == 0 and not any(
             isinstance(op, ops.ReturnOp) for op in self.schedule.ops
         )
@@ -237,7 +233,7 @@ class CudaKernelWriter(KernelWriter):
 
     def branch(self, op: ops.IfOp, block: Block) -> None:
         lanes = self._lanes
-        if block in self._holds_subgroup_op:
+        if not self._holds_subgroup_op.isdisjoint(block.ops):
             lanes = self._voted[op]
             if block is op.else_region.block:
                 lanes = self.variable("lanes", UI32, binary(self._lanes, "&", unary("~", lanes)))
