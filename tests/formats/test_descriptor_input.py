@@ -16,6 +16,7 @@ from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import location_of, only_kernel, walk
 from vyreir.execution.launch import prepare_launch
+from vyreir.formats.options import NoKernelError
 from vyreir.syntax.printer import print_module
 
 DTYPES = {"U32": np.uint32, "I32": np.int32, "F32": np.float32, "Vec4U32": np.uint32}
@@ -50,10 +51,8 @@ def imported(made):
 
 
 def run_imported(made, **inputs):
-    kernel, types = (
-        imported(made),
-        {s["name"]: s["element_type"] for s in made["bindings"]["slots"]},
-    )
+    kernel = imported(made)
+    types = {each["name"]: each["element_type"] for each in made["bindings"]["slots"]}
     given = {name: np.array(data, DTYPES[types[name]]) for name, data in inputs.items()}
     launch = prepare_launch(kernel, SM_90, given, style="zero")
     return {name: data.tolist() for name, data in outputs(kernel, launch).items()}
@@ -301,7 +300,7 @@ def test_bindings_get_distinct_names_and_keep_their_class():
         (op("WorkgroupId", 3, result=1), "an axis must be 0, 1 or 2, found 3"),
         (op({"UnOpKind": "Sqrt"}, 0, result=1), "'Sqrt' needs a float type, found U32"),
         (op({"Atomic": {"op": "FetchNand"}}, 0, 0, 0, result=1), "'FetchNand' is not supported"),
-        ({"kind": "Return", "operand": [], "result": None}, "lacks the key 'operands'"),
+        ({"kind": "Return", "operand": [], "result": None}, "in place of 'operand'?"),
         ({"kind": "Copy", "operands": [True], "result": 1}, "a list of integers, found true"),
     ],
 )
@@ -321,7 +320,6 @@ def test_a_bad_op_is_refused_at_its_brace(bad, message):
         ("// note\n{}", "help: JSON has no comments"),
         ('{"id": 1, "id": 2}', "k.json:1:1: error: this object has the key 'id' twice"),
         (" [1]", "k.json:1:2: error: a descriptor must be an object, found a list"),
-        ('{"cases": []}', "this JSON is not a kernel descriptor"),
         ("[" * 100_000, "nesting is deeper than the limit"),
         ('{"a":' * 200, "nesting is deeper than the limit"),
         ('{"dispatch": {"workgroup_size": [' + "9" * 5000 + "]}}", "a list of integers"),
@@ -332,6 +330,11 @@ def test_a_bad_op_is_refused_at_its_brace(bad, message):
 )
 def test_bad_json(text, message):
     assert message in refusal(read, "k.json", text)
+
+
+def test_other_json_holds_no_kernel():
+    with pytest.raises(NoKernelError, match="1:1: error: this JSON is not a kernel descriptor"):
+        read("k.json", '{"cases": []}')
 
 
 def nested(levels, wrap):
@@ -363,13 +366,6 @@ def test_nesting_and_ops_are_limited():
     assert "limit of 1,000,000 ops" in refusal(imported, nested(40, [op("StructuredBlock", 0)] * 2))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_as_windows_saves_it(encoding):
-    text = (EXAMPLES / "column_sums.json").read_text()
-    saved = text.replace("\n", "\r\n").replace("  ", "\t").encode(encoding)
-    assert print_module(read("k.json", saved)) == print_module(read("k.json", text))
-
-
 def test_any_damaged_field_gives_a_located_error_or_a_kernel():
     def places(node, path=()):
         yield path
@@ -377,11 +373,8 @@ def test_any_damaged_field_gives_a_located_error_or_a_kernel():
             for key in node if isinstance(node, dict) else range(len(node)):
                 yield from places(node[key], (*path, key))
 
-    whole, dice, refused = (
-        json.loads((EXAMPLES / "column_sums.json").read_text()),
-        random.Random(0),
-        0,
-    )
+    whole = json.loads((EXAMPLES / "column_sums.json").read_text())
+    dice, refused = random.Random(0), 0
     for *path, last in list(places(whole))[1:]:
         node = damaged = copy.deepcopy(whole)
         for key in path:

@@ -14,6 +14,7 @@ from vyreir import formats
 from vyreir.dialect.navigation import only_kernel
 from vyreir.dialect.signatures import ELEMENTWISE
 from vyreir.execution.launch import prepare_launch
+from vyreir.formats.descriptor.writer.elementwise import SPELLINGS
 from vyreir.hardware.targets import TARGETS
 
 EDGES = np.array([0, 1, 2, 7, 32, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 2, 2**32 - 1], np.uint32)
@@ -93,6 +94,13 @@ def assert_upstream_agrees(type, lines):
 def test_integer_ops_follow_upstreams_rules(kind, type):
     operands = ", ".join(["%a", "%b"][: ELEMENTWISE[kind].arity])
     assert_upstream_agrees(type, f"%r = vyre.{kind} {operands} : {type}")
+
+
+def test_the_table_has_a_spelling_of_every_op():
+    assert SPELLINGS.keys() <= ELEMENTWISE.keys()
+    lacking = [f"vyre.{kind}" for kind in ELEMENTWISE if kind not in SPELLINGS]
+    table = "SPELLINGS in vyreir/formats/descriptor/writer/elementwise.py"
+    assert not lacking, f"{table} lacks {lacking}"
 
 
 @pytest.mark.parametrize("op", ["and", "or", "xor", "cmp lt,", "cmp eq,"])

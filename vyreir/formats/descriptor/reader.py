@@ -22,10 +22,12 @@ from vyreir.dialect.types import F32, I1, UI32, BufferType, ValueType, type_of
 from vyreir.formats.descriptor import vocabulary
 from vyreir.formats.descriptor.importer import located_json
 from vyreir.formats.descriptor.importer.arithmetic import binary, same_type, spelled, truth, unary
-from vyreir.formats.descriptor.importer.control import Variables
 from vyreir.formats.descriptor.importer.located_json import JsonObject
 from vyreir.formats.descriptor.importer.steps import Body, Step, read_steps, refuse_too_many_ops
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.descriptor.importer.variables import Variables
+from vyreir.formats.options import NoKernelError, ReadOptions
+
+_ATOMICS = {**vocabulary.ATOMICS, "LruUpdate": "max"}
 
 
 def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
@@ -35,7 +37,7 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     root = located_json.load(source)
     if not {"bindings", "dispatch", "body"} & root.keys():
         advice = "a descriptor has the keys 'id', 'bindings', 'dispatch' and 'body'"
-        raise root.error("this JSON is not a kernel descriptor", advice)
+        raise NoKernelError.at(root.location, "this JSON is not a kernel descriptor", advice)
     kernel = _empty_kernel(root)
     translator = _Translator(kernel)
     translator.declare(root.object("bindings").objects("slots"))
@@ -82,7 +84,7 @@ class _Translator:
             self.slots[slot] = self.binding(binding, name, slot)
 
     def binding(self, json: JsonObject, name: str, slot: int) -> _Slot:
-        if isinstance(structured := json.field("element_type"), JsonObject) and structured:
+        if isinstance(structured := json["element_type"], JsonObject) and structured:
             raise json.error(f"the element type '{next(iter(structured))}' is not supported")
         element_name = json.choice("element_type", vocabulary.ELEMENT_TYPES)
         element = vocabulary.ELEMENT_TYPES[element_name]
@@ -232,16 +234,15 @@ class _Translator:
         return self.builder.cast(value, element)
 
     def atomic(self, step: Step, args: list[SSAValue]) -> SSAValue:
-        slot, name = self.slot(step), step.data.field("op")
+        slot, name = self.slot(step), step.data["op"]
         if isinstance(name, JsonObject) or name in ("CompareExchangeWeak", "FetchNand"):
             name = name if isinstance(name, str) else next(iter(name), "")
             raise Invalid(f"the atomic '{name}' is not supported")
-        kinds = {**vocabulary.ATOMICS, "LruUpdate": "max", "CompareExchange": ""}
-        kind = kinds[step.data.choice("op", kinds)]
+        name = step.data.choice("op", [*_ATOMICS, "CompareExchange"])
         step.data.choice("ordering", vocabulary.ORDERINGS)
         if slot.element.bytes != UI32.bytes:
             raise Invalid(f"an atomic acts on 4-byte words, not on {spelled(slot.element)}")
         index, *values = (self.word(each, "an atomic's operand") for each in args)
-        if kind:
-            return self.builder.atomic(kind, values[0], slot.buffer, index)
-        return self.builder.atomic_cas(values[0], values[1], slot.buffer, index)
+        if name == "CompareExchange":
+            return self.builder.atomic_cas(values[0], values[1], slot.buffer, index)
+        return self.builder.atomic(_ATOMICS[name], values[0], slot.buffer, index)

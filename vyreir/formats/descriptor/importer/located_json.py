@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 from vyreir.diagnostics import Location, Source, VyreError, did_you_mean, one_of
 from vyreir.diagnostics.limits import MAX_NESTING, TOO_DEEP
@@ -16,11 +16,11 @@ _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _UP_TO_BRACE = re.compile(rf'(?:[^"{{}}]++|{_STRING})*+([{{}}]|"|\Z)', re.DOTALL)
 # A body is one object deeper than its parent, and an op's kind adds a few of its own.
 _DEEPEST = MAX_NESTING + 8
-_LONGEST_INTEGER = 60
+_LONG_INTEGER = re.compile("[0-9]{60}")
 
 
 class JsonObject(dict[str, Any]):
-    """Each accessor checks a field's shape, and refuses at this object's brace."""
+    """A missing key, or a value that is not what its accessor wants, is refused at the brace."""
 
     __slots__ = ("offset", "source")
     offset: int
@@ -33,28 +33,33 @@ class JsonObject(dict[str, Any]):
     def error(self, message: str, help: str | None = None) -> VyreError:
         return VyreError.at(self.location, message, help)
 
-    def field(self, key: str) -> Any:
-        if key not in self:
-            near = did_you_mean(key, self)
-            advice = near and near.replace("did you mean", f"should '{key}' stand in place of")
-            raise self.error(f"this object lacks the key '{key}'", advice)
-        return self[key]
+    def __missing__(self, key: str) -> NoReturn:
+        from difflib import get_close_matches
+
+        near = get_close_matches(key, list(self), n=1)
+        advice = f"should '{key}' stand in place of '{near[0]}'?" if near else None
+        raise self.error(f"this object lacks the key '{key}'", advice)
 
     def wrong(self, key: str, wanted: str, found: object) -> VyreError:
         return self.error(f"'{key}' must be {wanted}, found {shown(found)}")
 
     def object(self, key: str) -> JsonObject:
-        if not isinstance(value := self.field(key), JsonObject):
+        if not isinstance(value := self[key], JsonObject):
             raise self.wrong(key, "an object", value)
         return value
 
     def objects(self, key: str) -> list[JsonObject]:
-        return self._list(key, JsonObject, "a list of objects")
+        if not isinstance(values := self[key], list):
+            raise self.wrong(key, "a list of objects", values)
+        for value in values:
+            if not isinstance(value, JsonObject):
+                raise self.wrong(key, "a list of objects", value)
+        return values
 
     def text(self, key: str) -> str:
-        if not isinstance(value := self.field(key), str):
+        if not isinstance(value := self[key], str):
             raise self.wrong(key, "a string", value)
-        if re.search("[\ud800-\udfff]", value):
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
             raise self.error(f"'{key}' is not valid Unicode")
         return value
 
@@ -65,27 +70,22 @@ class JsonObject(dict[str, Any]):
         return value
 
     def integer(self, key: str, least: int = 0, most: int = U32_MAX) -> int:
-        value = self.field(key)
+        value = self[key]
         if type(value) is not int or not least <= value <= most:
             raise self.wrong(key, f"an integer from {least} to {most}", value)
         return value
 
     def optional_integer(self, key: str) -> int | None:
-        return None if self.field(key) is None else self.integer(key)
+        return None if self[key] is None else self.integer(key)
 
     def integers(self, key: str) -> list[int]:
-        values: list[int] = self._list(key, int, "a list of integers")
+        if not isinstance(values := self[key], list):
+            raise self.wrong(key, "a list of integers", values)
         for value in values:
+            if type(value) is not int:
+                raise self.wrong(key, "a list of integers", value)
             if not 0 <= value <= U32_MAX:
                 raise self.wrong(key, f"a list of integers from 0 to {U32_MAX}", value)
-        return values
-
-    def _list(self, key: str, item_type: type, wanted: str) -> list[Any]:
-        if not isinstance(values := self.field(key), list):
-            raise self.wrong(key, wanted, values)
-        for value in values:
-            if type(value) is not item_type:
-                raise self.wrong(key, wanted, value)
         return values
 
 
@@ -111,8 +111,9 @@ def load(source: Source) -> JsonObject:
         return made
 
     start = source.locate(len(source.text) - len(source.text.lstrip()))
+    parse_int = _integer if _LONG_INTEGER.search(source.text) else None
     try:
-        root = json.loads(source.text, object_pairs_hook=finish, parse_int=_integer)
+        root = json.loads(source.text, object_pairs_hook=finish, parse_int=parse_int)
     except json.JSONDecodeError as error:
         raise _syntax_error(source, error) from None
     except RecursionError:
@@ -124,18 +125,18 @@ def load(source: Source) -> JsonObject:
 
 def _integer(digits: str) -> int | float:
     """Python refuses a very long integer with an error that has no position."""
-    return int(digits) if len(digits) < _LONGEST_INTEGER else float(digits)
+    return float(digits) if _LONG_INTEGER.search(digits) else int(digits)
 
 
 def _opening_braces(source: Source) -> list[int]:
     """In the order that they close, as far as the text is well formed."""
     closed, still_open = [], []
     for match in _UP_TO_BRACE.finditer(source.text):
-        if match[1] == "{":
+        if (brace := match[1]) == "{":
             still_open.append(match.start(1))
             if len(still_open) > _DEEPEST:
                 raise VyreError.at(source.locate(match.start(1)), TOO_DEEP)
-        elif match[1] == "}" and still_open:
+        elif brace == "}" and still_open:
             closed.append(still_open.pop())
         else:
             break

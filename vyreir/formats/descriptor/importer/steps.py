@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 from vyreir.diagnostics import Source, VyreError, did_you_mean, plural
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
@@ -19,7 +18,8 @@ from vyreir.formats.descriptor.importer.located_json import JsonObject, shown
 Variable = int | str
 """An id, or a carrier's name."""
 
-# Operands are values, slots, pool entries, children or axes. After ">" comes the result, if any.
+# A letter for each operand: v a value, s a slot, p an entry of the pool of literals, c a child,
+# a an axis. A final ">" means that the op has a result.
 _SHAPES = {
     "Literal": "p>",
     "Copy": "v>",
@@ -55,8 +55,8 @@ _UNSUPPORTED = (
 class Step:
     json: JsonObject
     kind: str
-    data: Any = None
-    """The object that holds the kind's data; for a literal, its pool entry."""
+    data: JsonObject
+    """The object that holds the kind's data, if it has any; for a literal, its pool entry."""
     place: int = 0
     """The slot or the axis."""
     reads: list[Variable] = field(default_factory=list)
@@ -66,6 +66,7 @@ class Step:
     """What the children write and something reads afterwards, or on a later trip."""
 
     def always_writes(self) -> set[Variable]:
+        """What the children write on every path through this step."""
         if self.kind in ("StructuredIfThen", "StructuredForLoop"):
             return set()
         return set.intersection(*(child.always_writes for child in self.children))
@@ -106,12 +107,17 @@ def read_steps(json: JsonObject) -> Body:
 
 
 def _find_carried(body: Body, live: set[Variable]) -> None:
+    """Fills in each `carried`. `live` holds those of the body's writes that are read after it."""
     for step in reversed(body.steps):
         if step.children:
             needs = set().union(*(child.needs for child in step.children))
-            repeats = step.kind == "StructuredForLoop"
-            written = {name: None for child in step.children for name in child.writes}
-            step.carried = [v for v in written if v in live or (repeats and v in needs)]
+            for child in step.children:
+                wanted = child.writes.keys() & live
+                if step.kind == "StructuredForLoop":
+                    wanted |= child.writes.keys() & needs
+                if wanted:
+                    step.carried += filter(wanted.__contains__, child.writes)
+            step.carried = list(dict.fromkeys(step.carried))
             for child in step.children:
                 _find_carried(child, set(step.carried))
             live -= step.always_writes()
@@ -129,6 +135,8 @@ def refuse_too_many_ops(source: Source) -> None:
 
 
 class _Reader:
+    """Without `copies`, ops that name one child share its `Body`, and `repeats` says if any do."""
+
     def __init__(self, copies: bool) -> None:
         self.copies = copies
         self.repeats = False
@@ -160,7 +168,7 @@ class _Reader:
     def step(self, op: JsonObject, tables: dict[str, list[JsonObject]], depth: int) -> Step:
         step = _named_step(op)
         roles, has_result, _ = _SHAPES[step.kind].partition(">")
-        if step.kind == "Atomic" and str(step.data.field("op")).startswith("CompareExchange"):
+        if step.kind == "Atomic" and str(step.data["op"]).startswith("CompareExchange"):
             roles += "v"
         operands = op.integers("operands") or ([0] if roles == "a" else [])
         if len(operands) != len(roles):
@@ -189,21 +197,21 @@ class _Reader:
 
 
 def _named_step(op: JsonObject) -> Step:
-    variant = op.field("kind")
+    variant = op["kind"]
     if isinstance(variant, JsonObject) and len(variant) == 1:
         (kind,) = variant
     elif isinstance(variant, str):
         kind = variant
     else:
         raise op.error(f"'kind' must be a string or an object with one key, found {shown(variant)}")
-    if kind in _UNSUPPORTED:
-        raise op.error(f"the op kind '{kind}' is not supported")
     if kind not in _SHAPES:
+        if kind in _UNSUPPORTED:
+            raise op.error(f"the op kind '{kind}' is not supported")
         raise op.error(f"unknown op kind '{kind}'", did_you_mean(kind, [*_SHAPES, *_UNSUPPORTED]))
     if isinstance(variant, str):
         if kind in _WITH_DATA:
             raise op.error(f"the op kind '{kind}' needs its data, as in {{\"{kind}\": ...}}")
-        return Step(op, kind)
+        return Step(op, kind, op)
     if kind not in _WITH_DATA:
         raise op.error(f"the op kind '{kind}' has no data: write it as a string")
     return Step(op, kind, variant if kind.endswith("OpKind") else variant.object(kind))

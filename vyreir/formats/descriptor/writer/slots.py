@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import count
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import StringAttr
 
@@ -10,13 +11,25 @@ from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.formats.descriptor.vocabulary import FIRST_SHARED_SLOT, TRAP_SIDECAR, VISIBILITIES
-from vyreir.formats.descriptor.writer.emitter import TYPE_NAMES, Emitter, Json
+from vyreir.formats.descriptor.writer.emitter import TYPE_NAMES, Emitter
 
 _VISIBILITIES = {ours: theirs for theirs, ours in VISIBILITIES.items()}
 _LOADS = {"Constant": "LoadConstant", "Uniform": "LoadConstant", "Shared": "LoadShared"}
 
 
+class Slot(NamedTuple):
+    """A descriptor's binding, field for field."""
+
+    slot: int
+    element_type: str
+    element_count: int | None
+    memory_class: str
+    visibility: str
+    name: str
+
+
 def _kept(binding: ops.BindingOp, attribute: str) -> str | None:
+    """What the reader noted of the descriptor that this binding came from."""
     value = binding.attributes.get(attribute)
     return value.data if isinstance(value, StringAttr) else None
 
@@ -25,9 +38,8 @@ def _memory_class(binding: ops.BindingOp) -> str:
     kept = _kept(binding, "memory_class")
     if not binding.is_external:
         return "Shared"
-    if kept == "Scratch" or (
-        kept in ("Constant", "Uniform") and binding.access.data == "read_only"
-    ):
+    is_read_only = binding.access.data == "read_only"
+    if kept == "Scratch" or (kept in ("Constant", "Uniform") and is_read_only):
         return kept
     return "Constant" if binding.space.data == "constant" else "Global"
 
@@ -39,21 +51,17 @@ class Slots:
         self.traps = False
         self._kernel = kernel
         self._emit = emit
-        self._slots: list[Json] = []
-        self._of: dict[ops.BindingOp, Json] = {}
+        self._slots: list[Slot] = []
+        self._of: dict[ops.BindingOp, Slot] = {}
         taken = {binding.slot.value.data for binding in kernel.bindings}
         self._spare_low = (slot for slot in count() if slot not in taken)
         self._spare_high = (slot for slot in count(FIRST_SHARED_SLOT) if slot not in taken)
 
-    def finished(self) -> list[Json]:
-        if self.traps and all(slot["name"] != TRAP_SIDECAR for slot in self._slots):
-            self._add(next(self._spare_low), "U32", 4, "Global", "ReadWrite", TRAP_SIDECAR)
+    def finished(self) -> list[Slot]:
+        if self.traps and all(slot.name != TRAP_SIDECAR for slot in self._slots):
+            sidecar = Slot(next(self._spare_low), "U32", 4, "Global", "ReadWrite", TRAP_SIDECAR)
+            return [*self._slots, sidecar]
         return self._slots
-
-    def _add(self, *fields: object) -> Json:
-        keys = ("slot", "element_type", "element_count", "memory_class", "visibility", "name")
-        self._slots.append(dict(zip(keys, fields, strict=True)))
-        return self._slots[-1]
 
     def declare(self, binding: ops.BindingOp) -> None:
         element, length = binding.buffer
@@ -71,19 +79,19 @@ class Slots:
         if is_high != (slot >= FIRST_SHARED_SLOT):
             slot = next(self._spare_high if is_high else self._spare_low)
         visibility = _VISIBILITIES[binding.access.data]
-        label = binding.label.data
-        self._of[binding] = self._add(slot, name, length, memory_class, visibility, label)
+        self._of[binding] = Slot(slot, name, length, memory_class, visibility, binding.label.data)
+        self._slots.append(self._of[binding])
 
     def parameter(self, param: ops.ParamOp) -> int:
         type, slot = type_of(param.result), next(self._spare_low)
-        self._add(slot, TYPE_NAMES[type], 1, "Uniform", "ReadOnly", param.label.data)
+        self._slots.append(Slot(slot, TYPE_NAMES[type], 1, "Uniform", "ReadOnly", param.label.data))
         loaded = self._emit.value("LoadConstant", slot, self._emit.literal(0))
         return self._emit.cast(loaded, UI32, I1) if type is I1 else loaded
 
     def length(self, binding: ops.BindingOp) -> int:
         if binding.space.data == "private":
             return self._emit.literal(binding.buffer.length or 0)
-        return self._emit.value("BufferLength", self._of[binding]["slot"])
+        return self._emit.value("BufferLength", self._of[binding].slot)
 
     def place(self, binding: ops.BindingOp, index: int) -> tuple[int, int]:
         """The slot and the index there."""
@@ -96,10 +104,10 @@ class Slots:
                 own = emit.binary("Add", own, emit.binary("Mul", along, emit.literal(pitch)))
             inside = emit.binary("Lt", index, self.length(binding))
             index = emit.select(inside, own, emit.literal(UI32.maximum))
-        return self._of[binding]["slot"], index
+        return self._of[binding].slot, index
 
     def load(self, op: ops.LoadOp, index: int) -> list[int]:
-        kind, emit = _LOADS.get(self._of[op.binding]["memory_class"], "LoadGlobal"), self._emit
+        kind, emit = _LOADS.get(self._of[op.binding].memory_class, "LoadGlobal"), self._emit
         stored, used = self._types(op)
         return [emit.cast(emit.value(kind, *at), stored, used) for at in self._places(op, index)]
 

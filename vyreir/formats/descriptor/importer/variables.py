@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.navigation import set_name
@@ -12,6 +12,10 @@ from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import UI32, ValueType, type_of
 from vyreir.formats.descriptor.importer.arithmetic import same_type
 from vyreir.formats.descriptor.importer.steps import Body, Step, Variable
+
+
+def _argument(block: Block, type: Attribute) -> BlockArgument:
+    return block.insert_arg(type, len(block.args))
 
 
 class _Untyped:
@@ -23,7 +27,7 @@ class _Untyped:
 
     def typed(self, type: ValueType) -> BlockArgument:
         if self.argument is None:
-            self.argument = self.block.insert_arg(type.attr, len(self.block.args))
+            self.argument = _argument(self.block, type.attr)
         return self.argument
 
 
@@ -41,6 +45,8 @@ class Variables:
         self._builder = builder
         self._translate = translate
         self._state: dict[Variable, _State] = {}
+        self._overwritten: dict[Variable, _State] = {}
+        """What the region being translated has changed, as it stood before that region."""
         self._counters: dict[str, SSAValue] = {}
 
     def read(self, variable: Variable) -> SSAValue:
@@ -49,7 +55,8 @@ class Variables:
             raise Invalid(f"{_called(variable)} is read before anything defines it")
         return value
 
-    def write(self, variable: Variable, value: SSAValue) -> None:
+    def write(self, variable: Variable, value: _State) -> None:
+        self._overwritten.setdefault(variable, self._state.get(variable))
         self._state[variable] = value
 
     def counter(self, name: str) -> SSAValue:
@@ -66,7 +73,7 @@ class Variables:
         yields: tuple[list[SSAValue], ...] = ([], [])
         for variable, *states in zip(step.carried, *arms, strict=True):
             if states[0] is states[1]:
-                self._state[variable] = states[0]
+                self.write(variable, states[0])
                 continue
             type = type_of(next(state for state in states if isinstance(state, SSAValue)))
             for state, block, values in zip(states, blocks, yields, strict=True):
@@ -82,11 +89,11 @@ class Variables:
     def loop(self, step: Step, lower: SSAValue, upper: SSAValue) -> None:
         builder, block = self._builder, Block(arg_types=[UI32.attr])
         before = {variable: self._state.get(variable) for variable in step.carried}
-        for variable, state in before.items():
-            self._state[variable] = inside = _Untyped(block)
-            if isinstance(state, SSAValue):
-                self._state[variable] = inside.typed(type_of(state))
-        entering = [self._state[variable] for variable in before]
+        entering: list[_State] = [
+            _argument(block, state.type) if isinstance(state, SSAValue) else _Untyped(block)
+            for state in before.values()
+        ]
+        self._state.update(zip(before, entering, strict=True))
 
         name, outer = step.data.text("loop_var"), self._counters
         set_name(block.args[0], name)
@@ -114,18 +121,19 @@ class Variables:
         variables = [carried[argument][0] for argument in kept]
         initial = [self._settle(before[carried[each][0]], type_of(each)) for each in kept]
         loop = builder.for_(lower, upper, builder.const(1), block, initial)
-        self._define(variables, kept)
+        self._define(variables, kept)  # For their names.
         self._define(variables, loop.results)
 
     def _run(self, body: Body, block: Block, step: Step) -> list[_State]:
         """Translate a child, and undo its writes; those that `step` carries come back."""
-        saved = {variable: self._state.get(variable) for variable in body.writes}
+        outer, self._overwritten = self._overwritten, {}
         location = self._builder.location
         with self._builder.inside(block):
             self._translate(body)
         self._builder.location = location
         final = [self._state.get(variable) for variable in step.carried]
-        self._state.update(saved)
+        self._state.update(self._overwritten)
+        self._overwritten = outer
         return final
 
     def _settle(self, state: _State, type: ValueType) -> SSAValue:
@@ -136,6 +144,6 @@ class Variables:
 
     def _define(self, variables: list[Variable], values: Sequence[SSAValue]) -> None:
         for variable, value in zip(variables, values, strict=True):
-            self._state[variable] = value
+            self.write(variable, value)
             if isinstance(variable, str):
                 set_name(value, variable)
