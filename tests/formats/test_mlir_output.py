@@ -15,6 +15,7 @@ from vyreir.dialect.signatures import ATOMIC_KINDS, ELEMENTWISE
 from vyreir.dialect.types import SCALARS
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import prepare_launch
+from vyreir.formats.mlir.writer.elementwise import SPELLINGS
 from vyreir.hardware.targets import TARGETS
 from vyreir.syntax.printer import print_module
 from vyreir.transforms.pipeline import Pipeline
@@ -24,11 +25,6 @@ TO_PTX = "--gpu-lower-to-nvvm-pipeline=cubin-format=isa cubin-chip=sm_80 cubin-f
 WAVE_64 = next(target for target in TARGETS.values() if target.lanes == 64)
 
 
-@pytest.fixture(autouse=True)
-def needs_mlir_opt():
-    program("mlir-opt")
-
-
 def ptx(text):
     done = command("mlir-opt", TO_PTX, stdin=text)
     assert done.returncode == 0 and ".entry" in done.stdout, done.stderr
@@ -36,6 +32,7 @@ def ptx(text):
 
 
 def assert_round_trip(module, launch=None, target=SM_90):
+    program("mlir-opt")
     text = write(module, "mlir", target)
     back = read("back.mlir", text)
     assert interface(back) == interface(module)
@@ -54,6 +51,7 @@ def interface(module):
 
 @pytest.mark.parametrize("path", shared_files("mlir/*.mlir"))
 def test_in_through_bank_pad_and_out_to_ptx(path):
+    program("mlir-opt")
     module = read(path, shared(path).read_text(), grid=(2, 1, 1))
     before = module.clone()
     (bank_pad,) = PassRegistry().parse("bank-pad")
@@ -223,6 +221,37 @@ def test_every_scalar_op_and_atomic_reaches_ptx(name):
     assert ptx(write(read("k.vyre", wrapped(text)), "mlir")).count("st.global") >= len(cases)
 
 
+@pytest.mark.parametrize("flushes", ["", "flush_subnormals"])
+@pytest.mark.parametrize(
+    ("type", "same"),
+    [
+        ("ui32", "vyre.cast %0 : ui32 to si32"),
+        ("ui32", "vyre.bitcast %0 : ui32 to si32"),
+        ("ui32", "vyre.abs %0 : ui32"),
+        ("f32", "vyre.cast %0 : f32 to f32"),
+    ],
+)
+def test_an_op_that_writes_nothing_leaves_its_operands_name_alone(type, same, flushes):
+    text = f"""%out = vyre.binding "out" slot 0 global read_write : memref<32x{type}>
+      %t = vyre.local_id x
+      %0 = vyre.load %out[%t] : {type}
+      %same = {same}
+      %twice = vyre.add %0, %0 : {type}
+      vyre.store %twice, %out[%t] : {type}"""
+    assert_round_trip(read("k.vyre", wrapped(text, attributes=flushes)))
+
+
+def test_the_table_has_a_spelling_of_every_op():
+    assert SPELLINGS.keys() <= ELEMENTWISE.keys()
+    lacking = [
+        f"'vyre.{kind}' on {type_kind} types"
+        for kind, signature in ELEMENTWISE.items()
+        for type_kind in signature.domain.kinds
+        if not getattr(SPELLINGS.get(kind), "floats" if type_kind == "float" else "integers", None)
+    ]
+    assert not lacking, f"SPELLINGS in vyreir/formats/mlir/writer/elementwise.py lacks {lacking}"
+
+
 def test_the_deepest_nesting_is_written():
     head = "%t = vyre.local_id x %c = vyre.const 3 : ui32 %p = vyre.cmp lt, %t, %c : ui32\n"
     loops = [
@@ -233,6 +262,8 @@ def test_the_deepest_nesting_is_written():
 
 
 def test_guards_are_left_out_where_the_index_is_proved_in_range():
+    program("mlir-opt")
+
     def guards(name):
         return write(read(name, (EXAMPLES / name).read_text()), "mlir").count("scf.if")
 

@@ -20,6 +20,8 @@ from vyreir.formats.mlir.writer.arithmetic import Arithmetic
 from vyreir.formats.mlir.writer.convergence import Convergence, controls
 from vyreir.formats.mlir.writer.emitter import Named
 
+_WRITTEN_ELSEWHERE = (ops.YieldOp, ops.BindingOp, ops.ParamOp)
+
 
 class ControlFlow:
     """Each method takes and gives `alive`, which is None while no thread can have returned."""
@@ -33,8 +35,7 @@ class ControlFlow:
         self._write_op = write_op
 
     def block(self, block: Block, alive: Named | None = None) -> Named | None:
-        skipped = (ops.YieldOp, ops.BindingOp, ops.ParamOp)
-        todo = [op for op in block.ops if not isinstance(op, skipped)]
+        todo = [op for op in block.ops if type(op) not in _WRITTEN_ELSEWHERE]
         if alive or block.parent_op() in self._flow.returning:
             # Those that lead to a barrier must be known to threads that have returned.
             steady = {op for op in todo if op.results and op.results[0] in self._flow.steady}
@@ -53,6 +54,7 @@ class ControlFlow:
         return self._while_alive(run, alive)
 
     def _takes_everyone(self, op: Operation) -> bool:
+        """Whether threads that have returned must run it too, to reach a barrier."""
         if isinstance(op, ops.BarrierOp):
             return op.reach != "subgroup"
         if isinstance(op, ops.LoopOp) or (isinstance(op, ops.ForOp) and not self._is_counted(op)):
@@ -60,6 +62,7 @@ class ControlFlow:
         return op in self._flow.waiting and self._flow.steady.issuperset(controls(op))
 
     def _while_alive(self, run: list[Operation], alive: Named | None) -> Named | None:
+        """Write these ops under `alive`. Only the last may hold a return."""
         if not run or alive is None:
             return alive
         members, block = set(run), run[0].parent
@@ -73,7 +76,8 @@ class ControlFlow:
         may_return = run[-1] in self._flow.returning
 
         def body() -> list[Named]:
-            still = [self._op(op, None) for op in run][-1]
+            for op in run:
+                still = self._op(op, None)
             return [*self._named(escaping), *([still] if still else [])]
 
         results = self._fresh(escaping, may_return)
@@ -94,12 +98,11 @@ class ControlFlow:
                 self.values[op.condition], results, then, otherwise if has_else else None
             )
         elif isinstance(op, ops.LoopOp):
-            self._do_while(op, results)
+            self._trips(op, results, partial(self._region, op.body.block))
+        elif isinstance(op, ops.ForOp) and self._is_counted(op):
+            self._counted(op, results, alive)
         elif isinstance(op, ops.ForOp):
-            if self._is_counted(op):
-                self._counted(op, results, alive)
-            else:
-                self._stepped(op, results)
+            self._stepped(op, results)
         return self._bind(op.results, results) or alive
 
     def _named(self, values: Sequence[SSAValue]) -> list[Named]:
@@ -128,23 +131,17 @@ class ControlFlow:
 
     def _counted(self, op: ops.ForOp, results: list[Named], alive: Named | None) -> None:
         emit, type = self._emit, type_of(op.counter)
-        lower, upper = (
-            emit.to_index(self.values[bound]) if known is None else emit.const(known, None)
-            for bound in (op.lower, op.upper)
-            for known in [ops.constant_of(bound)]
-        )
-        if known_step := ops.constant_of(op.step):
-            step = emit.const(known_step, None)
-        else:
+        lower, upper = map(emit.to_index, self._named([op.lower, op.upper]))
+        given_step = self._arithmetic.cast(self.values[op.step], integer_type(type.bits))
+        step = emit.to_index(given_step)
+        if not given_step.known:
             # scf.for needs a positive step. With 0, ours makes no trip or never ends.
-            step = emit.to_index(self.values[op.step]._replace(held=integer_type(type.bits)))
             step = emit.op("arith.maxui", step, emit.const(1, None))
         counter, carried = emit.fresh(None), self._fresh(op.carried)
 
         def body() -> list[Named]:
-            self.values[op.counter] = emit.renamed(
-                emit.from_index(counter, type), op.counter.name_hint
-            )
+            narrow = partial(emit.from_index, counter, type)
+            self.values[op.counter] = emit.named(op.counter.name_hint, narrow)
             self._bind(op.carried, carried)
             return self._region(op.body.block, alive)
 
@@ -171,10 +168,8 @@ class ControlFlow:
             initial, arguments, [*(emit.fresh(each.held) for each in extra), *results], trip
         )
 
-    def _do_while(self, op: ops.LoopOp, results: list[Named]) -> None:
-        self._trips(op, results, partial(self._region, op.body.block))
-
     def _stepped(self, op: ops.ForOp, results: list[Named]) -> None:
+        """A loop that tests before it adds, so that its counter never wraps."""
         emit, (lower, upper, step) = self._emit, self._named(controls(op))
         inner = [emit.fresh(result.held) for result in results]
 

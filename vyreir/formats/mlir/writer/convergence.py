@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.dialect import ops
@@ -17,17 +19,23 @@ def controls(op: Operation) -> list[SSAValue]:
 
 
 class Convergence:
+    """`steady` and `together` are worked out only if a return or a subgroup op needs them."""
+
     def __init__(self, kernel: ops.KernelOp, lanes: int) -> None:
         every = walk(kernel)
         self.returning = _holders(every, ops.ReturnOp)
         """The returns, and the ops around them."""
         self.waiting = _holders(every, ops.BarrierOp)
+        """The barriers, and the ops around them."""
         self.steady: set[SSAValue] = set()
         """The same in a whole workgroup, and safe to compute in a thread that has returned."""
         self.together: set[Operation] = set()
-        """Subgroup ops and barriers that all lanes of a subgroup reach, or none."""
+        """Subgroup ops that all lanes of a subgroup reach, or none."""
         self._kernel, self._lanes = kernel, lanes
         self._uniform: set[SSAValue] = set()
+        """The same in a whole subgroup."""
+        if not self.returning and not any(isinstance(op, ops.SubgroupOp) for op in every):
+            return
         for op in every:
             self._classify(op)
         self._visit(kernel.block, together=True)
@@ -54,12 +62,13 @@ class Convergence:
         source, amount = op.operands[0].owner, ops.constant_of(op.operands[1])
         if amount is None or not isinstance(source, (ops.LocalIdOp, ops.GlobalIdOp)):
             return False
-        return (1 << int(amount) % 32 if kind == "shr" else amount) % self._lanes == 0
+        boundary = 1 << int(amount) % 32 if kind == "shr" else amount
+        return boundary % self._lanes == 0
 
     def _visit(self, block: Block, together: bool) -> bool:
         """Whether the lanes are still together after the block."""
         for op in block.ops:
-            if together and isinstance(op, (ops.SubgroupOp, ops.BarrierOp)):
+            if together and isinstance(op, ops.SubgroupOp):
                 self.together.add(op)
             if op.regions:
                 returns = op in self.returning
@@ -76,4 +85,9 @@ class Convergence:
 
 
 def _holders(every: list[Operation], op_class: type[Operation]) -> set[Operation]:
-    return {each for op in every if isinstance(op, op_class) for each in (op, *ancestors(op))}
+    """The ops of this class, and all that are around one."""
+    found: set[Operation] = set()
+    for op in every:
+        if type(op) is op_class:
+            found.update([op, *takewhile(lambda outer: outer not in found, ancestors(op))])
+    return found

@@ -7,10 +7,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from vyreir.dialect.literals import Number, format_number
-from vyreir.dialect.types import I1, ValueType, integer_type
+from vyreir.dialect.types import I1, SI64, ValueType, integer_type
+
+_NOT_IN_A_NAME = re.compile(r"^(?=[0-9])|[^\w$.]", re.ASCII)
 
 
 class Named(NamedTuple):
@@ -18,6 +21,8 @@ class Named(NamedTuple):
 
     name: str
     held: ValueType | None
+    known: int | None = None
+    """An integer constant's bits, read as signed."""
 
     @property
     def type(self) -> ValueType:
@@ -28,6 +33,7 @@ class Named(NamedTuple):
         return self.name
 
 
+@cache
 def spell(type: ValueType | None) -> str:
     if type is None:
         return "index"
@@ -44,6 +50,8 @@ def types_of(values: Sequence[Named]) -> str:
 
 
 class Emitter:
+    """Appends lines. Each constant is written once, ahead of them all."""
+
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._constants: dict[str, Named] = {}
@@ -59,22 +67,21 @@ class Emitter:
         if not hint:
             self._numbered += 1
             return Named(f"%{self._numbered - 1}", type)
-        name = stem = re.sub(r"^(?=[0-9])|[^\w$.]", "_", hint, flags=re.ASCII)
+        name = stem = _NOT_IN_A_NAME.sub("_", hint)
         while name in self._uses:
             self._uses[stem] += 1
             name = f"{stem}_{self._uses[stem]}"
         self._uses[name] = 0
         return Named(f"%{name}", type)
 
-    def renamed(self, value: Named, hint: str | None) -> Named:
-        """Only a numbered value that the last line defines can still take a name."""
+    def named(self, hint: str | None, make: Callable[[], Named]) -> Named:
+        """What `make` gives, under this name if the last line that it wrote defines that value."""
+        before, value = len(self._lines), make()
         start = f"{self._indent}{value} = "
-        if not (
-            hint and self._lines and self._lines[-1].startswith(start) and value.name[1].isdigit()
-        ):
+        if not hint or len(self._lines) == before or not self._lines[-1].startswith(start):
             return value
         named = self.fresh(value.held, hint)
-        self._lines[-1] = f"{self._indent}{named} = {self._lines[-1][len(start) :]}"
+        self._lines[-1] = f"{self._indent}{named} = {self._lines[-1].removeprefix(start)}"
         return named
 
     def line(self, text: str, results: Sequence[Named] = ()) -> None:
@@ -93,21 +100,25 @@ class Emitter:
         self._indent = self._indent[:-2]
 
     def const(self, number: Number, type: ValueType | None) -> Named:
+        """Of a vector type, every element has this value."""
+        known = None
         if type is None:
             text, hint = f"{number} : index", f"c{number}"
         elif type is I1:
             text = hint = "true" if number else "false"
+        elif type.is_integer and type.width == 1:
+            known = integer_type(type.bits, signed=True).wrap(int(number))
+            text, hint = f"{known} : {spell(type)}", f"c{known}_{spell(type)}"
         else:
             # Signless integers print as signed.
-            scalar = integer_type(type.bits, True) if type.is_integer else type.scalar
-            digits = format_number(
-                float(number) if type.is_float else scalar.wrap(int(number)), scalar
-            )
+            scalar = integer_type(type.bits, signed=True) if type.is_integer else type.scalar
+            exact = float(number) if type.is_float else scalar.wrap(int(number))
+            digits = format_number(exact, scalar)
             text = f"{digits if type.width == 1 else f'dense<{digits}>'} : {spell(type)}"
-            hint = f"c{digits}_{spell(type)}" if type.is_integer and type.width == 1 else "cst"
+            hint = "cst"
         if text not in self._constants:
             self._constants[text] = self.fresh(type, hint)
-        return self._constants[text]._replace(held=type)
+        return Named(self._constants[text].name, type, known)
 
     def op(self, name: str, *args: Named) -> Named:
         """An op whose operands and result have one type."""
@@ -125,19 +136,18 @@ class Emitter:
         return self.value(if_true.held, text)
 
     def to_index(self, value: Named) -> Named:
-        return self.convert(
-            "arith.index_cast" if value.type.is_signed else "arith.index_castui", value, None
-        )
+        if value.known is not None:
+            return self.const(SI64.wrap(value.type.wrap(value.known)), None)
+        name = "arith.index_cast" if value.type.is_signed else "arith.index_castui"
+        return self.convert(name, value, None)
 
     def from_index(self, value: Named, type: ValueType) -> Named:
         return self.convert("arith.index_cast", value, type)
 
     def extract(self, vector: Named, position: int) -> Named:
         scalar = vector.type.scalar
-        return self.value(
-            scalar,
-            f"vector.extract {vector}[{position}] : {spell(scalar)} from {spell(vector.type)}",
-        )
+        types = f"{spell(scalar)} from {spell(vector.type)}"
+        return self.value(scalar, f"vector.extract {vector}[{position}] : {types}")
 
     def elements(self, value: Named) -> list[Named]:
         width = value.type.width
@@ -160,9 +170,8 @@ class Emitter:
         otherwise: Callable[[], Sequence[Named]] | None = None,
     ) -> Sequence[Named]:
         """With results and no `otherwise`, they are zero when the condition fails."""
-        self.line(
-            f"scf.if {condition}{f' -> ({types_of(results)})' if results else ''} {{", results
-        )
+        gives = f" -> ({types_of(results)})" if results else ""
+        self.line(f"scf.if {condition}{gives} {{", results)
         with self.indented():
             self.yield_(then())
         if results or otherwise:

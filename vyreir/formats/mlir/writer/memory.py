@@ -18,12 +18,12 @@ from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import (
     I1,
     MAX_VECTOR_BYTES,
-    SI64,
     ValueType,
     integer_type,
     type_of,
     vector_type,
 )
+from vyreir.formats.mlir.writer import elementwise
 from vyreir.formats.mlir.writer.arithmetic import Arithmetic
 from vyreir.formats.mlir.writer.emitter import Emitter, Named, listed, spell
 from vyreir.syntax.spelling import quote, write_attribute, write_entries
@@ -121,13 +121,8 @@ class Memory:
         if space == "private":
             counter = emit.fresh(None)
             bounds = emit.const(0, None), self.length(binding), emit.const(1, None)
-            emit.for_(
-                bounds,
-                [],
-                [counter],
-                [],
-                partial(self._write, binding, counter, emit.const(0, element)),
-            )
+            clear = partial(self._write, binding, counter, emit.const(0, element))
+            emit.for_(bounds, [], [counter], [], clear)
 
     def _carve(self, binding: ops.BindingOp, marks: list[str]) -> None:
         """Each such buffer takes the next aligned part of dynamic shared memory."""
@@ -150,12 +145,7 @@ class Memory:
 
     def access(self, op: ops.AccessOp, values: Mapping[SSAValue, Named]) -> Sequence[Named]:
         emit, binding, arithmetic = self._emit, op.binding, self._arithmetic
-        known = ops.constant_of(op.index)
-        index = (
-            emit.to_index(values[op.index])
-            if known is None
-            else emit.const(SI64.wrap(int(known)), None)
-        )
+        index = emit.to_index(values[op.index])
         data = [values[operand] for operand in op.operands[2:]]
         if op.direction == "atomic":
             return self._guarded(op, index, op.value_type, partial(self._atomic, op, index, data))
@@ -163,11 +153,9 @@ class Memory:
         value = arithmetic.bitcast(data[0], stored) if data else None
 
         def whole() -> list[Named]:
-            return (
-                self._write(binding, index, value)
-                if value
-                else [self._read(binding, index, stored)]
-            )
+            if value:
+                return self._write(binding, index, value)
+            return [self._read(binding, index, stored)]
 
         def each_scalar() -> list[Named]:
             loaded: list[Named] = []
@@ -179,7 +167,7 @@ class Memory:
                         inside, [], partial(self._write, binding, place, emit.extract(value, n))
                     )
                 else:
-                    read = partial(self._read_list, binding, place)
+                    read = partial(self._read_scalar, binding, place)
                     loaded += emit.if_(inside, [emit.fresh(stored.scalar)], read)
             return [emit.pack(loaded, stored)] if loaded else []
 
@@ -224,7 +212,7 @@ class Memory:
         name = "memref.load" if type.width == 1 else "vector.load"
         return self._emit.value(type, f"{name} {self._place(binding, index, type)}")
 
-    def _read_list(self, binding: ops.BindingOp, index: Named) -> list[Named]:
+    def _read_scalar(self, binding: ops.BindingOp, index: Named) -> list[Named]:
         return [self._read(binding, index, self._elements[binding])]
 
     def _write(self, binding: ops.BindingOp, index: Named, value: Named) -> list[Named]:
@@ -249,7 +237,9 @@ class Memory:
             memref = f"memref<{spell(stored)}{_SPACES.get(binding.space.data, '')}>"
             view = emit.value(None, f"memref.view {place}[] : {self._memref(binding)} to {memref}")
             place = f"{view}[]"
-        if name := "assign" if kind == "exchange" else self._native_atomic(op, stored):
+        # An exchange only moves bits, so it serves whatever type the memref holds.
+        name = "assign" if kind == "exchange" else self._native_atomic(op, stored)
+        if name is not None:
             value, types = arithmetic.bitcast(data[0], stored), f"({spell(stored)}, {memref})"
             text = f"memref.atomic_rmw {name} {value}, {place} : {types} -> {spell(stored)}"
             return [arithmetic.flush(arithmetic.bitcast(emit.value(stored, text), type))]
@@ -261,7 +251,7 @@ class Memory:
             if kind == "cas":
                 new = emit.select(emit.compare("eq", seen, data[0]), data[1], seen)
             else:
-                new = arithmetic.apply_inline(kind, seen, data[0])
+                new = elementwise.apply_inline(arithmetic, kind, seen, data[0])
             emit.line(f"memref.atomic_yield {arithmetic.bitcast(new, stored)} : {spell(stored)}")
         emit.line("}")
         return [arithmetic.flush(arithmetic.bitcast(old, type))]

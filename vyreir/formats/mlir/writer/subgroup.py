@@ -8,13 +8,19 @@ get nvvm's ops with the mask of active lanes, and other targets are refused.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI32, UI64, integer_type, type_of
+from vyreir.formats.mlir.writer import elementwise
 from vyreir.formats.mlir.writer.arithmetic import Arithmetic
 from vyreir.formats.mlir.writer.emitter import Named
 from vyreir.hardware.targets import Target
+
+
+def is_nvidia(target: Target) -> bool:
+    return target.name.startswith("sm_")
 
 
 class Lanes:
@@ -28,7 +34,7 @@ class Lanes:
         self.width = self.emit.const(min(target.lanes, kernel.threads), UI32)
         self.is_full = together and kernel.threads % target.lanes == 0
         if not together:
-            if not target.name.startswith("sm_"):
+            if not is_nvidia(target):
                 raise Invalid(f"not every lane is known to reach it, which {target.name} needs")
             text = 'llvm.call_intrinsic "llvm.nvvm.activemask"() : () -> i32'
             self.mask = self.emit.value(UI32, text)
@@ -90,29 +96,25 @@ class Lanes:
         )
 
     def _reduce(self, kind: str, value: Named) -> Named:
-        emit, apply = self.emit, self.arithmetic.apply
+        emit, apply = self.emit, partial(elementwise.apply, self.arithmetic)
         if self.is_full and not (value.type.is_float and kind in ("add", "mul")):
             for bit in range(self.count.bit_length() - 1):
-                value = apply(
-                    kind, [value, self._shuffle("xor", value, emit.const(1 << bit, UI32))]
-                )
+                partner = self._shuffle("xor", value, emit.const(1 << bit, UI32))
+                value = apply(kind, [value, partner])
             return value
         # Rounding makes the order matter, so go lane by lane.
         first = emit.op("math.cttz", self.mask) if self.mask else emit.const(0, UI32)
         second = emit.op("arith.addi", first, emit.const(1, UI32))
         bounds = emit.to_index(second), emit.to_index(self.width), emit.const(1, None)
-        counter, so_far, result = (
-            emit.fresh(None, "lane"),
-            emit.fresh(value.type),
-            emit.fresh(value.type),
-        )
+        counter = emit.fresh(None, "lane")
+        so_far, result = emit.fresh(value.type), emit.fresh(value.type)
 
         def step() -> list[Named]:
             lane = emit.from_index(counter, UI32)
             total = apply(kind, [so_far, self._shuffle("idx", value, lane)])
-            return [
-                emit.select(self._is_active(self.mask, lane), total, so_far) if self.mask else total
-            ]
+            if self.mask:
+                total = emit.select(self._is_active(self.mask, lane), total, so_far)
+            return [total]
 
         emit.for_(bounds, [self._shuffle("idx", value, first)], [counter, so_far], [result], step)
         return result
