@@ -16,6 +16,7 @@ from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk
 from vyreir.execution.interpreter import run
 from vyreir.execution.launch import prepare_launch
 from vyreir.formats.mlir.parsing import mlir_opt
+from vyreir.formats.options import NoKernelError
 from vyreir.syntax.printer import print_module
 
 EXAMPLE = EXAMPLES / "transpose.mlir"
@@ -237,17 +238,37 @@ def test_irees_bindings_and_workgroup_size(without_mlir_opt):
       "func.return"() : () -> ()
     }}) {{translation_info = #iree_codegen.translation_info<workgroup_size = [3]>}} : () -> () }}"""
     kernel = only_kernel(read("k.mlir", text, args={"constant0": "7"}, grid=(2, 1, 1)))
-    assert outputs(kernel, prepare_launch(kernel, SM_90))["binding1"].tolist() == [
-        0,
-        0,
-        7,
-        7,
-        7,
-        0,
-        7,
-        7,
-        7,
-    ]
+    found = outputs(kernel, prepare_launch(kernel, SM_90))["binding1"]
+    assert found.tolist() == [0, 0, 7, 7, 7, 0, 7, 7, 7]
+
+
+def generic_kernel(body):
+    return f"""module {{ "gpu.func"() <{{function_type = (memref<4xi1>) -> ()}}> ({{
+      ^bb0(%out: memref<4xi1>):
+      %p = "arith.constant"() <{{value = true}}> : () -> i1
+      {body}
+    }}) {{gpu.kernel, known_block_size = array<i32: 1, 1, 1>}} : () -> () }}"""
+
+
+def test_an_iree_constant_is_read_inside_a_region_and_again_after_it():
+    use = """%n = "hal.interface.constant.load"() <{ordinal = 0 : index}> : () -> index
+      "memref.store"(%p, %out, %n) : (i1, memref<4xi1>, index) -> ()"""
+    text = generic_kernel(f'"scf.if"(%p) ({{ {use} }}, {{ }}) : (i1) -> ()\n{use}')
+    kernel = only_kernel(read("k.mlir", text))
+    assert len(kernel.params) == 1 and len(kernel.bindings[0].accesses) == 2
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        '"arith.andi"(%p) : (i1) -> i1',
+        '"memref.load"() : () -> i1',
+        '"arith.constant"() <{value = dense<[1, 2, 3]> : vector<2xi8>}> : () -> vector<2xi8>',
+    ],
+)
+def test_a_malformed_op_is_refused_in_our_words(op):
+    found = refusal(read, "k.mlir", generic_kernel(f"%r = {op}"))
+    assert found.startswith("k.mlir:4:12: error: cannot read") and found.endswith("fit together")
 
 
 @pytest.mark.parametrize(
@@ -294,6 +315,11 @@ def test_one_refused_kernel_leaves_the_others():
     assert [k.sym_name.data for k in kernels(read("k.mlir", text, heard.append))] == ["k", "last"]
     assert [(each.severity, each.location.line) for each in heard] == [("error", 6)]
     assert location_of(only_kernel(read("k.mlir", text, kernel="last"))).line == 11
+
+
+def test_a_kernel_that_is_not_there_is_missed_before_the_others_are_refused():
+    with pytest.raises(NoKernelError, match="unknown kernel 'other'\nhelp: the kernels are kernel"):
+        read("k.mlir", generic_kernel('"gpu.printf"() : () -> ()'), kernel="other")
 
 
 def test_calls_are_inlined():

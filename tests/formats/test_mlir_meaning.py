@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conversions import SM_90, outputs, read, write
 from mlir_on_cpu import run_on_cpu
+from reference_scalars import APPROXIMATE
 from running import wrapped
 
 from vyreir.dialect.navigation import only_kernel
@@ -16,60 +17,17 @@ from vyreir.dialect.types import SCALARS
 from vyreir.execution.compare import first_difference
 from vyreir.execution.launch import prepare_launch
 
-FLOATS = [
-    0.0,
-    -0.0,
-    1.0,
-    -1.5,
-    2.5,
-    1e-40,
-    -1e-40,
-    1.5e-38,
-    255.9,
-    -129.0,
-    2.0**31,
-    1e30,
-    np.inf,
-    -np.inf,
-    np.nan,
-]
-INEXACT = (
-    "pow",
-    "atan2",
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "erf",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-)
+FLOATS = [0.0, -0.0, 1.0, -1.5, 2.5, 1e-40, -1e-40, 1.5e-38, 255.9, -129.0, 2.0**31, 1e30]
+FLOATS += [np.inf, -np.inf, np.nan]
+CMPF = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"
 
 
 def edges(type):
     if type.is_float:
         with np.errstate(over="ignore"):
             return np.array(FLOATS, storage_dtype(type))
-    numbers = [
-        0,
-        1,
-        2,
-        7,
-        type.bits,
-        type.bits + 1,
-        -1,
-        -2,
-        -7,
-        2 ** (type.bits - 1),
-        2 ** (type.bits - 1) - 1,
-    ]
+    middle = 2 ** (type.bits - 1)
+    numbers = [0, 1, 2, 7, type.bits, type.bits + 1, -1, -2, -7, middle, middle - 1]
     return np.array([type.wrap(n) for n in numbers], storage_dtype(type))
 
 
@@ -105,7 +63,7 @@ def test_every_scalar_op_is_exported_with_our_meaning(name, attributes):
     cases = [
         (f"vyre.{kind} {', '.join(['%a', '%b', '%a'][:arity])} : {name}", "i1" if is_test else name)
         for kind, (arity, domain, is_test) in ELEMENTWISE.items()
-        if type.kind in domain.kinds and kind not in INEXACT
+        if type.kind in domain.kinds and kind not in APPROXIMATE
     ]
     cases += [(f"vyre.cmp {predicate}, %a, %b : {name}", "i1") for predicate in PREDICATES]
     cases += [(f"vyre.cast %a : {name} to {to}", to) for to in SCALARS if "f16" not in to]
@@ -195,6 +153,9 @@ def assert_import_agrees(arguments, body, threads=16, given=None):
     assert_llvm_agrees(only_kernel(read("k.mlir", text)), text, given)
 
 
+INDEX_OPS = "addi subi subi muli muli andi ori xori minsi maxsi minui maxui"
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_an_index_keeps_its_64_bits(seed):
     dice, values, lines = random.Random(seed), ["%t"], []
@@ -213,22 +174,7 @@ def test_an_index_keeps_its_64_bits(seed):
         lhs, rhs = dice.sample([lhs, rhs], 2) if dice.random() < 0.3 else (lhs, rhs)
         choice = dice.randrange(9)
         if choice < 4:
-            name = dice.choice(
-                [
-                    "addi",
-                    "subi",
-                    "subi",
-                    "muli",
-                    "muli",
-                    "andi",
-                    "ori",
-                    "xori",
-                    "minsi",
-                    "maxsi",
-                    "minui",
-                    "maxui",
-                ]
-            )
+            name = dice.choice(INDEX_OPS.split())
             value = define(f"arith.{name} {lhs}, {rhs} : index")
         elif choice == 4:
             name = dice.choice(
@@ -264,27 +210,7 @@ def test_an_index_keeps_its_64_bits(seed):
 
 def test_arith_on_signless_integers_and_floats():
     cases = [
-        *(
-            (f"arith.cmpf {p}, %x, %y : f32", "i1")
-            for p in [
-                "false",
-                "oeq",
-                "ogt",
-                "oge",
-                "olt",
-                "ole",
-                "one",
-                "ord",
-                "ueq",
-                "ugt",
-                "uge",
-                "ult",
-                "ule",
-                "une",
-                "uno",
-                "true",
-            ]
-        ),
+        *((f"arith.cmpf {p}, %x, %y : f32", "i1") for p in CMPF.split()),
         *(
             (f"arith.cmpi {p}, %{a}, %{b} : {t}", "i1")
             for p in ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]

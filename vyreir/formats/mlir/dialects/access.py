@@ -1,48 +1,31 @@
-"""Loads, stores and atomics of the memref, affine and vector dialects."""
+"""Loads and stores of the memref, affine and vector dialects."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from vyreir.dialect.types import I1, integer_type
-from vyreir.formats.mlir.dialects.arith import combine
-from vyreir.formats.mlir.dialects.control import counted_loop, repeat
+from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.types import I1
+from vyreir.formats.mlir.dialects.control import counted_loop
 from vyreir.formats.mlir.importer.affine_maps import affine_map
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_type, segments
+from vyreir.formats.mlir.importer.values import (
     Value,
     Vector,
     as_scalar,
     as_vector,
     leaves,
-    required,
-    result_type,
-    segments,
     vector_of,
 )
 from vyreir.formats.mlir.importer.views import View, as_view
-from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
-
-# Generic form numbers these, as MLIR has since release 22.
-_ATOMIC_NAMES = (
-    *("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxs", "maxu"),
-    *("minimumf", "minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
-)
-_ATOMIC_KINDS = {
-    **{name: name[:3] for name in ("addf", "addi", "andi", "xori", "maxnumf", "minnumf")},
-    **{name: name[:3] for name in ("maxs", "maxu", "mins", "minu")},
-    "ori": "or",
-    "assign": "exchange",
-}
 
 Place = tuple[int, ...]
 
@@ -51,20 +34,30 @@ class _Window:
     """The elements of a memref that a vector covers, and the condition for touching each."""
 
     def __init__(
-        self, scope: Scope, op: Op, view: View, indices: Sequence[object], shape: Sequence[int]
+        self,
+        scope: Scope,
+        op: Op,
+        view: View,
+        indices: Sequence[object],
+        shape: Sequence[int],
+        along: Sequence[int | None] | None = None,
+        checked: Sequence[bool] = (),
+        mask: Vector | None = None,
     ) -> None:
-        self.scope, self.view, self.shape = scope, view, tuple(shape)
+        """
+        For each dimension of the vector, `along` names the memref's, or None for a broadcast, and
+        `checked` says whether it may run past the end. By default the innermost ones match up.
+        """
+        self.scope, self.view, self.shape, self.mask = scope, view, tuple(shape), mask
         self.indices = [as_index(index) for index in indices]
         self.promised = text.integer(op.attributes.get("alignment", "0"))
         rank = len(view.dimensions)
-        if view.element.shape is not None or (len(shape) > rank and prod(shape) > 1):
-            raise ValueError("the vector does not match the memref")
-        self.along: list[int | None] = [
-            n if n >= 0 else None for n in range(rank - len(shape), rank)
-        ]
-        """The memref's dimension for each of the vector's."""
-        self.checked = [False] * len(shape)
-        self.mask: Vector | None = None
+        too_many_dimensions = along is None and len(shape) > rank and prod(shape) > 1
+        if view.element.shape is not None or too_many_dimensions:
+            raise Invalid("the vector does not match the memref")
+        if along is None:
+            along = [n if n >= 0 else None for n in range(rank - len(shape), rank)]
+        self.along, self.checked = along, checked or [False] * len(shape)
 
     def _locate(self, place: Place) -> list[Index]:
         scalars, indices = self.scope.scalars, list(self.indices)
@@ -129,7 +122,7 @@ class _Window:
             self.scope.guarded(allowed, partial(write, row, promised))
 
 
-def _place(scope: Scope, op: Op, args: list[Value]) -> tuple[View, list[Index]]:
+def element_of(scope: Scope, op: Op, args: list[Value]) -> tuple[View, list[Index]]:
     """The memref that `args` start with, and the indices that follow it."""
     view = as_view(args[0])
     if op.name.startswith("affine"):
@@ -144,14 +137,14 @@ def _read_element(scope: Scope, view: View, indices: Sequence[Index]) -> Value:
 
 
 def _load(scope: Scope, op: Op, args: list[Value]) -> Value:
-    (view, indices), shape = _place(scope, op, args), result_type(op).shape
+    (view, indices), shape = element_of(scope, op, args), result_type(op).shape
     if shape is None or shape == view.element.shape:
         return _read_element(scope, view, indices)
     return _Window(scope, op, view, indices, shape).load()
 
 
 def _store(scope: Scope, op: Op, args: list[Value]) -> None:
-    value, (view, indices) = args[0], _place(scope, op, args[1:])
+    value, (view, indices) = args[0], element_of(scope, op, args[1:])
     if isinstance(value, np.ndarray) and value.shape != view.element.shape:
         _Window(scope, op, view, indices, value.shape).store(value)
     else:
@@ -160,12 +153,21 @@ def _store(scope: Scope, op: Op, args: list[Value]) -> None:
 
 def _masked(scope: Scope, op: Op, args: list[Value]) -> Value | None:
     *place, mask, data = args
-    window = _Window(scope, op, *_place(scope, op, place), as_vector(data).shape)
-    window.mask = as_vector(mask)
+    window = _Window(
+        scope, op, *element_of(scope, op, place), as_vector(data).shape, mask=as_vector(mask)
+    )
     if op.results:
         return window.load(as_vector(data))
     window.store(as_vector(data))
     return None
+
+
+def _transfer_mask(mask: Vector, along: Sequence[int | None], shape: Sequence[int]) -> Vector:
+    """MLIR gives it in the memref's order, and without the dimensions that are broadcast."""
+    present = [n for n in along if n is not None]
+    ordered = mask.transpose([sorted(present).index(n) for n in present])
+    sizes = [1 if n is None else size for n, size in zip(along, shape, strict=True)]
+    return np.broadcast_to(ordered.reshape(sizes), shape)
 
 
 def _transfer(scope: Scope, op: Op, args: list[Value]) -> Value | None:
@@ -176,17 +178,11 @@ def _transfer(scope: Scope, op: Op, args: list[Value]) -> Value | None:
     else:
         (vector,), (source,), indices, mask = segments(op, args)
         data = as_vector(vector)
-    window = _Window(scope, op, as_view(source), indices, ())
-    along = affine_map(required(op, "permutation_map")).positions()
-    window.shape, window.along = data.shape, along[: data.ndim]
+    along = affine_map(required(op, "permutation_map")).positions()[: data.ndim]
     promises = text.items(op.attributes.get("in_bounds", "[]")) or ["false"] * data.ndim
-    window.checked = [promise != "true" for promise in promises]
-    if mask:
-        # A mask is in the memref's order, and lacks the dimensions that are broadcast.
-        present = [n for n in window.along if n is not None]
-        ordered = as_vector(mask[0]).transpose([sorted(present).index(n) for n in present])
-        sizes = [1 if n is None else size for n, size in zip(window.along, data.shape, strict=True)]
-        window.mask = np.broadcast_to(ordered.reshape(sizes), data.shape)
+    checked = [promise != "true" for promise in promises]
+    allowed = _transfer_mask(as_vector(mask[0]), along, data.shape) if mask else None
+    window = _Window(scope, op, as_view(source), indices, data.shape, along, checked, allowed)
     if op.results:
         return window.load(data)
     window.store(data)
@@ -195,7 +191,7 @@ def _transfer(scope: Scope, op: Op, args: list[Value]) -> Value | None:
 
 def _indexed(scope: Scope, op: Op, args: list[Value]) -> Value | None:
     """A gather or a scatter: each offset counts elements from one place."""
-    scalars, (view, indices) = scope.scalars, _place(scope, op, args[:-3])
+    scalars, (view, indices) = scope.scalars, element_of(scope, op, args[:-3])
     offsets, mask, data = map(as_vector, args[-3:])
     base = view.address(scalars, indices)
 
@@ -231,75 +227,6 @@ def _copy(scope: Scope, op: Op, args: list[Value]) -> None:
     nest([])
 
 
-def _atomic_name(scope: Scope, op: Op) -> str:
-    """The user's own word is preferred, since releases of MLIR number the kinds differently."""
-    original, (_, line, column) = scope.around.original, op.where
-    written = (original.line(line) or "")[column - 1 : column + 40] if original else ""
-    spelled = required(op, "kind")
-    if found := re.match(r'memref\.atomic_rmw\s+"?(\w+)', written):
-        name: str | None = found[1]
-    elif spelled[:1].isdigit():
-        name = dict(enumerate(_ATOMIC_NAMES)).get(text.integer(spelled))
-    else:
-        name = text.keyword(spelled)
-    if name is None or name not in _ATOMIC_NAMES:
-        raise ValueError(f"unknown kind {spelled}")
-    return name
-
-
-def _atomic(scope: Scope, op: Op, args: list[Value]) -> Value:
-    scalars, name, value = scope.scalars, _atomic_name(scope, op), as_plain(args[0])
-    view, indices = _place(scope, op, args[1:])
-    index = view.address(scalars, indices).low
-    if name != "assign" and name.endswith("f") != view.scalar.is_float:
-        raise ValueError(f"the kind '{name}' does not apply to {view.scalar}")
-    if name not in _ATOMIC_KINDS:
-        return _until_unchanged(scope, view, index, lambda old: combine(scalars, name, old, value))
-    value = scalars.retyped(value, view.scalar)
-    if name in ("maxs", "maxu", "mins", "minu"):
-        value = scalars.read_as(value, name.endswith("s"))
-    return scope.builder.atomic(_ATOMIC_KINDS[name], value, view.buffer, index)
-
-
-def _until_unchanged(
-    scope: Scope, view: View, index: SSAValue, update: Callable[[SSAValue], Value]
-) -> Value:
-    """A compare-and-swap loop. Its first guess is zero, since a plain load would be a race."""
-    builder, scalars, word = scope.builder, scope.scalars, integer_type(max(view.scalar.bits, 8))
-
-    def attempt(state: list[Value]) -> list[Value]:
-        guess = as_plain(state[0])
-        new = builder.bitcast(as_plain(update(builder.bitcast(guess, view.scalar))), word)
-        seen = builder.atomic_cas(guess, new, view.buffer, index)
-        return [builder.cmp("ne", seen, guess), seen]
-
-    (old,) = repeat(scope, [scalars.const(0, word)], attempt)
-    return builder.bitcast(as_plain(old), view.scalar)
-
-
-def _generic_atomic(scope: Scope, op: Op, args: list[Value]) -> Value:
-    scalars, (view, indices) = scope.scalars, _place(scope, op, args)
-    index, region = view.address(scalars, indices).low, op.regions[0]
-    if (swap := _as_compare_and_swap(op)) is not None and view.scalar.is_integer:
-        expected, new = (scalars.retyped(as_scalar(scope.use(v)), view.scalar) for v in swap)
-        return scope.builder.atomic_cas(expected, new, view.buffer, index)
-    return _until_unchanged(scope, view, index, lambda old: scope.region(region, [old])[0])
-
-
-def _as_compare_and_swap(op: Op) -> tuple[generic.Value, generic.Value] | None:
-    """The two values of a body that is `current == expected ? new : current`."""
-    block = op.regions[0][0]
-    if [each.name for each in block.ops] != ["arith.cmpi", "arith.select", "memref.atomic_yield"]:
-        return None
-    (test, select, end), current = block.ops, block.args[0].name
-    (compared, expected), (condition, new, otherwise) = test.operands, select.operands
-    wired = (condition.name, end.operands[0].name) == (test.results[0].name, select.results[0].name)
-    on_current = compared.name == otherwise.name == current
-    outside = not {expected.name, new.name} & {current, condition.name}
-    tests_equality = required(test, "predicate").startswith("0")
-    return (expected, new) if wired and on_current and outside and tests_equality else None
-
-
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("memref.load", "affine.load", "vector.load", "affine.vector_load"), _load),
     **dict.fromkeys(
@@ -309,6 +236,4 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), _transfer),
     **dict.fromkeys(("vector.gather", "vector.scatter"), _indexed),
     "memref.copy": _copy,
-    "memref.atomic_rmw": _atomic,
-    "memref.generic_atomic_rmw": _generic_atomic,
 }

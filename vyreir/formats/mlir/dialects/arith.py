@@ -10,17 +10,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from vyreir.dialect.literals import Number
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, UI64, integer_type, type_of
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars, as_index, as_plain
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
-    Value,
-    as_scalar,
-    required,
-    result_type,
-    vector_of,
-)
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_type
+from vyreir.formats.mlir.importer.values import Value, as_scalar, vector_of
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
 
@@ -38,6 +32,7 @@ _BINARY: dict[str, tuple[str, bool | None]] = {
     "minnumf": ("min", None),
     "maxnumf": ("max", None),
 }
+# Whether it rounds up, and whether it is signed.
 _ROUNDED = {"ceildivsi": (True, True), "ceildivui": (True, False), "floordivsi": (False, True)}
 _OTHER_NAMES = ("minimumf", "maximumf", *_ROUNDED)
 _FLOAT_MATH = {
@@ -66,9 +61,9 @@ def combine(scalars: Scalars, name: str, lhs: Scalar, rhs: Scalar) -> Scalar:
     if name in ("add", "mul", "and", "or", "xor"):
         name += "f" if is_float else "i"
     if name not in _BINARY and name not in _OTHER_NAMES:
-        raise ValueError(f"the kind '{name}' is not supported")
+        raise Invalid(f"the kind '{name}' is not supported")
     if is_float != name.endswith("f"):
-        raise ValueError(f"'{name}' does not apply to this type")
+        raise Invalid(f"'{name}' does not apply to this type")
     if name in _ROUNDED:
         return scalars.rounded_division(lhs, rhs, *_ROUNDED[name])
     if name in _BINARY:
@@ -106,14 +101,7 @@ def _integer_math(kind: str, scalars: Scalars, op: Op, args: list[Scalar]) -> Sc
 
 def _predicate(op: Op, names: tuple[str, ...]) -> str:
     spelled = required(op, "predicate" if op.name.startswith("arith") else "pred")
-    name = (
-        dict(enumerate(names)).get(text.integer(spelled))
-        if spelled[:1].isdigit()
-        else text.keyword(spelled)
-    )
-    if name is None or name not in names:
-        raise ValueError(f"unknown predicate {spelled}")
-    return name
+    return text.enum(spelled, names, "predicate")
 
 
 def _cmpi(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
@@ -145,7 +133,7 @@ def _convert(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
     name, (value,), type = op.name.partition(".")[2], map(as_plain, args), result_type(op).scalar
     rounding = op.attributes.get("roundingmode", "0")
     if rounding.partition(" ")[0] != "0" and text.keyword(rounding) != "to_nearest_even":
-        raise ValueError("it rounds other than to nearest even")
+        raise Invalid("it rounds other than to nearest even")
     if name == "bitcast":
         return scalars.builder.bitcast(value, type)
     if name == "trunci":
@@ -172,11 +160,10 @@ def _extended(scalars: Scalars, op: Op, args: list[Scalar]) -> list[Scalar]:
         return [total, scalars.compare("lt", total, lhs, False)]
     signed, low = op.name == "arith.mulsi_extended", scalars.binary("mul", lhs, rhs)
     if isinstance(lhs, Index):
-        wide = [scalars.retyped(arg, UI64) for arg in args]
-        return [
-            low,
-            scalars.index_of(as_plain(scalars.binary("mul_high", wide[0], wide[1], signed))),
-        ]
+        high = scalars.binary(
+            "mul_high", scalars.retyped(lhs, UI64), scalars.retyped(rhs, UI64), signed
+        )
+        return [low, scalars.index_of(as_plain(high))]
     if type_of(lhs) is I1:
         return [low, scalars.const(0, I1)]
     return [low, scalars.binary("mul_high", lhs, rhs, signed)]
@@ -195,13 +182,10 @@ def _float_power(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
 def _constant(scope: Scope, op: Op, args: list[Value]) -> Value:
     type = result_type(op)
     numbers: list[Number] = [0]
-    if op.name != "ub.poison":
-        value, is_dense = required(op, "value"), type.shape is not None
-        numbers = (
-            text.dense_numbers(value, type.scalar)
-            if is_dense
-            else [text.number(value, type.scalar)]
-        )
+    if op.name != "ub.poison" and type.shape is None:
+        numbers = [text.number(required(op, "value"), type.scalar)]
+    elif op.name != "ub.poison":
+        numbers = text.dense_numbers(required(op, "value"), type.scalar)
     scalars = scope.scalars
     made = [
         scalars.index(int(n)) if type.is_index else scalars.const(n, type.scalar) for n in numbers
@@ -232,23 +216,13 @@ def lift(rule: Rule) -> Callable[[Scope, Op, list[Value]], list[Value]]:
     return handler
 
 
-_CONVERSIONS = (
-    "extsi",
-    "extui",
-    "trunci",
-    "sitofp",
-    "uitofp",
-    "fptosi",
-    "fptoui",
-    "extf",
-    "truncf",
-)
+_CONVERSIONS = "extsi extui trunci sitofp uitofp fptosi fptoui extf truncf bitcast"
 _RULES: dict[str, Rule] = {
     **{f"arith.{name}": partial(_binary, name) for name in (*_BINARY, *_OTHER_NAMES)},
     **{f"index.{n[:-1]}": partial(_binary, n) for n in (*_BINARY, *_ROUNDED) if n.endswith("i")},
     **{f"math.{name}": partial(_float_math, kind) for name, kind in _FLOAT_MATH.items()},
     **{f"math.{name}": partial(_integer_math, kind) for name, kind in _INTEGER_MATH.items()},
-    **{f"arith.{name}": _convert for name in (*_CONVERSIONS, "bitcast")},
+    **{f"arith.{name}": _convert for name in _CONVERSIONS.split()},
     **{f"arith.{name}_extended": _extended for name in ("addui", "mului", "mulsi")},
     **dict.fromkeys(("arith.index_cast", "index.casts"), partial(_index_cast, True)),
     **dict.fromkeys(("arith.index_castui", "index.castu"), partial(_index_cast, False)),

@@ -10,22 +10,14 @@ from math import prod
 from xdsl.ir import Block, SSAValue
 
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_MANY_OPS
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops import constant_of
 from vyreir.dialect.types import I1, SI64, ValueType, type_of
 from vyreir.formats.mlir.dialects.memref import mixed
 from vyreir.formats.mlir.importer.affine_maps import affine_map
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain, narrowest
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
-    Value,
-    as_scalar,
-    leaves,
-    regrouped,
-    required,
-    segments,
-    vector_of,
-)
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, segments
+from vyreir.formats.mlir.importer.values import Value, as_scalar, leaves, regrouped, vector_of
 from vyreir.formats.mlir.importer.views import row_major
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
@@ -40,7 +32,7 @@ class _Carried:
 
     def lower(self, values: Sequence[Value]) -> list[SSAValue]:
         if len(flat := leaves(values)) != len(self.types):
-            raise ValueError("its region yields the wrong values")
+            raise Invalid("its region yields the wrong values")
         return list(map(self._scalars.retyped, flat, self.types))
 
     def lift(self, values: Sequence[SSAValue]) -> list[Value]:
@@ -69,7 +61,7 @@ def counted_loop(
         type = type_of(scalars.read_as(lower, signed))
     lower, upper, step = (scalars.retyped(bound, type) for bound in bounds)
     if (known := constant_of(step)) is not None and known <= 0:
-        raise ValueError("its step must be positive")
+        raise Invalid("its step must be positive")
     carried = _Carried(scope, initial)
     first, block = carried.lower(initial), carried.block(type)
     counter, *arguments = block.args
@@ -201,11 +193,11 @@ def _call(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
     name = text.string(required(op, "callee"))
     callee = scope.around.symbols.get(name)
     if callee is None or not any(callee.regions):
-        raise ValueError(f"the body of '{name}' is not in the file")
+        raise Invalid(f"the body of '{name}' is not in the file")
     if name in scope.calling:
-        raise ValueError(f"'{name}' is recursive")
+        raise Invalid(f"'{name}' is recursive")
     if _inlined_size(scope, name, 0) > MAX_OPS:
-        raise ValueError(TOO_MANY_OPS)
+        raise Invalid(TOO_MANY_OPS)
     scope.calling.add(name)
     results = scope.call(callee.regions[0], args)
     scope.calling.remove(name)

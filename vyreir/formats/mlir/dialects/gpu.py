@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from math import prod
 
@@ -10,18 +9,13 @@ from xdsl.ir import SSAValue
 
 from vyreir.diagnostics.limits import MAX_THREADS
 from vyreir.dialect import ops
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.signatures import AXES
 from vyreir.dialect.types import I1, UI32, type_of
 from vyreir.formats.mlir.dialects.arith import combine, lift
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars, as_plain
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
-    Value,
-    as_scalar,
-    required,
-    result_type,
-)
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_type
+from vyreir.formats.mlir.importer.values import Value, as_scalar
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
 
@@ -31,7 +25,7 @@ _WHOLE_WARP = 31
 
 def _axis(op: Op) -> str:
     if (axis := text.keyword(required(op, "dimension"))) not in AXES:
-        raise ValueError(f"unknown dimension '{axis}'")
+        raise Invalid(f"unknown dimension '{axis}'")
     return axis
 
 
@@ -80,13 +74,13 @@ def _subgroup_query(scope: Scope, op: Op, args: list[Value]) -> Value:
 def _barrier(scope: Scope, op: Op, args: list[Value]) -> None:
     reach = text.keyword(op.attributes.get("scope", "workgroup"))
     if args or reach not in ("workgroup", "subgroup"):
-        raise ValueError("only a barrier for a whole workgroup or subgroup is supported")
+        raise Invalid("only a barrier for a whole workgroup or subgroup is supported")
     scope.builder.barrier(reach)
 
 
 def _from_lane(scalars: Scalars, value: Scalar, lane: SSAValue) -> Scalar:
     if isinstance(value, Index):
-        raise ValueError("an index cannot pass between lanes")
+        raise Invalid("an index cannot pass between lanes")
     return scalars.builder.shuffle(value, lane)
 
 
@@ -96,7 +90,7 @@ def _shuffle(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
     source, width = (scalars.retyped(as_plain(arg), UI32) for arg in args[1:])
     if mode != "idx":
         if (kind := {"xor": "xor", "up": "sub", "down": "add"}.get(mode)) is None:
-            raise ValueError(f"unknown mode '{mode}'")
+            raise Invalid(f"unknown mode '{mode}'")
         source = scalars.apply(kind, scope.builder.lane_id(), source)
     valid = scope.builder.cmp("lt", source, width)
 
@@ -108,11 +102,10 @@ def _shuffle(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
 
 def _broadcast(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
     scalars = scope.scalars
-    lane = (
-        as_plain(args[1])
-        if args[1:]
-        else scope.builder.subgroup_reduce("min", scope.builder.lane_id())
-    )
+    if args[1:]:
+        lane = as_plain(args[1])
+    else:
+        lane = scope.builder.subgroup_reduce("min", scope.builder.lane_id())
     source = scalars.read_as(lane, False)
     return lift(lambda scalars, op, row: _from_lane(scalars, row[0], source))(scope, op, args[:1])
 
@@ -123,7 +116,7 @@ def _subgroup_reduce(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
         size = text.integer(op.attributes["cluster_size"])
         stride = text.integer(op.attributes.get("cluster_stride", "1"))
         if size.bit_count() != 1 or stride.bit_count() != 1 or not 0 < size * stride <= _MOST_LANES:
-            raise ValueError("its cluster does not fit a subgroup")
+            raise Invalid("its cluster does not fit a subgroup")
         for bit in range(size.bit_length() - 1):
             partner = scalars.apply("xor", builder.lane_id(), scalars.const(stride << bit))
             value = as_plain(combine(scalars, name, value, builder.shuffle(value, partner)))
@@ -141,13 +134,13 @@ def _subgroup_reduce(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
 def _all_reduce(scope: Scope, op: Op, args: list[Value]) -> Value:
     """A tree through shared memory, which serves any combiner."""
     scalars, threads, type = scope.scalars, prod(scope.around.workgroup), result_type(op)
-    combiner: Callable[[Scalar, Scalar], Scalar]
-    if "op" in op.attributes:
-        combiner = partial(combine, scalars, text.keyword(op.attributes["op"]))
-    else:
-        combiner = lambda lhs, rhs: as_scalar(scope.region(op.regions[0], [lhs, rhs])[0])  # noqa: E731
     memref = text.MemRef(type, True, (threads,), "", "shared")
     scratch, thread = scope.declarations.memory("all_reduce", memref, "shared"), _linear_id(scope)
+
+    def combiner(lhs: Scalar, rhs: Scalar) -> Scalar:
+        if "op" in op.attributes:
+            return combine(scalars, text.keyword(op.attributes["op"]), lhs, rhs)
+        return as_scalar(scope.region(op.regions[0], [lhs, rhs])[0])
 
     def fold(distance: int) -> list[Value]:
         partner = scalars.on_indices("add", thread, scalars.index(distance))
@@ -170,14 +163,14 @@ def _all_reduce(scope: Scope, op: Op, args: list[Value]) -> Value:
 
 def _intrinsic(scope: Scope, op: Op, args: list[Value]) -> Value:
     if (name := text.string(required(op, "intrin"))) != "llvm.nvvm.activemask":
-        raise ValueError(f"the intrinsic '{name}' is not supported")
+        raise Invalid(f"the intrinsic '{name}' is not supported")
     return scope.builder.ballot(scope.scalars.const(1, I1))
 
 
 def _warp_shuffle(scope: Scope, op: Op, args: list[Value]) -> Value:
     scalars, (_, value, lane, clamp) = scope.scalars, map(as_plain, args)
     if text.keyword(required(op, "kind")) != "idx" or ops.constant_of(clamp) != _WHOLE_WARP:
-        raise ValueError("only idx over a whole warp is supported")
+        raise Invalid("only idx over a whole warp is supported")
     source = scalars.apply("and", scalars.retyped(lane, UI32), scalars.const(_WHOLE_WARP))
     return scope.builder.shuffle(value, source)
 
@@ -185,7 +178,7 @@ def _warp_shuffle(scope: Scope, op: Op, args: list[Value]) -> Value:
 def _warp_vote(scope: Scope, op: Op, args: list[Value]) -> Value:
     mask, condition = map(as_plain, args)
     if text.keyword(required(op, "kind")) != "ballot":
-        raise ValueError("only ballot is supported")
+        raise Invalid("only ballot is supported")
     return scope.scalars.binary("and", scope.builder.ballot(condition), mask)
 
 

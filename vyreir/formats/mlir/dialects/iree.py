@@ -4,21 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xdsl.dialects.builtin import IntegerAttr, i64
-
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.signatures import AXES
 from vyreir.formats.mlir.dialects import gpu
 from vyreir.formats.mlir.dialects.memref import sizes_of
 from vyreir.formats.mlir.importer.affine_maps import strided_layout
-from vyreir.formats.mlir.importer.scalars import as_index
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
-    Value,
-    required,
-    result_type,
-    segments,
-)
+from vyreir.formats.mlir.importer.scalars import as_index, as_plain
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_type, segments
+from vyreir.formats.mlir.importer.values import Value
 from vyreir.formats.mlir.importer.views import as_view
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
@@ -27,7 +20,7 @@ from vyreir.formats.mlir.parsing.generic import Op
 def _subspan(scope: Scope, op: Op, args: list[Value]) -> Value:
     """The subspans of one ordinal are windows on one binding."""
     if not text.is_memref(op.results[0].type):
-        raise ValueError("it gives a tensor, so the kernel must be bufferized first")
+        raise Invalid("it gives a tensor, so the kernel must be bufferized first")
     scalars, type = scope.scalars, text.memref_type(op.results[0].type)
     name, (offset, dynamic) = f"binding{text.integer(required(op, 'binding'))}", segments(op, args)
     if name not in scope.shared_values:
@@ -35,12 +28,11 @@ def _subspan(scope: Scope, op: Op, args: list[Value]) -> Value:
         scope.shared_values[name] = scope.declarations.memory(name, flat, "global")
     whole = as_view(scope.shared_values[name])
     if whole.element != type.element:
-        raise ValueError("another subspan gives this binding another type")
+        raise Invalid("another subspan gives this binding another type")
     bytes_in = as_index(offset[0]) if offset else scalars.index(0)
     start = scalars.on_indices("div", bytes_in, scalars.index(whole.scalar.bytes), signed=False)
-    promised = text.integer(op.attributes.get("alignment", "0"))
-    if start.known == 0 and promised > whole.binding.alignment:
-        whole.binding.attributes["align"] = IntegerAttr(min(promised, 16), i64)
+    if start.known == 0:
+        whole.promise_alignment(text.integer(op.attributes.get("alignment", "0")))
     _, strides = strided_layout(type)
     known = [scalars.index(stride) for stride in strides or () if stride is not None]
     # A dynamic stride here is the product of the sizes within it.
@@ -50,9 +42,12 @@ def _subspan(scope: Scope, op: Op, args: list[Value]) -> Value:
 
 def _constant(scope: Scope, op: Op, args: list[Value]) -> Value:
     name = f"constant{text.integer(required(op, 'ordinal'))}"
+    type = result_type(op)
     if name not in scope.shared_values:
-        scope.shared_values[name] = scope.declarations.parameter(name, result_type(op), {}, None)
-    return scope.shared_values[name]
+        scope.shared_values[name] = scope.declarations.parameter(name, type.scalar)
+    # Each use makes its own index, since none need dominate another.
+    value = as_plain(scope.shared_values[name])
+    return scope.scalars.index_of(value) if type.is_index else value
 
 
 def _as_gpu_op(name: str) -> Handler:

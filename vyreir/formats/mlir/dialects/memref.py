@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from xdsl.dialects.builtin import IntegerAttr, i64
-
+from vyreir.dialect.op_rules import Invalid
 from vyreir.formats.mlir.importer.affine_maps import affine_map, strided_layout
 from vyreir.formats.mlir.importer.scalars import Index, as_index
-from vyreir.formats.mlir.importer.scope import Handler, Scope, Value, required, segments
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, segments
+from vyreir.formats.mlir.importer.values import Value
 from vyreir.formats.mlir.importer.views import Dimension, View, as_view, row_major
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
@@ -37,19 +37,19 @@ def _allocate(scope: Scope, op: Op, args: list[Value]) -> View:
     shape = tuple(size.known for size in sizes_of(scope, type, args))
     offset, strides = strided_layout(type)
     if None in (*shape, offset, *(strides or ())):
-        raise ValueError("its size must be a constant")
+        raise Invalid("its size must be a constant")
     space = "shared" if type.space == "shared" else "private"
-    name = scope.result_names(op)[0] or space
+    name = scope.names.of_results(op)[0] or space
     return scope.declarations.memory(name, type._replace(shape=shape), space)
 
 
 def _get_global(scope: Scope, op: Op, args: list[Value]) -> View:
     name, type = text.string(required(op, "name")), _result(op)
     if None in type.shape or (found := scope.around.symbols.get(name)) is None:
-        raise ValueError(f"'{name}' is not a memref.global with a fixed shape")
+        raise Invalid(f"'{name}' is not a memref.global with a fixed shape")
     if f"@{name}" not in scope.shared_values:
         if type.space == "shared" and 0 in type.shape:
-            raise ValueError("use gpu.dynamic_shared_memory for memory that is sized at launch")
+            raise Invalid("use gpu.dynamic_shared_memory for memory that is sized at launch")
         if found.attributes.get("initial_value", "") not in ("", "unit"):
             message = f"'{name}' becomes an input of the kernel, without its initial value"
             scope.warn(found, message)
@@ -64,7 +64,7 @@ def _dynamic_shared(scope: Scope, op: Op, args: list[Value]) -> View:
     """All uses share one binding. Each reads the length anew, since none need dominate another."""
     scalars, size = scope.scalars, scope.around.shared_bytes
     if "dynamic" not in scope.shared_values:
-        type, name = _result(op)._replace(shape=(size,)), scope.result_names(op)[0] or "dynamic"
+        type, name = _result(op)._replace(shape=(size,)), scope.names.of_results(op)[0] or "dynamic"
         view = scope.shared_values["dynamic"] = scope.declarations.memory(name, type, "shared")
         scope.declarations.implied.append(view.buffer)
     view = as_view(scope.shared_values["dynamic"])
@@ -77,7 +77,7 @@ def _view(scope: Scope, op: Op, args: list[Value]) -> View:
     if declared := scope.declarations.by_name.get(text.string(op.attributes.get("vyre.name", ""))):
         return declared
     if source.binding.buffer.element.bytes != 1 or type.element.scalar.kind == "bool":
-        raise ValueError("it needs a buffer of i8, and gives none of i1")
+        raise Invalid("it needs a buffer of i8, and gives none of i1")
     start = scalars.on_indices("add", source.start(scalars), as_index(args[1]))
     retyped = replace(source, element=type.element, base=start)
     return retyped.restrided(scalars, start, sizes_of(scope, type, args[2:]), None)
@@ -158,9 +158,9 @@ def _cast(scope: Scope, op: Op, args: list[Value]) -> View:
 
 def _assume_alignment(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
     view, promised = as_view(args[0]), text.integer(required(op, "alignment"))
-    binding, always_runs = view.binding, scope.depth == 1
-    if always_runs and view.start(scope.scalars).known == 0 and promised > binding.alignment:
-        binding.attributes["align"] = IntegerAttr(min(promised, 16), i64)
+    always_runs = scope.depth == 1
+    if always_runs and view.start(scope.scalars).known == 0:
+        view.promise_alignment(promised)
     return args[: len(op.results)]
 
 
@@ -178,7 +178,7 @@ def _metadata(scope: Scope, op: Op, args: list[Value]) -> list[Value]:
 def _dim(scope: Scope, op: Op, args: list[Value]) -> Index:
     view, position = as_view(args[0]), as_index(args[1]).known
     if position is None or not 0 <= position < len(view.dimensions):
-        raise ValueError("its dimension must be a constant that is in range")
+        raise Invalid("its dimension must be a constant that is in range")
     return view.dimensions[position].size
 
 

@@ -10,21 +10,19 @@ from math import prod
 import numpy as np
 from xdsl.ir import SSAValue
 
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, type_of, vector_type
 from vyreir.formats.mlir.dialects.arith import combine
 from vyreir.formats.mlir.dialects.memref import mixed
 from vyreir.formats.mlir.importer.affine_maps import affine_map
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, as_index, as_plain
-from vyreir.formats.mlir.importer.scope import (
-    Handler,
-    Scope,
+from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_type
+from vyreir.formats.mlir.importer.values import (
     Value,
     Vector,
     as_scalar,
     as_vector,
     leaves,
-    required,
-    result_type,
     vector_of,
 )
 from vyreir.formats.mlir.parsing import text
@@ -112,7 +110,7 @@ def _bitcast(scope: Scope, op: Op, args: list[Value]) -> Value:
     elements = scalars.agreeing(*map(as_plain, as_vector(args[0]).flat))
     source, made = type_of(elements[0]), list[Scalar]()
     if I1 in (source, target):
-        raise ValueError("i1 has no bit pattern")
+        raise Invalid("i1 has no bit pattern")
     taken, given = max(target.bytes // source.bytes, 1), max(source.bytes // target.bytes, 1)
     for start in range(0, len(elements), taken):
         piece = builder.bitcast(

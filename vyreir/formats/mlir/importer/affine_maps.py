@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from vyreir.dialect.op_rules import Invalid
 from vyreir.formats.mlir.importer.scalars import Index, Scalars, as_index
 from vyreir.formats.mlir.parsing import text
 
@@ -28,7 +29,7 @@ class AffineMap(NamedTuple):
     def positions(self) -> list[int | None]:
         """For a map that only permutes and broadcasts: the input that each result is."""
         if not all(result in self.inputs or result == "0" for result in self.results):
-            raise ValueError("its map is not a permutation")
+            raise Invalid("its map is not a permutation")
         return [None if result == "0" else self.inputs.index(result) for result in self.results]
 
     def on(self, scalars: Scalars, operands: Sequence[object]) -> list[Index]:
@@ -43,7 +44,7 @@ class AffineMap(NamedTuple):
             return scalars.on_indices({"+": "add", "-": "sub", "*": "mul"}[operator], lhs, rhs)
 
         if len(operands) != len(self.inputs):
-            raise ValueError(f"its map takes {len(self.inputs)} operands, found {len(operands)}")
+            raise Invalid(f"its map takes {len(self.inputs)} operands, found {len(operands)}")
         named = dict(zip(self.inputs, map(as_index, operands), strict=True))
         return _fold(expression, lambda n: named.get(n) or scalars.index(text.integer(n)), combine)
 
@@ -52,7 +53,7 @@ class AffineMap(NamedTuple):
 def affine_map(spelled: str) -> AffineMap:
     """The results of a set are its constraints."""
     if not (parts := _SHAPE.fullmatch(spelled)):
-        raise ValueError(f"expected an affine map, found '{spelled[:40]}'")
+        raise Invalid(f"expected an affine map, found '{spelled[:40]}'")
     return AffineMap(re.findall(r"[\w$.]+", f"{parts[1]} {parts[2] or ''}"), text.items(parts[3]))
 
 
@@ -82,7 +83,7 @@ def _fold(expression: str, leaf: Callable[[str], T], combine: Callable[[str, T, 
             waiting.append(token)
             wants_value = True
         else:
-            raise ValueError(f"unexpected '{token}' in an affine expression")
+            raise Invalid(f"unexpected '{token}' in an affine expression")
     reduce(1)
     (result,) = values
     return result
@@ -100,7 +101,7 @@ def strided_layout(type: text.MemRef) -> tuple[int | None, list[int | None] | No
     if results == inputs:
         return 0, None
     if len(results) != 1 or len(inputs) != len(type.shape) or re.search("div|mod", results[0]):
-        raise ValueError(f"the layout {type.layout[:80]} is not strided")
+        raise Invalid(f"the layout {type.layout[:80]} is not strided")
 
     def at(unit: str | None) -> int:
         return _fold(

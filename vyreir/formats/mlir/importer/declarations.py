@@ -11,13 +11,21 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder, word
-from vyreir.dialect.literals import Number
-from vyreir.dialect.types import SCALARS, UI32, BufferType, ValueType, integer_type
+from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.types import (
+    MAX_VECTOR_BYTES,
+    SCALARS,
+    SI64,
+    UI32,
+    BufferType,
+    ValueType,
+    integer_type,
+)
 from vyreir.formats.mlir.importer import affine_maps
-from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars
+from vyreir.formats.mlir.importer.scalars import Index, Scalars
 from vyreir.formats.mlir.importer.views import View
 from vyreir.formats.mlir.parsing import text
-from vyreir.formats.mlir.parsing.text import MemRef, Type
+from vyreir.formats.mlir.parsing.text import MemRef
 
 
 class Declarations:
@@ -33,6 +41,7 @@ class Declarations:
         self._names: dict[str, int] = {}
         self._unslotted: list[ops.BindingOp] = []
         self._open_access: list[ops.BindingOp] = []
+        """Those whose access right is not stated."""
 
     def _builder(self) -> Builder:
         return Builder(self.block, self._body.location)
@@ -46,17 +55,23 @@ class Declarations:
         return name
 
     def parameter(
-        self, name: str, type: Type, attributes: Mapping[str, str], typical: str | None
-    ) -> Scalar:
-        scalar = _stored_type(type.scalar, True, attributes)
-        if scalar.is_float != type.scalar.is_float:
-            raise ValueError(f"its vyre.type is {scalar}")
+        self,
+        name: str,
+        type: ValueType,
+        attributes: Mapping[str, str] = {},
+        typical: str | None = None,
+    ) -> SSAValue:
+        scalar = _stored_type(type, True, attributes)
+        if scalar.is_float != type.is_float:
+            raise Invalid(f"its vyre.type is {scalar}")
         written = attributes.get("vyre.default", typical)
         default = None if written is None else text.number(written, scalar)
-        value = self._builder().param(self._unique(_name(name, attributes)), scalar, default)
-        return self._scalars.index_of(value) if type.is_index else value
+        return self._builder().param(self._unique(_name(name, attributes)), scalar, default)
 
-    def _implied(self, name: str, default: Number | None) -> Index:
+    def _extent(self, name: str, static: int | None, default: int | None = None) -> Index:
+        """A size, stride or offset of a memref. A dynamic one becomes a parameter."""
+        if static is not None:
+            return self._scalars.index(static)
         self.implied.append(self._builder().param(self._unique(name), UI32, default))
         return self._scalars.index_of(self.implied[-1])
 
@@ -72,7 +87,7 @@ class Declarations:
         stored = _stored_type(type.element.scalar, type.is_signless, attributes)
         span = prod(type.element.shape or ())
         if span.bit_count() != 1:
-            raise ValueError("a memref of vectors needs a power of two for their size")
+            raise Invalid("a memref of vectors needs a power of two for their size")
         offset, strides = affine_maps.strided_layout(type)
         length = _length(type.shape, offset, strides)
         buffer = BufferType(stored, None if length is None else length * span)
@@ -85,22 +100,13 @@ class Declarations:
         else:
             typical = dict(enumerate(typical_shape))
             sizes = [
-                self._implied(f"{name}_dim{n}", typical.get(n))
-                if size is None
-                else scalars.index(size)
+                self._extent(f"{name}_dim{n}", size, typical.get(n))
                 for n, size in enumerate(type.shape)
             ]
-        steps = (
-            None
-            if strides is None
-            else [
-                self._implied(f"{name}_stride{n}", None)
-                if stride is None
-                else scalars.index(stride)
-                for n, stride in enumerate(strides)
-            ]
-        )
-        first = self._implied(f"{name}_offset", 0) if offset is None else scalars.index(offset)
+        steps = None
+        if strides is not None:
+            steps = [self._extent(f"{name}_stride{n}", each) for n, each in enumerate(strides)]
+        first = self._extent(f"{name}_offset", offset, 0)
         start = scalars.on_indices("mul", first, scalars.index(span))
         self.by_name[name] = view.restrided(scalars, start, sizes, steps)
         return self.by_name[name]
@@ -114,13 +120,15 @@ class Declarations:
         elif space == "global":
             # MLIR promises neither that memrefs are distinct, nor more than elements' alignment.
             promised = text.integer(given.get("llvm.align", given.get("alignment", "1")))
-            if (alignment := max(promised, buffer.element.bytes)) < 16:
+            if (alignment := max(promised, buffer.element.bytes)) < MAX_VECTOR_BYTES:
                 marks["align"] = IntegerAttr(alignment, i64)
             if "llvm.noalias" not in given:
                 marks["may_alias"] = UnitAttr()
         access = "read_only" if space == "constant" else "read_write"
         access = text.string(given.get("vyre.access", access))
-        slot = min(max(text.integer(given.get("vyre.slot", "0")), -1), 1 << 32)
+        slot = text.integer(given.get("vyre.slot", "0"))
+        if not 0 <= slot <= UI32.maximum:
+            raise Invalid(f"its vyre.slot must be from 0 to {UI32.maximum}")
         value = self._builder().binding(name, slot, space, access, buffer, marks)
         assert isinstance(value.owner, ops.BindingOp)
         if "vyre.slot" not in given:
@@ -173,7 +181,7 @@ def _length(
         reaches = [(size - 1) * step for size, step in zip(sizes, steps, strict=True)]
         length = offset + sum(reach for reach in reaches if reach > 0) + 1
     if not 0 <= length <= UI32.maximum:
-        raise ValueError(f"a buffer holds at most {UI32.maximum} elements")
+        raise Invalid(f"a buffer holds at most {UI32.maximum} elements")
     return length
 
 
@@ -181,11 +189,11 @@ def _plain_attributes(dictionary: str) -> dict[str, Attribute]:
     found: dict[str, Attribute] = {}
     for name, value in text.entries(dictionary).items():
         if name in ("name", "slot", "space", "access"):
-            raise ValueError(f"'{name}' cannot be among the vyre.attributes")
+            raise Invalid(f"'{name}' cannot be among the vyre.attributes")
         if name == "may_alias" or not value:
             found[name] = UnitAttr()
         elif name != "align" and (name == "layout" or value.startswith('"')):
             found[name] = StringAttr(text.string(value))
         else:
-            found[name] = IntegerAttr(SCALARS["si64"].wrap(text.integer(value)), i64)
+            found[name] = IntegerAttr(SI64.wrap(text.integer(value)), i64)
     return found

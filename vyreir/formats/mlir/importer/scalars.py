@@ -17,6 +17,7 @@ from xdsl.ir import SSAValue
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.literals import Number, float_to_bits
 from vyreir.dialect.navigation import set_name
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops import ExtractOp, constant_of
 from vyreir.dialect.types import I1, SI32, SI64, UI8, UI32, UI64, ValueType, integer_type, type_of
 
@@ -35,6 +36,8 @@ _MODULAR = {
 
 @dataclass(frozen=True, eq=False)
 class Index:
+    """A value of MLIR's type `index`, which lies from `least` to `most`."""
+
     low: SSAValue
     """The low word, as ui32."""
     least: int
@@ -55,13 +58,13 @@ Scalar = SSAValue | Index
 
 def as_index(value: object) -> Index:
     if not isinstance(value, Index):
-        raise ValueError("expected an index")
+        raise Invalid("expected an index")
     return value
 
 
 def as_plain(value: object) -> SSAValue:
     if not isinstance(value, SSAValue):
-        raise ValueError("expected an integer or a float")
+        raise Invalid("expected an integer or a float")
     return value
 
 
@@ -83,6 +86,7 @@ class Scalars:
         self._constants: dict[tuple[int, ValueType], SSAValue] = {}
         self._zeros: dict[SSAValue, int] = {}
         self._as_index: dict[SSAValue, Index] = {}
+        """Integers that hold an index whole, so that a cast back keeps its interval."""
 
     def const(self, number: Number, type: ValueType = UI32) -> SSAValue:
         key = float_to_bits(number, type) if type.is_float else type.wrap(int(number)), type
@@ -95,6 +99,7 @@ class Scalars:
         return self._constants[key]
 
     def like(self, model: Scalar, number: int) -> Scalar:
+        """A constant of the model's type."""
         return (
             self.index(number) if isinstance(model, Index) else self.const(number, type_of(model))
         )
@@ -131,7 +136,7 @@ class Scalars:
         """The same bits with this signedness. An i1 widens, and true is -1 when signed."""
         source = type_of(value)
         if source.is_float:
-            raise ValueError(f"expected an integer, found {source}")
+            raise Invalid(f"expected an integer, found {source}")
         if source is not I1:
             return self.cast(value, integer_type(source.bits, signed))
         widened = self.cast(value, integer_type(UI8.bits, signed))
@@ -159,7 +164,7 @@ class Scalars:
         if source is not type and not (
             source.is_integer and type.is_integer and source.bits == type.bits
         ):
-            raise ValueError(f"expected {type}, found {source}")
+            raise Invalid(f"expected {type}, found {source}")
         return self.cast(value, type)
 
     def packed(self, elements: Sequence[SSAValue]) -> SSAValue:
@@ -208,9 +213,9 @@ class Scalars:
     def on_indices(self, kind: str, lhs: Index, rhs: Index, signed: bool = True) -> Index:
         if kind in _MODULAR and lhs.known is not None and rhs.known is not None:
             return self.index(_MODULAR[kind](lhs.known, rhs.known))
-        if kind in ("add", "mul") and lhs.known == (kind == "mul"):
+        if (kind, lhs.known) in (("add", 0), ("mul", 1)):
             return rhs
-        if kind in ("add", "sub", "mul", "div") and rhs.known == (kind in ("mul", "div")):
+        if (kind, rhs.known) in (("add", 0), ("sub", 0), ("mul", 1), ("div", 1)):
             return lhs
         least, most = _interval(kind, lhs, rhs, signed)
         if least == most:
@@ -239,6 +244,7 @@ class Scalars:
         return self.builder.cmp(predicate, *args)
 
     def both(self, first: SSAValue, second: SSAValue) -> SSAValue:
+        """Logical and, which a known operand removes."""
         for one, other in ((first, second), (second, first)):
             if (known := constant_of(one)) is not None:
                 return other if known else one
@@ -256,10 +262,8 @@ class Scalars:
         if not isinstance(one, Index):
             return type_of(as_plain(other) if constant_of(one) is not None else one), lambda v: v
         other = as_index(other)
-        interval, lows = (
-            (min(one.least, other.least), max(one.most, other.most)),
-            (one.low, other.low),
-        )
+        interval = min(one.least, other.least), max(one.most, other.most)
+        lows = one.low, other.low
 
         def rebuild(value: SSAValue) -> Index:
             self.inherit_zeros(value, *lows)
@@ -283,13 +287,9 @@ class Scalars:
 
     def modulo(self, lhs: Index, rhs: Index) -> Index:
         """Never negative, for a positive divisor."""
-        if (
-            rhs.known
-            and rhs.known > 0
-            and rhs.known.bit_count() == 1
-            and narrowest(lhs) is not UI32
-        ):
-            return self.on_indices("and", lhs, self.index(rhs.known - 1))
+        divisor = rhs.known or 0
+        if divisor > 0 and divisor.bit_count() == 1 and not lhs.fits(UI32):
+            return self.on_indices("and", lhs, self.index(divisor - 1))
         rest = self.on_indices("rem", lhs, rhs)
         negative = self.compare("lt", rest, self.index(0), True)
         return as_index(self.select(negative, self.on_indices("add", rest, rhs), rest))

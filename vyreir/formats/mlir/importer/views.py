@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import cast
 
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import SSAValue
 
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops import BindingOp
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, ValueType, vector_type
 from vyreir.formats.mlir.importer.scalars import Index, Scalar, Scalars
@@ -62,10 +64,15 @@ class View:
     def is_a(self, type: MemRef) -> bool:
         return len(self.dimensions) == len(type.shape) and self.element == type.element
 
+    def promise_alignment(self, bytes: int) -> None:
+        """Of its binding's first element."""
+        if bytes > self.binding.alignment:
+            self.binding.align = IntegerAttr(min(bytes, MAX_VECTOR_BYTES), i64)
+
     def moved(self, scalars: Scalars, indices: Sequence[Index]) -> View:
         """With its origin at these indices."""
         if len(indices) != len(self.dimensions):
-            raise ValueError(f"expected {len(self.dimensions)} indices, found {len(indices)}")
+            raise Invalid(f"expected {len(self.dimensions)} indices, found {len(indices)}")
         origin = list(self.origin)
         for index, dimension in zip(indices, self.dimensions, strict=True):
             distance = scalars.on_indices("mul", index, dimension.step)
@@ -73,6 +80,7 @@ class View:
         return replace(self, origin=tuple(origin))
 
     def start(self, scalars: Scalars) -> Index:
+        """The index of its origin in the binding."""
         total = scalars.index(0)
         for place, pitch in zip(self.origin, self.pitches, strict=True):
             total = scalars.on_indices("add", total, scalars.on_indices("mul", place, pitch))
@@ -98,7 +106,7 @@ class View:
             strides = row_major(scalars, sizes)
         pitches = [scalars.on_indices("mul", stride, span) for stride in strides]
         if len(pitches) != len(sizes):
-            raise ValueError("it needs one stride for each dimension")
+            raise Invalid("it needs one stride for each dimension")
         dimensions = [Dimension(size, axis, one) for axis, size in enumerate(sizes, 1)]
         origin = (start, *[zero] * len(sizes))
         return replace(self, pitches=(one, *pitches), origin=origin, dimensions=tuple(dimensions))
@@ -122,7 +130,11 @@ class View:
     def _pieces(
         self, scalars: Scalars, address: Index, count: int, promised: int
     ) -> list[tuple[SSAValue, int, int]]:
-        """Our vectors must be aligned and MLIR's need not be: split where that is not known."""
+        """
+        Our vectors must be aligned and MLIR's need not be: split where that is not known.
+
+        Each piece is its index, the position of its first scalar, and its width.
+        """
         aligned = (1 << scalars.zeros(address.low)) * self.binding.buffer.element.bytes
         widest = max(min(max(aligned, promised), MAX_VECTOR_BYTES) // self.scalar.bytes, 1)
         pieces, first = [], 0
@@ -136,7 +148,7 @@ class View:
 
 def as_view(value: object) -> View:
     if not isinstance(value, View):
-        raise ValueError("expected a memref")
+        raise Invalid("expected a memref")
     return value
 
 

@@ -10,10 +10,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
+from vyreir.dialect.op_rules import Invalid
 from vyreir.formats.mlir.parsing.text import STRING, end_of_item, entries, items, string
 
 # A kernel's own nesting starts inside a module or two, a gpu.module and a function.
@@ -100,50 +102,59 @@ class _Parser:
         self.aliases: dict[str, str] = {}
         self.located: list[tuple[Op | Value, str]] = []
         self.count = 0
+        # Most ops repeat the types and attributes of others.
+        self.items, self.entries = lru_cache(items), lru_cache(entries)
 
     def file(self) -> Op:
         top, named_places = Block(), dict[str, Location | None]()
         try:
-            while self.peek() and not self.peek("{-#"):
+            self.advance(0)
+            while self.at < len(self.text) and not self.peek("{-#"):
                 if not (alias := self.match(_ALIAS)):
                     top.ops.append(self.op(0))
                 elif place := self.place():
                     named_places[alias[1]] = _first_line(place, named_places)
                 else:
-                    start, self.at = self.at, end_of_item(self.text, self.at, "\n")
-                    self.aliases[alias[1]] = self.expand(self.text[start : self.at].strip())
+                    end = end_of_item(self.text, self.at, "\n")
+                    self.aliases[alias[1]] = self.expand(self.text[self.at : end].strip())
+                    self.advance(end)
             for holder, place in self.located:
                 holder.location = _first_line(place, named_places)
-        except ValueError as error:
-            raise VyreError.at(self.source.locate(self.at), str(error)) from None
+        except Invalid as fault:
+            raise VyreError.at(self.source.locate(self.at), fault.message) from None
         return Op("builtin.module", self.source.locate(0), regions=[[top]])
 
-    def peek(self, wanted: str = "") -> bool:
-        space = _SPACE.match(self.text, self.at)
+    def advance(self, offset: int) -> None:
+        """To the first token from this offset on."""
+        space = _SPACE.match(self.text, offset)
         assert space is not None
         self.at = space.end()
-        return self.at < len(self.text) and self.text.startswith(wanted, self.at)
+
+    def peek(self, wanted: str) -> bool:
+        return self.text.startswith(wanted, self.at)
 
     def take(self, wanted: str) -> bool:
-        found = self.peek(wanted)
-        self.at += len(wanted) * found
+        if found := self.text.startswith(wanted, self.at):
+            self.advance(self.at + len(wanted))
         return found
 
     def expect(self, wanted: str) -> None:
         if not self.take(wanted):
-            raise ValueError(f"expected '{wanted}'")
+            raise Invalid(f"expected '{wanted}'")
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := self.peek() and pattern.match(self.text, self.at):
-            self.at = found.end()
-        return found or None
+        if found := pattern.match(self.text, self.at):
+            self.advance(found.end())
+        return found
 
     def bracketed(self, opening: str, closing: str) -> str:
         """The next item, which starts with `opening`, with its brackets."""
-        self.expect(opening)
-        start, self.at = self.at - 1, end_of_item(self.text, self.at, closing)
+        if not self.peek(opening):
+            raise Invalid(f"expected '{opening}'")
+        start = self.at
+        self.at = end = end_of_item(self.text, start + 1, closing)
         self.expect(closing)
-        return self.text[start : self.at]
+        return self.text[start : end + 1]
 
     def expand(self, text: str) -> str:
         if not self.aliases or len(text) > _LONGEST_EXPANSION:
@@ -158,22 +169,25 @@ class _Parser:
         return self.bracketed("(", ")") if self.peek("loc(") and self.take("loc") else None
 
     def dictionary(self) -> dict[str, str]:
-        return entries(self.expand(self.bracketed("{", "}")))
+        start, text = self.at, self.bracketed("{", "}")
+        try:
+            return dict(self.entries(self.expand(text)))
+        except Invalid as fault:
+            raise VyreError.at(self.source.locate(start), fault.message) from None
 
     def types(self) -> list[str]:
         if self.peek("("):
-            return items(self.expand(self.bracketed("(", ")")))
+            return self.items(self.expand(self.bracketed("(", ")")))
         if not (word := self.match(_WORD)):
-            raise ValueError("expected a type")
-        parameters = self.bracketed("<", ">") if self.text.startswith("<", self.at) else ""
+            raise Invalid("expected a type")
+        parameters = self.bracketed("<", ">") if self.peek("<") else ""
         return [self.expand(word[0] + parameters)]
 
     def op(self, depth: int) -> Op:
         self.count += 1
         if self.count > MAX_OPS or depth > DEEPEST:
-            raise ValueError(TOO_DEEP if depth > DEEPEST else TOO_MANY_OPS)
+            raise Invalid(TOO_DEEP if depth > DEEPEST else TOO_MANY_OPS)
         results = self.match(_RESULTS)
-        self.peek()
         op = Op("builtin.module", self.source.locate(self.at))
         if head := self.match(_HEAD):
             op.name = string(head[1])
@@ -186,12 +200,14 @@ class _Parser:
         elif self.match(_WORD):
             raise CustomSyntax(op.position)
         else:
-            raise ValueError("expected an op" if self.peek() else "the text ends too early")
+            at_end = self.at == len(self.text)
+            raise Invalid("the text ends too early" if at_end else "expected an op")
         if place := self.place():
             self.located.append((op, place))
         return op
 
     def rest_of(self, op: Op, groups: list[tuple[str, str]], operands: str, depth: int) -> None:
+        """From the successors, which no kernel that we read has, to the types."""
         if self.peek("["):
             self.bracketed("[", "]")
         if self.take("<"):
@@ -213,6 +229,7 @@ class _Parser:
         if len(names) != len(operand_types) or (groups and sum(counts) != len(result_types)):
             raise VyreError.at(op.position, f"'{op.name}' needs one type for each of its values")
         op.operands = list(map(Value, names, operand_types))
+        # `%r:2` defines `%r#0`, which is `%r`, and `%r#1`.
         names = [
             f"{name}#{n}" if n else name
             for (name, _), count in zip(groups, counts, strict=True)
@@ -235,7 +252,7 @@ class _Parser:
 
     def argument(self, text: str) -> Value:
         if not (parts := _ARGUMENT.fullmatch(text)):
-            raise ValueError("expected a block argument, as in '%x: f32'")
+            raise Invalid("expected a block argument, as in '%x: f32'")
         value = Value(parts[1], self.expand(parts[2].strip()))
         if parts[3]:
             self.located.append((value, parts[3]))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from vyreir.diagnostics import Source
 from vyreir.formats.mlir.parsing import generic, text
 from vyreir.formats.mlir.parsing.generic import Op
 
@@ -29,11 +30,15 @@ class Launch:
 
 @dataclass
 class Function:
+    symbol: str
     name: str
+    """The kernel's own, where our export had to give it another symbol."""
     op: Op
     module_name: str
     symbols: dict[str, Op]
     launches: list[Launch] = field(default_factory=list)
+    original: Source | None = None
+    """The user's text, if mlir-opt converted it and so renamed its values."""
 
 
 def _symbol(op: Op) -> str:
@@ -50,11 +55,11 @@ def kernel_functions(root: Op) -> list[Function]:
         found = [
             each
             for each in functions
-            if each.name not in called
+            if each.symbol not in called
             and each.op.attributes.get("function_type", "").endswith("()")
             if any(op.name in _THREAD_IDS for op in each.op.walk())
         ]
-    by_path = {(each.module_name, each.name): each for each in found}
+    by_path = {(each.module_name, each.symbol): each for each in found}
     for host in functions:
         for path, launch in _launches(host.op):
             if path in by_path:
@@ -68,7 +73,9 @@ def _functions(root: Op) -> Iterator[Function]:
             symbols = {_symbol(op): op for op in module.children() if "sym_name" in op.attributes}
             for op in module.children():
                 if op.name in _FUNCTIONS and any(op.regions):
-                    yield Function(_symbol(op) or "kernel", op, _symbol(module), symbols)
+                    symbol = _symbol(op) or "kernel"
+                    name = text.string(op.attributes.get("vyre.name", "")) or symbol
+                    yield Function(symbol, name, op, _symbol(module), symbols)
 
 
 def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
@@ -100,6 +107,8 @@ def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
 
 
 def _static_size(dim: Op, known: dict[str, str]) -> str | None:
+    if len(dim.operands) != 2:
+        return None
     memref, position = dim.operands
     sizes = re.match(r"memref<((?:(?:[0-9]+|\?)x)*)", known.get(memref.name, memref.type))
     if not sizes or position.name not in known:

@@ -12,6 +12,7 @@ from functools import cache
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.dialect.op_rules import Invalid
 from vyreir.formats.mlir.parsing import generic
 from vyreir.formats.mlir.parsing.text import STRING, end_of_item
 
@@ -100,7 +101,7 @@ def _without_locations(text: str) -> str:
         if mark[1] and mark.start() >= done:
             try:
                 end = end_of_item(text, mark.end(), ")") + 1
-            except ValueError:
+            except Invalid:
                 break
             pieces += [text[done : mark.start()], re.sub(r".", " ", text[mark.start() : end])]
             done = end

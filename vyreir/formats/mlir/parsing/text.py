@@ -1,13 +1,15 @@
-"""MLIR's types and attributes, read from their text. A ValueError says what is wrong."""
+"""MLIR's types and attributes, read from their text. `Invalid` says what is wrong."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 from vyreir.dialect.literals import Number, float_from_bits, parse_integer, parse_number
+from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import I1, SCALARS, SI64, ValueType
 from vyreir.syntax.spelling import unquote
 
@@ -42,7 +44,7 @@ def end_of_item(text: str, start: int, stops: str) -> int:
         if token in _CLOSING:
             awaited.append(_CLOSING[token])
         elif token not in ",\n" and (not awaited or awaited.pop() != token):
-            raise ValueError(f"a '{token}' from here on has no partner")
+            raise Invalid(f"a '{token}' from here on has no partner")
     return len(text)
 
 
@@ -66,7 +68,7 @@ def entries(text: str) -> dict[str, str]:
     found = {}
     for item in items(text):
         if not (entry := _ENTRY.fullmatch(item)):
-            raise ValueError(f"expected an attribute, found '{item[:40]}'")
+            raise Invalid(f"expected an attribute, found '{item[:40]}'")
         found[string(entry[1])] = entry[2] or ""
     return found
 
@@ -75,13 +77,16 @@ def string(text: str) -> str:
     """A string, a bare name or a symbol."""
     text = text.removeprefix("@")
     quoted = re.match(STRING, text)
-    return unquote(quoted[0]).decode("utf-8", "surrogateescape") if quoted else text
+    try:
+        return unquote(quoted[0]).decode("utf-8", "surrogateescape") if quoted else text
+    except ValueError as error:
+        raise Invalid(str(error)) from None
 
 
 def integer(text: str) -> int:
     value = parse_integer(text.partition(":")[0].strip())
     if value is None:
-        raise ValueError(f"expected an integer, found '{text[:40]}'")
+        raise Invalid(f"expected an integer, found '{text[:40]}'")
     return value
 
 
@@ -98,6 +103,17 @@ def keyword(text: str) -> str:
     ('x', 'x')
     """
     return str(["", *re.findall(r"\w+", text)][-1])
+
+
+def enum(text: str, names: Sequence[str], what: str) -> str:
+    """
+    >>> enum("1 : i64", ["eq", "ne"], "predicate"), enum("#index<pred eq>", ["eq"], "predicate")
+    ('ne', 'eq')
+    """
+    name = dict(enumerate(names)).get(integer(text), "") if text[:1].isdigit() else keyword(text)
+    if name not in names:
+        raise Invalid(f"unknown {what} {text[:40]}")
+    return name
 
 
 class Type(NamedTuple):
@@ -126,10 +142,10 @@ def value_type(text: str) -> Type:
     if shaped and shaped[1] == "vector" and "?" not in shaped[2] and "<" not in shaped[3]:
         shape = tuple(map(integer, shaped[2].split("x")[:-1]))
         if not 0 < prod(shape) <= MOST_ELEMENTS or len(shape) > 16:
-            raise ValueError(f"a vector must have from 1 to {MOST_ELEMENTS} elements")
+            raise Invalid(f"a vector must have from 1 to {MOST_ELEMENTS} elements")
         if not shaped[3].startswith("["):
             return value_type(shaped[3].strip())._replace(shape=shape)
-    raise ValueError(f"the type {text[:80]} is not supported")
+    raise Invalid(f"the type {text[:80]} is not supported")
 
 
 def is_memref(text: str) -> bool:
@@ -140,32 +156,35 @@ def is_memref(text: str) -> bool:
 def memref_type(text: str) -> MemRef:
     shaped = _SHAPED.fullmatch(text)
     if not shaped or shaped[1] != "memref" or shaped[3].startswith("*"):
-        raise ValueError(f"the type {text[:80]} is not supported")
+        raise Invalid(f"the type {text[:80]} is not supported")
     element, *rest = items(f"<{shaped[3]}>")
     layout = rest.pop(0) if rest and rest[0].startswith(("strided", "affine_map")) else ""
-    space = (
-        _SPACES.get(rest[0].partition(" ")[0]) or _SPACE_WORDS.get(keyword(rest[0]))
-        if rest
-        else "global"
-    )
-    if space is None:
-        raise ValueError(f"the memory space {rest[0][:80]} is not supported")
+    space = _memory_space(rest[0]) if rest else "global"
     shape = tuple(None if "?" in size else integer(size) for size in shaped[2].split("x")[:-1])
     return MemRef(value_type(element), "ui" not in element, shape, layout, space)
+
+
+def _memory_space(text: str) -> str:
+    if space := _SPACES.get(text.partition(" ")[0]) or _SPACE_WORDS.get(keyword(text)):
+        return space
+    raise Invalid(f"the memory space {text[:80]} is not supported")
 
 
 def number(text: str, type: ValueType) -> Number:
     """An integer's bits may be written signed or unsigned."""
     text = text.partition(":")[0].strip()
-    if type.is_float or text in ("true", "false"):
+    if not type.is_float and text not in ("true", "false"):
+        return type.wrap(integer(text))
+    try:
         return parse_number(text, type)
-    return type.wrap(integer(text))
+    except ValueError as error:
+        raise Invalid(str(error)) from None
 
 
 def dense_numbers(text: str, type: ValueType) -> list[Number]:
     """The elements of `dense<...>`; a splat has one."""
     if not (dense := re.match(r"dense\s*<([^<>]*)>", text)):
-        raise ValueError(f"the constant {text[:40]} is not supported")
+        raise Invalid(f"the constant {text[:40]} is not supported")
     if dense[1].startswith('"0x') and type is not I1:
         data, size = bytes.fromhex(dense[1][3:-1]), type.bytes
         words = (int.from_bytes(data[n : n + size], "little") for n in range(0, len(data), size))

@@ -1,0 +1,151 @@
+"""A function's launch sizes and arguments, and the kernel that its ops are moved into."""
+
+from __future__ import annotations
+
+import re
+from math import prod
+from typing import cast
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation
+
+from vyreir.diagnostics import Reporter, VyreError
+from vyreir.dialect import ops
+from vyreir.dialect.builder import new_kernel
+from vyreir.dialect.navigation import location_attr, walk
+from vyreir.dialect.op_rules import Invalid, check_launch
+from vyreir.dialect.verifier import verify_kernel
+from vyreir.formats.mlir.dialects import access, arith, atomics, control, gpu, iree, memref, vector
+from vyreir.formats.mlir.importer.scope import Handler, Scope, Surroundings
+from vyreir.formats.mlir.importer.values import Value, vector_of
+from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing.launches import Function, Launch
+from vyreir.formats.options import ReadOptions
+
+_SIZE_ATTRIBUTES = {
+    "workgroup": ("known_block_size", "gpu.known_block_size"),
+    "grid": ("known_grid_size", "gpu.known_grid_size", "vyre.grid"),
+}
+_DIALECTS = arith, control, memref, access, atomics, vector, gpu, iree
+_HANDLERS: dict[str, Handler] = {
+    name: handler for dialect in _DIALECTS for name, handler in dialect.HANDLERS.items()
+}
+
+
+def _sizes(function: Function, what: str) -> ops.Dims | None:
+    """From the function's attributes, or else from launches that all agree."""
+    attributes = function.op.attributes
+    written = next(
+        (attributes[name] for name in _SIZE_ATTRIBUTES[what] if name in attributes), None
+    )
+    given = {tuple(each.grid if what == "grid" else each.block) for each in function.launches}
+    in_iree = re.search(rf"{what}_size = \[([0-9, ]+)\]", attributes.get("translation_info", ""))
+    if written is not None:
+        sizes = text.integers(written)
+    elif in_iree:
+        sizes = [*text.integers(f"[{in_iree[1]}]"), 1, 1][:3]
+    elif len(given) == 1 and None not in (only := given.pop()):
+        sizes = [text.integer(size or "") for size in only]
+    else:
+        return None
+    check_launch(what, sizes)
+    return cast(ops.Dims, tuple(sizes))
+
+
+def import_kernel(
+    name: str, function: Function, options: ReadOptions, report: Reporter
+) -> ops.KernelOp:
+    op = function.op
+    launch = function.launches[0] if function.launches else Launch([], [], None, [])
+    try:
+        block = options.block or _sizes(function, "workgroup")
+        grid = options.grid or _sizes(function, "grid")
+        if block is None:
+            advice = "give it with --block X,Y,Z, or set known_block_size"
+            raise Invalid(f"the workgroup size of '{name}' is not known", advice)
+        check_launch("workgroup", block)
+        check_launch("grid", grid or block)
+        shared_bytes = options.shared_bytes
+        if shared_bytes is None and len(function.launches) == 1 and launch.shared_bytes:
+            shared_bytes = text.integer(launch.shared_bytes)
+    except Invalid as fault:
+        raise VyreError.at(op.where, fault.message, fault.help) from None
+    around = Surroundings(function.symbols, block, shared_bytes, function.original, report)
+    scope = Scope(around, _HANDLERS)
+    with scope.at(op.where, f"the kernel '{name}'"):
+        if scope.region(op.regions[0], _arguments(scope, op, launch)):
+            raise Invalid("it returns a value")
+    kernel = new_kernel(name, block, grid, {"in_bounds": UnitAttr()}, location_attr(op.where))
+    _move_ops(scope.constants, kernel.block)
+    _move_ops(scope.body, kernel.block)
+    _erase_unused(kernel)
+    scope.declarations.finish()
+    _move_ops(scope.declarations.block, kernel.block, kernel.block.first_op)
+    verify_kernel(kernel)
+    return kernel
+
+
+def _erase_unused(kernel: ops.KernelOp) -> None:
+    """Most of these are the 64-bit twins of indices."""
+    for op in reversed(walk(kernel)):
+        if op.results and op.results[0].first_use is None and isinstance(op, ops.PureOp):
+            assert op.parent is not None
+            op.parent.erase_op(op)
+
+
+def _move_ops(source: Block, target: Block, before: Operation | None = None) -> None:
+    for op in list(source.ops):
+        op.detach()
+        if before is None:
+            target.add_op(op)
+        else:
+            target.insert_op_before(op, before)
+
+
+def _arguments(scope: Scope, op: generic.Op, launch: Launch) -> list[Value]:
+    """The block's arguments are the function's, then workgroup memory, then private memory."""
+    arguments, attributes = op.regions[0][0].args, op.attributes
+    signature = attributes.get("function_type", "()")
+    own = len(text.items(signature[: text.end_of_item(signature, 1, ")") + 1]))
+    shared = text.integer(attributes.get("workgroup_attributions", "0"))
+    marks: dict[int, str] = {}
+    for first, key in ((0, "arg"), (own, "workgroup_attrib"), (own + shared, "private_attrib")):
+        marks.update(enumerate(text.items(attributes.get(f"{key}_attrs", "[]")), first))
+    values, typical = list[Value](), dict(enumerate(launch.arguments))
+    for position, argument in enumerate(arguments):
+        space = "" if position < own else "shared" if position < own + shared else "private"
+        name = scope.names.of_argument(argument) or _host_name(scope, launch, position)
+        name = name or f"{space or 'arg'}{position}"
+        with scope.at(argument.location or op.where, f"the argument '{name}'"):
+            given = text.entries(marks.get(position, "{}"))
+            value = _argument(scope, name, argument.type, space, given, typical.get(position))
+        values.append(value)
+    return values
+
+
+def _host_name(scope: Scope, launch: Launch, position: int) -> str | None:
+    origin = launch.origins[position] if position < len(launch.origins) else None
+    if isinstance(origin, generic.Op):
+        return scope.names.of_results(origin)[0]
+    return None if origin is None else scope.names.of_argument(origin)
+
+
+def _argument(
+    scope: Scope, name: str, spelled: str, space: str, given: dict[str, str], typical: str | None
+) -> Value:
+    declare = scope.declarations
+    if "vyre.length_of" in given:
+        # Our export declares shared memory of a size set at launch on the argument for that size.
+        view = declare.memory(name, text.memref_type(given["vyre.length_of"]), "shared", given)
+        return view.dimensions[0].size
+    if text.is_memref(spelled):
+        memref = text.memref_type(spelled)
+        shape = text.memref_type(typical).shape if typical and "*" not in typical else ()
+        return declare.memory(name, memref, space or memref.space, given, shape)
+    type = text.value_type(spelled)
+    if type.shape is None:
+        params = [declare.parameter(name, type.scalar, given, typical)]
+    else:
+        params = [declare.parameter(f"{name}{n}", type.scalar) for n in range(prod(type.shape))]
+    elements = [scope.scalars.index_of(each) if type.is_index else each for each in params]
+    return elements[0] if type.shape is None else vector_of(elements, type.shape)

@@ -1,0 +1,75 @@
+"""What stands for one of MLIR's values: a scalar, an array of scalars, or a view."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import SSAValue
+
+from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.types import type_of
+from vyreir.formats.mlir.importer.scalars import Index, Scalar
+from vyreir.formats.mlir.importer.views import View
+from vyreir.formats.mlir.parsing import text
+
+Vector = NDArray[np.object_]
+"""A vector of any shape is held as its scalars; only loads and stores use our vector types."""
+Value = Scalar | Vector | View
+
+
+def as_vector(value: object) -> Vector:
+    if not isinstance(value, np.ndarray):
+        raise Invalid("expected a vector")
+    return value
+
+
+def as_scalar(value: object) -> Scalar:
+    if not isinstance(value, (SSAValue, Index)):
+        raise Invalid("expected a scalar")
+    return value
+
+
+def vector_of(scalars: Sequence[Scalar], shape: Sequence[int] | None = None) -> Vector:
+    made = np.empty(len(scalars), object)
+    made[:] = scalars
+    return made if shape is None else made.reshape(shape)
+
+
+def leaves(values: Sequence[Value]) -> list[Scalar]:
+    """The scalars of values that leave a region."""
+    if any(isinstance(value, View) for value in values):
+        raise Invalid("a memref cannot be chosen at run time or carried by a loop")
+    flat = (value.flat if isinstance(value, np.ndarray) else [value] for value in values)
+    return [as_scalar(leaf) for each in flat for leaf in each]
+
+
+def regrouped(scalars: Sequence[Scalar], models: Sequence[Value]) -> list[Value]:
+    """Undoes `leaves`."""
+    rest = iter(scalars)
+    return [
+        vector_of([next(rest) for _ in range(model.size)], model.shape)
+        if isinstance(model, np.ndarray)
+        else next(rest)
+        for model in models
+    ]
+
+
+def has_type(value: Value, spelled: str) -> bool:
+    if text.is_memref(spelled):
+        declared = text.memref_type(spelled)
+        return isinstance(value, View) and value.is_a(declared)
+    type = text.value_type(spelled)
+    if isinstance(value, np.ndarray):
+        return value.shape == type.shape and all(_is_scalar(each, type) for each in value.flat)
+    return type.shape is None and _is_scalar(value, type)
+
+
+def _is_scalar(value: object, type: text.Type) -> bool:
+    if type.is_index or not isinstance(value, SSAValue):
+        return type.is_index and isinstance(value, Index)
+    found = type_of(value)
+    return found is type.scalar or (
+        found.is_integer and found.bits == type.scalar.bits and type.scalar.is_integer
+    )
