@@ -379,3 +379,18 @@ CASE(either_target) {
   if (a > 0) z.n = 5;
   o[9] = z.n;
 }
+
+union Second { short first; int second = 90000; };
+union First { int first = 90000; short second; };
+
+CASE(corners) {
+  Second s = {};
+  First f;
+  o[0] = s.second + f.first;
+  o[1] = __builtin_expect(a, o[2]++);
+  o[3] = __builtin_popcount((o[4]++, 7));
+  for (int i = 2147483640; i <= 2147483647; i++) {
+    o[5]++;
+    if (i == 2147483642) return;
+  }
+}

@@ -12,7 +12,7 @@ from vyreir.dialect.types import F32, F64, SI16, SI32, SI64
 from vyreir.execution.compare import first_difference
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import prepare_launch
-from vyreir.formats.options import ReadOptions
+from vyreir.formats.options import NoKernelError, ReadOptions
 from vyreir.hardware.targets import TARGETS
 from vyreir.syntax.printer import print_kernel
 from vyreir.transforms.pipeline import Pipeline
@@ -158,6 +158,31 @@ def test_headers_and_definitions(tmp_path):
     )
     assert outputs(found["k"])["p"].tolist() == [21]
     assert [each.message.partition(";")[0] for each in messages] == ["going on without absent.h"]
+
+
+def test_a_definition_leaves_the_built_ins_alone():
+    text = "__global__ void k(T *p) { *p = __shfl_sync(~0u, N, 0); }"
+    found, _ = read(text, defines=["N=3", "T=int", "x=y"], block=(1, 1, 1))
+    assert outputs(found["k"])["p"].tolist() == [3]
+
+
+def test_without_a_temporary_folder_the_prelude_is_read_as_text(monkeypatch, tmp_path):
+    from vyreir.formats.cuda.importer import parsing
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    monkeypatch.setattr(parsing, "_prelude_flags", parsing._prelude_flags.__wrapped__)
+    assert list(read("__global__ void k(uint *p) {}")[0]) == ["k"]
+
+
+def test_an_interrupt_in_a_visitor_is_not_lost(monkeypatch):
+    from vyreir.formats.cuda.importer import cursors
+
+    def interrupted(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cursors, "_collect_child", type(cursors._collect_child)(interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        read("__global__ void k() {}")
 
 
 def test_counted_loops_become_for_and_nothing_dead_is_left():
@@ -315,6 +340,35 @@ REFUSALS = {
     "nested_case": ("", "switch (*p) { case 0: if (p[1]) { case 1: *p = 2; } }", "case label"),
     "switch_init": ("", "switch (p[1]++; *p) { case 0: *p = 2; }", "header of a switch"),
     "mutable": ("", "int n = 0; auto f = [n]() mutable { return n++; }; *p = f();", "mutable"),
+    "chosen_member": ("", "int2 a{}, b{}; (*p ? a : b).x = 1; *p = b.x;", "that '?:' chose"),
+    "chosen_reference": ("", "const int &r = *p ? p[1] : p[2]; p[2]++; *p = r;", "'?:' chose"),
+    "printed_effect": ("", 'printf(p[1]++ ? "a" : "b");', "a string"),
+    "far_destructor": ("struct F { __device__ ~F(); };", "F f;", "destructor"),
+    "template_base": (
+        "template <class T> struct Q { T a = 4; }; template <class T> struct H : Q<T> { int b; };",
+        "H<int> h; *p = h.a;",
+        "base class",
+    ),
+    "template_constructor": (
+        "struct I { int a; template <class T> __device__ I(T t) : a(t + 1) {} };",
+        "I i[1] = {8}; *p = i->a;",
+        "name the type",
+    ),
+    "unseen_copy": (
+        "struct J { int a = 0; J() = default; __device__ J(const J &j) : a(j.a + 1) {} };",
+        "J j; *p = [=] { return j.a; }();",
+        "copy constructor",
+    ),
+    "copied_this": (
+        "struct K { int a; __device__ int m() { return [*this] { return a; }(); } };",
+        "*p = K{1}.m();",
+        "'*this'",
+    ),
+    "copied_pointer": (
+        "struct L { __device__ int m(int *q, int i) { return [&, q] { return q[i]; }(); } };",
+        "*p = L{}.m(p, 1);",
+        "both by copy",
+    ),
     "too_deep": ("", "if (*p) " * 120 + "*p = 1;", "limit of 100 levels"),
 }
 
@@ -338,7 +392,8 @@ def test_refused_by_name_and_line(refused, name):
     found, messages, lines = refused
     [error] = [each for each in messages if f"'k_{name}'" in each.message]
     assert error.severity == "error" and REFUSALS[name][2] in error.message
-    assert error.location.line in (lines[name], lines[name] - 2 * (name == "recursion"))
+    is_in_callee = name in ("recursion", "copied_this", "copied_pointer")
+    assert error.location.line == lines[name] - 2 * is_in_callee
     assert f"k_{name}" not in found
 
 
@@ -360,6 +415,12 @@ def test_refusals_do_not_stop_other_kernels(refused):
 def test_a_file_with_nothing_to_import(text, complaint):
     with pytest.raises(VyreError, match=complaint):
         read(text)
+
+
+@pytest.mark.parametrize(("text", "name"), [("int f();", None), ("__global__ void k() {}", "j")])
+def test_a_missing_kernel_has_an_error_of_its_own(text, name):
+    with pytest.raises(NoKernelError):
+        read(text, kernel=name)
 
 
 def test_without_libclang_the_extra_is_named(monkeypatch):
@@ -447,6 +508,14 @@ def test_assumptions_about_pointers_and_clocks_are_stated():
     found, messages = read(text, block=(1, 1, 1), args={"clock": "9"})
     assert outputs(found["k"])["p"].tolist() == [9]
     assert ["null" in messages[0].message, "clock" in messages[1].message] == [True, True]
+
+
+def test_a_pointer_that_keeps_moving_keeps_its_place():
+    text = "__global__ void k(int *p, const int *steps) { %s }"
+    moves = "".join(f"p += steps[{i}]; *p = 1; p--;" for i in range(60))
+    kernel = read(text % moves, block=(1, 1, 1))[0]["k"]
+    result = outputs(kernel, p=np.zeros(123, np.int32), steps=np.full(60, 3, np.int32))
+    assert np.flatnonzero(result["p"]).tolist() == list(range(3, 123, 2))
 
 
 def test_deep_loops_and_long_sums_take_no_exponential_time():

@@ -18,6 +18,19 @@ gpu.func @k() kernel attributes {known_block_size = array<i32: %d, 1, 1>} {
 FAN_OUT = "__device__ void f0(int *p) { ++*p; }\n" + "".join(
     f"__device__ void f{n + 1}(int *p) {{ f{n}(p); f{n}(p); }}\n" for n in range(30)
 )
+
+
+def doubling(text, times):
+    """Macros, of which `ALL` repeats the text 2 ** times times."""
+    lines = (f"#define M{n + 1} M{n} M{n}\n" for n in range(times))
+    return f"#define M0 {text}\n{''.join(lines)}#define ALL M{times}\n"
+
+
+STRUCTS = "struct S0 { int a = 1; };" + "".join(
+    f"struct S{n + 1} {{ S{n} a, b; }};" for n in range(17)
+)
+LABELS = "".join(f"case {n}:" for n in range(60_000))
+ENDLESS = "template <int N> __device__ void f() { f<N + 1>(); }"
 THREADS = "a workgroup of 2048 threads is over the limit of 1024"
 PAST_A_LIMIT = {
     "braces.cu": (CUDA % ("if (*p) {" * 300 + "}" * 300), TOO_DEEP),
@@ -26,6 +39,11 @@ PAST_A_LIMIT = {
     "prefixes.cu": (CUDA % f"*p = {'~' * 3000}*p;", TOO_DEEP),
     "casts.cu": (CUDA % f"*p = {'(int)' * 3000}*p;", TOO_DEEP),
     "sum.cu": (CUDA % f"*p = {'p[1] + ' * 50_000}1;", TOO_DEEP),
+    "macro.cu": (doubling("+ *p", 16) + CUDA % "*p = 1 ALL;", TOO_DEEP),
+    "labels.cu": (CUDA % f"switch (*p) {{ {LABELS}; }}", TOO_DEEP),
+    "templates.cu": (ENDLESS + CUDA % "f<0>();", "maximum depth of 1024"),
+    "fields.cu": (STRUCTS + CUDA % "S17 s;", "limit of 100,000 fields"),
+    "arrays.cu": (CUDA % f"char a{'[16]' * 7} = {{}};", TOO_MANY_OPS),
     "calls.cu": (FAN_OUT + CUDA % "f30(p);", TOO_MANY_OPS),
     "launch.cu": (CUDA % "" + "void f() { k<<<1, dim3(64, 32)>>>(0); }", THREADS),
     "lists.mlir": (MLIR % (32, f"gpu.barrier {{a = {'[' * 20_000}{']' * 20_000}}}"), TOO_DEEP),
@@ -48,6 +66,27 @@ def test_a_limit_is_named(name, tmp_path):
     path.write_text(text)
     status, _, err = vyre("opt", path)
     assert status == 1 and limit in err
+
+
+FIBONACCI = "__device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); }"
+SQUARING = f"#define M(x) {'x ' * 1000}\nM(M(M(M(;))))"
+PAST_A_LOWERED_LIMIT = {
+    "parsing.CLANG_SECONDS": (0.2, doubling("", 40) + "ALL", "limit of 0.2 seconds"),
+    "parsing.CLANG_MEBIBYTES": (1, SQUARING, "out of memory"),
+    "sizes.MAX_OPS": (300, doubling("*p = 1;", 7) + CUDA % "ALL", TOO_MANY_OPS),
+    "unit.MOST_ERRORS": (9, doubling("unknown;", 4) + CUDA % "ALL", "limit of 9 errors"),
+    "objects._MOST_RECURSIVE_CALLS": (99, FIBONACCI + CUDA % "*p = f(40);", "limit of 99 calls"),
+}
+
+
+@pytest.mark.parametrize("name", PAST_A_LOWERED_LIMIT)
+def test_cuda_that_multiplies_itself_is_stopped(name, tmp_path, monkeypatch):
+    package("clang")
+    limit, text, complaint = PAST_A_LOWERED_LIMIT[name]
+    monkeypatch.setattr(f"vyreir.formats.cuda.importer.{name}", limit)
+    (path := tmp_path / "k.cu").write_text(text)
+    status, _, err = vyre("opt", path)
+    assert status == 1 and complaint in err
 
 
 def test_long_cuda_that_is_not_deep_is_read(tmp_path):

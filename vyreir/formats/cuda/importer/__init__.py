@@ -1,8 +1,10 @@
 """
-CUDA C++ to IR, by walking libclang's typed syntax tree.
+CUDA C++ to IR, by walking libclang's typed syntax tree. `file` is the way in.
 
-Reading the file: `cursors`, `cxx_types`, `unit`, `soundness`, `launches`, `selection`.
-Running a kernel's tree over symbolic values: `kernel`, `context`, `statements`, `expressions`,
-`calls`, `intrinsics`, with `memory`, `pointers` and `flow` as the machine that they run on.
+Reading the file: `parsing`, `cursors`, `cxx_types`, `unit`, `soundness`, `launches`, `selection`,
+`sizes`.
+Running a kernel's tree over symbolic values: `kernel`, `context`, `statements`, `headers`,
+`expressions`, `declarations`, `objects`, `calls`, `intrinsics`, with `memory`, `pointers`, `flow`
+and `counting` as the machine that they run on.
 What that leaves is a `draft`, whose live part `emit` turns into ops.
 """

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Callable
 
-from vyreir.formats.cuda.importer.context import Context, Frame, Result
+from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.expressions import object_of
 from vyreir.formats.cuda.importer.intrinsics import intrinsic_name, lower_intrinsic
 from vyreir.formats.cuda.importer.objects import construct, copy, inlined, is_compiler_written
 from vyreir.formats.cuda.importer.pointers import Place, Pointer
+
+_COPIES_THIS = re.compile(rb"\[[^\]]*\*\s*this\b")
 
 
 def _call(context: Context, node: Node) -> Result:
@@ -74,18 +78,14 @@ def _inline(
 def _lambda(context: Context, node: Node) -> Result:
     """A closure holds nothing. Its variables stay with the frame that made it."""
     type, frame = context.types.of(node), context.frame
-    kinds = [context.types.of(field).kind for field in context.unit.tree.fields(type.raw)]
-    copies = len(kinds) - kinds.count("reference")
-    # One pointer in a method's lambda may be `this`.
-    only_this = frame.this is not None and copies == kinds.count("pointer") == 1
-    if copies and "reference" in kinds and not only_this:
-        raise Refusal("a lambda that captures both by copy and by reference is not supported")
+    by_copy = _captures_by_copy(context, node)
     captured = {}
     for use in node.walk():
         variable = use.referenced if use.kind == "DeclRefExpr" else None
-        if variable in frame.variables and variable and variable not in captured:
+        if variable and variable in frame.variables and variable not in captured:
             captured[variable] = original = frame.variables[variable]
-            if copies and "reference" not in kinds:
+            if by_copy:
+                original.type.require_plain_copy()
                 key = (variable, context.key(node))
                 captured[variable] = context.memory.allocate(key, variable.name, original.type)
                 copy(context, captured[variable], original)
@@ -93,14 +93,31 @@ def _lambda(context: Context, node: Node) -> Result:
     return []
 
 
+def _captures_by_copy(context: Context, node: Node) -> bool:
+    """libclang shows the types of a closure's fields, but not which variable each one holds."""
+    fields = context.unit.tree.fields(context.types.of(node).raw)
+    kinds = Counter(context.types.of(field).kind for field in fields)
+    if any(map(_uses_this, node.walk())):
+        file, start, _ = node.extent
+        if _COPIES_THIS.match(context.unit.code(file), start) or not kinds["pointer"]:
+            raise Refusal("a lambda that captures '*this' is not supported")
+        kinds["pointer"] -= 1
+    copies = kinds.total() - kinds["reference"]
+    if copies and kinds["reference"]:
+        raise Refusal("a lambda that captures both by copy and by reference is not supported")
+    return copies > 0
+
+
+def _uses_this(node: Node) -> bool:
+    return node.kind == "CXXThisExpr" or (node.kind == "MemberRefExpr" and not node.operands)
+
+
 def _call_closure(
     context: Context, node: Node, callee: Node, arguments: list[Node], type: CxxType
 ) -> Result:
     if not callee.ask("CXXMethod_isConst"):
         raise Refusal("a mutable lambda is not supported")
-    maker: Frame | None = context.frame
-    while maker and type not in maker.closures:
-        maker = maker.caller
+    maker = next((each for each in context.frame.and_callers() if type in each.closures), None)
     if maker is None:
         raise Refusal("a lambda that outlives the function that made it is not supported")
     return _inline(context, node, callee, arguments, maker.this, maker.closures[type])

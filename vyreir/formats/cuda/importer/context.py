@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from vyreir.diagnostics import Diagnostic
@@ -43,6 +43,12 @@ class Frame:
     closures: dict[CxxType, dict[Node, Place]] = field(default_factory=dict)
     depth: int = 0
 
+    def and_callers(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
 
 class Context:
     def __init__(
@@ -64,7 +70,7 @@ class Context:
         self.clock: Value | None = None
         self.notes: dict[Hashable, Diagnostic] = {}
         self.called = {kernel: None}
-        self.calls_inlined = 0
+        self.recursive_calls = 0
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
         self._paths: dict[Hashable, int] = {}
@@ -158,6 +164,8 @@ class Context:
             return result._replace(held=None)
         place = self.temporary(node, self.types.of(node))
         self.memory.store(place, self.read(result))
+        if isinstance(result, list):  # a struct comes as a value only from `?:` and bit casts
+            self.memory.stand_ins.update(each.key for each in place.pointer.targets if each)
         return place
 
     def temporary(self, node: Node, type: CxxType) -> Place:

@@ -47,6 +47,10 @@ def as_counted_loop(
     may_be_negative = not _is_positive(step)
     if may_be_negative and (step.op == "const" or not type.is_signed or _can_return(body)):
         return []
+    # `i <= n` becomes `i < n + 1`. Only a loop with another way out may have the largest `n`.
+    is_inclusive = _MIRRORED.get(test.detail, test.detail) == "le"
+    if is_inclusive and bound.number in (None, type.maximum) and _can_return(body):
+        return []
 
     yields = [when_taken(value) for value in region.yields[1:]]
     _flatten(region, branch, test)
@@ -55,7 +59,7 @@ def as_counted_loop(
     region.ops = [op for op in region.ops if op.home in inner]
     region.yields = yields
     _give_counter(region, position, compared)
-    if _MIRRORED.get(test.detail, test.detail) == "le":
+    if is_inclusive:
         bound = draft.apply("add", bound, draft.const(1, type))
     return [draft.cast(initials[position], type), bound, draft.cast(step, type)]
 

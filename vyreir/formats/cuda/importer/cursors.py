@@ -9,6 +9,7 @@ own spelling, such as `ForStmt`.
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_longlong, c_uint, c_void_p
 from functools import cache, cached_property
@@ -43,7 +44,7 @@ _CALLS_BY_RESULT = {
         Cursor_getVarDeclInitializer getTypeDeclaration getSpecializedCursorTemplate
         Cursor_getArgument getOverloadedDecl""",
     Type: """getCursorType getCanonicalType getUnqualifiedType getPointeeType getArrayElementType
-        getCursorResultType getEnumDeclIntegerType""",
+        getCursorResultType getEnumDeclIntegerType Type_getTemplateArgumentAsType""",
     SourceLocation: "getCursorLocation getRangeStart getRangeEnd",
     SourceRange: "getCursorExtent",
     c_longlong: """Type_getSizeOf Type_getAlignOf getArraySize Cursor_getOffsetOfField
@@ -55,8 +56,12 @@ _CALLS_BY_RESULT = {
 }
 _RESULTS = {name: result for result, names in _CALLS_BY_RESULT.items() for name in names.split()}
 _UNARY = ("", "post++", "post--", "++", "--", "&", "*", "+", "-", "~", "!")
+_CHANGING = ("=", "++", "--", "post++", "post--")
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
 _EXTERN, _STATIC = 2, 3
+_NULL_KINDS, _EXPRESSION_KINDS = range(70, 74), range(100, 200)
+_KINDS_THAT_DECLARE_NOTHING = range(40, 600)
+SCOPES = ("Namespace", "LinkageSpec")
 
 FUNCTIONS = frozenset(
     ["FunctionDecl", "CXXMethod", "CXXConstructor", "CXXDestructor", "CXXConversion"]
@@ -66,9 +71,9 @@ FUNCTIONS = frozenset(
 @cache
 def _function(name: str) -> Callable[..., Any]:
     # Indexing makes a new function object, so the package's own declarations stay as they are.
-    function: Any = cindex.conf.lib[f"clang_{name}"]
+    function: ctypes._FuncPointer = cindex.conf.lib[f"clang_{name}"]
     function.restype = _RESULTS.get(name, c_int)
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def call(name: str, *args: object) -> Any:
@@ -79,6 +84,30 @@ def call(name: str, *args: object) -> Any:
         _function("disposeString")(result)
         return text.decode("utf-8", "surrogateescape")
     return result
+
+
+def _visit(name: str, subject: object, visitor: object) -> list[Any]:
+    """
+    ctypes drops an exception that is raised in a visitor, and the list would come back cut short.
+    So Ctrl-C is caught and raised again, and a full stack is met before the visit starts.
+    """
+    _take_frames(4)
+    found: list[Any] = []
+    dropped: list[sys.UnraisableHookArgs] = []
+    hook = sys.unraisablehook
+    try:
+        sys.unraisablehook = dropped.append
+        call(name, subject, visitor, ctypes.py_object(found))
+    finally:
+        sys.unraisablehook = hook
+    if dropped:
+        raise dropped[0].exc_value or dropped[0].exc_type
+    return found
+
+
+def _take_frames(count: int) -> None:
+    if count:
+        _take_frames(count - 1)
 
 
 @cache
@@ -124,9 +153,9 @@ class Tree:
 
     def node(self, cursor: Any) -> Node | None:
         kind = cursor._kind_id
-        if 70 <= kind <= 73:  # the null cursor and its kin
+        if kind in _NULL_KINDS:
             return None
-        if kind >= 40 and kind < 600:  # not a declaration
+        if kind in _KINDS_THAT_DECLARE_NOTHING:
             return Node(cursor, self)
         key = cursor.data[0]
         if key not in self._declarations:
@@ -137,9 +166,7 @@ class Tree:
         return [node for cursor in cursors if (node := self.node(cursor))]
 
     def fields(self, record_type: Any) -> list[Node]:
-        found: list[Any] = []
-        call("Type_visitFields", record_type, _collect_field, ctypes.py_object(found))
-        return self.nodes(found)
+        return self.nodes(_visit("Type_visitFields", record_type, _collect_field))
 
 
 class Node:
@@ -147,7 +174,9 @@ class Node:
         self.cursor = cursor
         self.tree = tree
         self.kind = _kind_name(cursor._kind_id)
-        self.is_expression = 100 <= cursor._kind_id < 200 or self.kind == "BuiltinBitCastExpr"
+        self.is_expression = (
+            cursor._kind_id in _EXPRESSION_KINDS or self.kind == "BuiltinBitCastExpr"
+        )
 
     def ask(self, question: str) -> bool:
         return bool(call(question, self.cursor))
@@ -157,9 +186,7 @@ class Node:
 
     @cached_property
     def children(self) -> list[Node]:
-        found: list[Any] = []
-        call("visitChildren", self.cursor, _collect_child, ctypes.py_object(found))
-        return self.tree.nodes(found)
+        return self.tree.nodes(_visit("visitChildren", self.cursor, _collect_child))
 
     @cached_property
     def operands(self) -> list[Node]:
@@ -229,8 +256,23 @@ class Node:
         call("EvalResult_dispose", result)
         return number
 
+    @property
+    def may_have_effects(self) -> bool:
+        return any(
+            node.kind in ("CallExpr", "CompoundAssignOperator")
+            or (node.kind in ("UnaryOperator", "BinaryOperator") and node.operator in _CHANGING)
+            for node in self.walk()
+        )
+
     def has_attribute(self, name: str) -> bool:
         return self.child(f"attribute({name})") is not None
+
+    @property
+    def is_constructor(self) -> bool:
+        """Or a template of one."""
+        is_template = self.kind == "FunctionTemplate"
+        made = _kind_name(call("getTemplateCursorKind", self.cursor)) if is_template else self.kind
+        return made == "CXXConstructor"
 
     @property
     def is_extern(self) -> bool:
@@ -259,10 +301,12 @@ class Node:
 
     @cached_property
     def qualified_name(self) -> str:
-        parent = self.related("getCursorSemanticParent")
-        outer = parent.qualified_name if parent and parent.kind in _SCOPES else ""
-        own = "" if self.kind == "LinkageSpec" else self.name
-        return "::".join(part for part in (outer, own) if part)
+        names, scope = [self.name], self.related("getCursorSemanticParent")
+        while scope and scope.kind in SCOPES:
+            if scope.kind == "Namespace" and scope.name:
+                names.append(scope.name)
+            scope = scope.related("getCursorSemanticParent")
+        return "::".join(reversed(names))
 
     def bare(self) -> Node:
         """Without parentheses and implicit conversions."""
@@ -270,9 +314,6 @@ class Node:
         while node.kind in ("ParenExpr", "UnexposedExpr") and len(node.operands) == 1:
             node = node.operands[0]
         return node
-
-
-_SCOPES = ("Namespace", "LinkageSpec")
 
 
 class Refusal(Exception):

@@ -22,6 +22,9 @@ _KINDS = {
     "Record": "record",
 }
 MOST_LEAVES = 4096
+_MOST_PARTS = 100_000
+MOST_UNROLLED = 16
+"""A longer array in memory is initialised or copied by a loop."""
 
 
 class Leaf(NamedTuple):
@@ -47,7 +50,7 @@ class CxxType:
 
     def __init__(self, raw: Any, types: Types) -> None:
         self.raw, self._types = raw, types
-        self._clang_kind = clang_kind = call("getTypeKindSpelling", raw._kind_id)
+        self._clang_kind = clang_kind = str(call("getTypeKindSpelling", raw._kind_id))
         self.scalar = I1 if clang_kind == "Bool" else _FLOATS.get(clang_kind)
         if clang_kind in _UNSIGNED or clang_kind in _SIGNED:
             self.scalar = integer_type(self.size * 8, clang_kind in _SIGNED)
@@ -115,6 +118,11 @@ class CxxType:
         return (template.definition or template).children
 
     @property
+    def has_bounds(self) -> bool:
+        """An array, even one in a template, whose size is not known yet."""
+        return self._clang_kind.endswith("Array")
+
+    @property
     def is_union(self) -> bool:
         return self.declaration.kind == "UnionDecl"
 
@@ -137,13 +145,32 @@ class CxxType:
 
     @cached_property
     def constructors(self) -> list[Node]:
-        """Those that someone wrote."""
-        found = (member for member in self.members if member.kind == "CXXConstructor")
+        """Those that someone wrote, and any `using Base::Base`, which goes by this type's name."""
+        found = (
+            member
+            for member in self.members
+            if member.is_constructor
+            or (member.kind == "UsingDeclaration" and member.name == self.declaration.name)
+        )
         return [each for each in found if not each.ask("CXXMethod_isDefaulted")]
+
+    @cached_property
+    def _field_nodes(self) -> list[Node]:
+        return [] if self.is_closure else self._types.tree.fields(self.raw)
 
     @property
     def parts(self) -> list[CxxType]:
-        return [*([self.base] if self.base else []), *map(self._types.of, self.fields)]
+        return [*([self.base] if self.base else []), *map(self._types.of, self._field_nodes)]
+
+    @cached_property
+    def _nested_parts(self) -> int:
+        return sum(1 + part._nested_parts for part in self.parts) if self.kind == "record" else 0
+
+    @property
+    def template_arguments(self) -> list[CxxType]:
+        count = call("Type_getNumTemplateArguments", self.raw)
+        found = (call("Type_getTemplateArgumentAsType", self.raw, i) for i in range(count))
+        return [self._types.of_raw(raw) for raw in found]
 
     @cached_property
     def is_trivial(self) -> bool:
@@ -151,22 +178,30 @@ class CxxType:
         return bool(call("isPODType", self.raw))
 
     @cached_property
-    def has_custom_copy_inside(self) -> bool:
+    def has_custom_copy(self) -> bool:
+        """Whether someone wrote how it, or any part of it, is copied or moved."""
         type = self.innermost
         if type.kind != "record" or type.is_trivial:
             return False
-        records = [part.innermost for part in type.parts if part.innermost.kind == "record"]
-        return any(
-            part.has_custom_copy_inside or any(map(_is_custom_copy, part.members))
-            for part in records
-        )
+        return type.has_custom_copy_inside or any(map(_is_custom_copy, type.members))
+
+    @cached_property
+    def has_custom_copy_inside(self) -> bool:
+        if self.kind == "array":
+            return self.inner.has_custom_copy
+        return self.kind == "record" and any(part.has_custom_copy for part in self.parts)
+
+    def require_plain_copy(self) -> None:
+        """For a copy whose constructor call libclang does not show."""
+        if self.has_custom_copy:
+            raise Refusal(f"the copy constructor of '{self}' must be called by name here")
 
     def require_plain_layout(self) -> None:
         """At most one base class, which is at offset 0, and nothing that runs unseen."""
         if len(self.bases) > 1 or any(base.ask("isVirtualBase") for base in self.bases):
             raise Refusal(f"'{self}' has virtual or multiple base classes, which is not supported")
         for member in self.members:
-            if member.kind == "CXXDestructor" and member.body and member.body.children:
+            if member.kind == "CXXDestructor" and not _is_empty(member.definition or member):
                 raise Refusal(f"'{self}' has a destructor, which is not supported")
             if member.kind == "CXXMethod" and member.ask("CXXMethod_isVirtual"):
                 raise Refusal(f"'{self}' has virtual functions, which are not supported")
@@ -175,8 +210,11 @@ class CxxType:
     def fields(self) -> dict[Node, int]:
         """With their offsets."""
         self.require_plain_layout()
+        # libclang visits every one of them each time that it is asked for an offset.
+        if self._nested_parts > _MOST_PARTS:
+            raise Refusal(f"'{self}' is over the limit of {_MOST_PARTS:,} fields, at all depths")
         offsets = {}
-        for field in [] if self.is_closure else self._types.tree.fields(self.raw):
+        for field in self._field_nodes:
             if field.ask("Cursor_isBitField"):
                 raise Refusal(f"'{self}' has bit fields, which are not supported")
             bits = call("Cursor_getOffsetOfField", field.cursor)
@@ -191,14 +229,28 @@ class CxxType:
         base = self._types.of(self.bases[0]) if self.bases else None
         return base if base and base.kind == "record" else None
 
+    @property
+    def inherited_bytes(self) -> int:
+        return min(self.fields.values(), default=self.size)
+
     @cached_property
     def leaf_count(self) -> int:
         if self.kind == "array":
             return (self.count or 0) * self.inner.leaf_count
         if self.kind == "record":
             own = sum(self._types.of(field).leaf_count for field in self.fields)
-            return own + (self.base.leaf_count if self.base else 0)
+            # An empty struct counts, or any number of them could hide in a small object.
+            return max(own + (self.base.leaf_count if self.base else 0), 1)
         return 1
+
+    @cached_property
+    def unrolled_count(self) -> int:
+        """How many scalars it takes an op each to initialise."""
+        if self.kind == "array":
+            count = self.count or 0
+            return self.inner.unrolled_count * (count if count <= MOST_UNROLLED else 1)
+        parts = self.parts if self.kind == "record" else []
+        return max(sum(part.unrolled_count for part in parts), 1)
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -224,7 +276,7 @@ class CxxType:
             return next(whole, None) or self._words(self.size)
         inherited = self.base.leaves if self.base else []
         if self.bases and not self.base:
-            inherited = self._words(min(self.fields.values(), default=self.size))
+            inherited = self._words(self.inherited_bytes)
         return [*inherited, *(leaf for part in parts for leaf in part)]
 
     def _words(self, size: int) -> list[Leaf]:
@@ -243,8 +295,15 @@ class CxxType:
         return min(scalars, key=lambda scalar: scalar.bytes, default=None)
 
 
+def _is_empty(method: Node) -> bool:
+    return method.ask("CXXMethod_isDefaulted") or bool(method.body and not method.body.children)
+
+
 def _is_custom_copy(member: Node) -> bool:
-    questions = ("CXXConstructor_isCopyConstructor", "CXXMethod_isCopyAssignmentOperator")
+    questions = (
+        *("CXXConstructor_isCopyConstructor", "CXXMethod_isCopyAssignmentOperator"),
+        *("CXXConstructor_isMoveConstructor", "CXXMethod_isMoveAssignmentOperator"),
+    )
     return any(map(member.ask, questions)) and not member.ask("CXXMethod_isDefaulted")
 
 

@@ -8,13 +8,16 @@ until `emit`. Constants are folded and repeated expressions shared as they arriv
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
+from vyreir.dialect.arithmetic import COMPARISONS, Function
 from vyreir.dialect.literals import Number, float_from_bits, float_to_bits
+from vyreir.dialect.semantics import convert, elementwise, uniform
 from vyreir.dialect.signatures import ELEMENTWISE
 from vyreir.dialect.types import I1, ValueType, vector_type
 from vyreir.formats.cuda.importer.cursors import Position, Refusal
@@ -47,31 +50,6 @@ class Value:
         return self.detail if self.op == "const" else None
 
 
-def _quotient(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
-
-
-_ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "abs": abs,
-}
-_ON_FLOATS = {**_ON_NUMBERS, "div": operator.truediv}
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **_ON_NUMBERS,
-    "div": _quotient,
-    "rem": lambda a, b: a - _quotient(a, b) * b,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "shl": operator.lshift,
-    "shr": operator.rshift,
-    "min": min,
-    "max": max,
-}
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor")
 _OPPOSITE = {"lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}
@@ -83,6 +61,8 @@ class Draft:
         self.root.is_open = True
         self.at: Position | None = None
         """Where in the user's file the work stands."""
+        self.has_branched = False
+        """Whether an `if` or a loop has been drafted, so that some threads may have left."""
         self._depth = 0
         self._work = 0
         self._known: dict[Hashable, Value] = {}
@@ -137,6 +117,7 @@ class Draft:
         """An `if`, `for` or `loop` around filled regions, with results of the types in `like`."""
         op = self.effect(kind, args)
         op.regions = regions
+        self.has_branched = True
         op.results = [Value("result", each.type, (), (op, i)) for i, each in enumerate(like)]
         for result in op.results:
             result.home = op.home
@@ -166,11 +147,18 @@ class Draft:
 
     def apply(self, kind: str, *args: Value) -> Value:
         type = args[0].type
-        if (folded := _fold(kind, type, [arg.number for arg in args])) is not None:
-            return self.const(folded, type)
         if not type.is_float and (simpler := self._simplified(kind, *args)):
             return simpler
-        return self.pure(kind, I1 if ELEMENTWISE[kind].is_test else type, *args)
+        result = I1 if ELEMENTWISE[kind].is_test else type
+        return self._folded(elementwise(kind, type), result, args) or self.pure(kind, result, *args)
+
+    def _folded(self, function: Function, type: ValueType, args: Sequence[Value]) -> Value | None:
+        """A NaN is left to the op, since a Python float may not keep its bits."""
+        if any(arg.number is None for arg in args):
+            return None
+        with np.errstate(all="ignore"):
+            number = function(*(uniform(arg.detail, arg.type) for arg in args)).item()
+        return None if math.isnan(number) else self.const(number, type)
 
     def _simplified(self, kind: str, left: Value, right: Value | None = None) -> Value | None:
         if right is None:
@@ -192,9 +180,8 @@ class Draft:
         return self.const(0, left.type) if (kind, right.number) == ("rem", 1) else None
 
     def cmp(self, predicate: str, left: Value, right: Value) -> Value:
-        if left.number is not None and right.number is not None:
-            return self.truth(getattr(operator, predicate)(left.number, right.number))
-        return self.pure("cmp", I1, left, right, detail=predicate)
+        folded = self._folded(COMPARISONS[predicate], I1, (left, right))
+        return folded or self.pure("cmp", I1, left, right, detail=predicate)
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         if if_true is if_false or condition.number is not None:
@@ -213,15 +200,10 @@ class Draft:
         source, number = value.type, value.number
         if source is type:
             return value
-        if number is not None and type is I1:
-            return self.truth(number != 0)
-        if number is not None and not source.is_float and not type.is_float:
+        if number is not None and source.is_integer and type.is_integer:
             return self.const(number, type)
-        # An integer goes through a double on its way, which must not round it a first time.
-        if number is not None and type.is_float and (source.is_float or abs(number) < 1 << 53):
-            return self.const(number, type)
-        if number is not None and type.is_integer and math.isfinite(number):
-            return self.const(max(type.minimum, min(type.maximum, int(number))), type)
+        if folded := self._folded(lambda x: convert(x, type), type, [value]):
+            return folded
         if value.op == "cast" and _can_skip(value.args[0].type, source, type):
             return self.cast(value.args[0], type)
         if type is I1 and source.is_integer:
@@ -258,19 +240,6 @@ class Draft:
         if is_unpacked and whole[0].type is type:
             return whole[0]
         return self.pure("pack", type, *elements)
-
-
-def _fold(kind: str, type: ValueType, numbers: list[Number | None]) -> Number | None:
-    known = [number for number in numbers if number is not None]
-    rule = (_ON_FLOATS if type.is_float else _ON_INTEGERS).get(kind)
-    if rule is None or len(known) < len(numbers) or not all(map(math.isfinite, known)):
-        return None
-    if kind in ("div", "rem") and known[1] == 0:
-        return None
-    if kind in ("shl", "shr"):
-        known[1] %= type.bits
-    result: Number = rule(*known)
-    return result
 
 
 def _can_skip(first: ValueType, middle: ValueType, last: ValueType) -> bool:

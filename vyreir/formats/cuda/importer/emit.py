@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -27,7 +28,7 @@ _IDS: dict[str, tuple[type[ops.IdOp], str]] = {
 }
 
 
-def live_values(root: Region) -> dict[Value, None]:
+def _live_values(root: Region) -> dict[Value, None]:
     """What has an effect, and all that it needs. A load that nothing reads is dead, as in nvcc."""
     around: dict[Value, Value] = {}
     pending: list[Value] = []
@@ -68,14 +69,14 @@ def _needs(value: Value) -> list[Value]:
 class Emitter:
     def __init__(self, unit: Unit, kernel: ops.KernelOp, root: Region) -> None:
         self.unit, self.kernel, self.root = unit, kernel, root
-        self.live = live_values(root)
+        self.live = _live_values(root)
         self.builder = Builder(kernel.block, kernel.location)
         self.bindings: dict[Buffer, SSAValue] = {}
         self._values: dict[Value, SSAValue] = {}
         self._locations: dict[Position | None, LocationAttr] = {None: kernel.location}
         self._suffixes: dict[str, int] = {}
         self.labels: dict[str, Buffer] = {}
-        self._labels: set[str] = set()
+        self._label_counts: dict[str, int] = {}
 
     def run(self, buffers: Iterable[Buffer], parameters: Sequence[Buffer]) -> None:
         """A buffer that is a parameter is kept even if it is never used."""
@@ -84,7 +85,7 @@ class Emitter:
             if value.op in _ACCESSES:
                 uses.setdefault(value.detail[0], set()).add(value.op)
         params = [op for op in self.root.ops if op.op == "param"]
-        self._labels.update(param.detail for param in params)
+        self._label_counts = {param.detail: 1 for param in params}
         for buffer in buffers:
             if buffer in uses:
                 self._binding(buffer, uses[buffer])
@@ -111,11 +112,11 @@ class Emitter:
             set_name(value, name if count == 1 else f"{name}.{count}")
 
     def _binding(self, buffer: Buffer, uses: set[str]) -> None:
-        label, count = buffer.name, 1
-        while label in self._labels:
-            count += 1
-            label = f"{buffer.name}_{count}"
-        self._labels.add(label)
+        label, counts = buffer.name, self._label_counts
+        while label in counts:
+            counts[buffer.name] += 1
+            label = f"{buffer.name}_{counts[buffer.name]}"
+        counts[label] = 1
         self.labels[label] = buffer
         access = "read_write"
         if buffer.space in ("global", "constant") and uses <= {"load"}:
@@ -154,12 +155,22 @@ class Emitter:
                 return args[0]
             case "local_id" | "workgroup_id" | "num_workgroups":
                 return builder.id(_IDS[op.op][0], op.detail)
-            case "cmp" | "subgroup_reduce":
-                return getattr(builder, op.op)(op.detail, *args)  # type: ignore[no-any-return]
-            case "cast" | "bitcast" | "ballot":
-                return getattr(builder, op.op)(args[0], op.type)  # type: ignore[no-any-return]
-            case "select" | "shuffle" | "lane_id" | "fence":
-                return getattr(builder, op.op)(*args)  # type: ignore[no-any-return]
+            case "cmp":
+                return builder.cmp(op.detail, *args)
+            case "subgroup_reduce":
+                return builder.subgroup_reduce(op.detail, *args)
+            case "cast":
+                return builder.cast(args[0], op.type)
+            case "bitcast":
+                return builder.bitcast(args[0], op.type)
+            case "ballot":
+                return builder.ballot(args[0], op.type)
+            case "select":
+                return builder.select(*args)
+            case "shuffle":
+                return builder.shuffle(*args)
+            case "lane_id":
+                return builder.lane_id()
             case "extract":
                 return builder.extract(args[0], op.detail)
             case "pack":
@@ -174,6 +185,8 @@ class Emitter:
                 builder.store(args[1], self.bindings[op.detail[0]], args[0])
             case "barrier":
                 builder.barrier(op.detail)
+            case "fence":
+                builder.fence()
             case "return":
                 builder.return_()
             case "trap":
@@ -217,7 +230,7 @@ class Emitter:
 
 def _constant_order(constant: Value) -> tuple[str, float, str]:
     number = constant.detail
-    return constant.type.name, number if number == number else 0, repr(number)
+    return constant.type.name, 0 if math.isnan(number) else number, repr(number)
 
 
 def _constant_name(constant: Value) -> str | None:

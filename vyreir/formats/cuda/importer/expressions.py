@@ -36,6 +36,7 @@ _ARITHMETIC = {
 }
 _PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
+_MOST_TERMS = 12
 
 
 def _literal(context: Context, node: Node) -> Result:
@@ -184,6 +185,11 @@ def _subscript(context: Context, node: Node) -> Result:
 def _advance(context: Context, pointer: Pointer, count: Scalar | Aggregate, size: int) -> Pointer:
     if not isinstance(count, Value):
         raise Refusal("a pointer can be moved only by a number")
+    offset = pointer.offset
+    if len(offset.terms) >= _MOST_TERMS:
+        # Every access adds up all the terms, so a pointer that keeps moving keeps their sum.
+        total = offset.in_units(context.draft, offset.granule, distance_type(pointer.targets))
+        pointer = Pointer(pointer.target, Offset.scaled(total, offset.granule), pointer.at)
     return pointer.moved(Offset.scaled(count, size))
 
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.limits import MAX_THREADS
+from vyreir.diagnostics.limits import MAX_THREADS, TOO_MANY_OPS
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.ops import Dims, LocalIdOp
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
 from vyreir.formats.cuda.importer.kernel import Lowered, lower_kernel
+from vyreir.formats.cuda.importer.launches import Launch, launch_bounds
 from vyreir.formats.cuda.importer.selection import Choice, Selection
+from vyreir.formats.cuda.importer.sizes import first_past_the_limit
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.options import ReadOptions
 
@@ -49,12 +52,14 @@ def import_file(
         except Invalid as fault:
             raise VyreError.at(Location(source.name), fault.message) from None
     selection = Selection(source, options)
-    choices = selection.choices()
-    importer = _Importer(selection)
+    choices = [each for each in selection.choices() if pinned is None or each.name in pinned]
+    functions = [each.function for each in choices if isinstance(each.function, Node)]
+    if last := first_past_the_limit(functions):
+        how = "statements and operators are counted, with macros expanded and calls inlined"
+        raise VyreError.at(selection.unit.locate(last.position), TOO_MANY_OPS, how)
+    importer = _Importer(selection, functions)
     kernels, refusals = [], []
     for choice in choices:
-        if pinned is not None and choice.name not in pinned:
-            continue
         launch = pinned[choice.name] if pinned else (options.block, options.shared_bytes)
         try:
             kernels.append(importer.kernel(choice, *launch))
@@ -79,11 +84,19 @@ def _missing_headers(unit: Unit) -> list[Diagnostic]:
     return [Diagnostic("note", message, Location(unit.source.name))]
 
 
+class _Assumption(NamedTuple):
+    """`{}` in the message stands for the kernels that it is made of."""
+
+    message: str
+    advice: str | None = None
+
+
 class _Importer:
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, functions: list[Node]) -> None:
         self.selection, self.unit = selection, selection.unit
-        self._notes: dict[Hashable, Diagnostic] = {}
-        self._assumed: dict[tuple[str, str | None], list[Choice]] = {}
+        self._functions = functions
+        self._notes: dict[str, Diagnostic] = {}
+        self._assumed: dict[_Assumption, list[Choice]] = {}
 
     def notes(self) -> list[Diagnostic]:
         """Kernels that share an assumption share its note."""
@@ -98,48 +111,63 @@ class _Importer:
         function = choice.function
         if isinstance(function, Refusal):
             raise function
-        assumptions: list[tuple[str, str | None]] = []
+        assumptions = []
         if choice.is_guess:
-            example = f"--kernel '{choice.name}'"
-            assumptions.append(("assuming the instance {}", f"name another as in {example}"))
-        launches = [] if block and shared_bytes else self.selection.launches_of(function)
-        sized = (each for each in launches if each.block)
-        launch = min(sized, key=lambda each: prod(each.block or ()) > MAX_THREADS, default=None)
-        if block is None and launch and launch.block:
-            try:
-                check_launch("workgroup", launch.block)
-            except Invalid as fault:
-                raise Refusal(fault.message, "give another with --block X,Y,Z", launch.at) from None
-            block, line = launch.block, self.unit.locate(launch.at).line
-            taken = f"taking blocks of {_shown(block)} for {{}} from the launch on line {line}"
-            assumptions.append((taken, None))
+            advice = f"name another as in --kernel '{choice.name}'"
+            assumptions.append(_Assumption("assuming the instance {}", advice))
+        launch = self._launch_of(function)
+        if block is None and launch:
+            block, assumption = self._block_of(launch)
+            assumptions.append(assumption)
         if shared_bytes is None and launch and launch.block == block:
             shared_bytes = launch.shared_bytes
-        block = block or self._block_in_comment(function)
-
-        def lower(dims: Dims) -> Lowered:
-            return lower_kernel(self.selection.soundness, function, choice.name, dims, shared_bytes)
-
-        if block is None:
-            bound = self.selection.launch_bound(function)
-            threads = bound if bound and 0 < bound <= MAX_THREADS else _USUAL_THREADS
-            lowered = lower((threads, 1, 1))
-            if (block := self._likely_shape(lowered, threads)) != (threads, 1, 1):
-                lowered = lower(block)
-            reason = ", by __launch_bounds__" if threads == bound else ""
-            assumed = f"assuming blocks of {_shown(block)} for {{}}{reason}"
-            assumptions.append((assumed, "if that is wrong, add --block X,Y,Z"))
-        else:
+        soundness = self.selection.soundness
+        lower = partial(lower_kernel, soundness, function, choice.name, shared_bytes=shared_bytes)
+        if block := block or self._block_in_comment(function):
             lowered = lower(block)
+        else:
+            lowered, assumption = self._with_likely_block(function, lower)
+            assumptions.append(assumption)
         is_dynamic = any(each.key == DYNAMIC_SHARED for each in lowered.buffers.values())
         if is_dynamic and shared_bytes is None:
             unknown = "the size of the extern __shared__ memory of {} is unknown"
-            assumptions.append((unknown, "add --shared-bytes N"))
+            assumptions.append(_Assumption(unknown, "add --shared-bytes N"))
         for assumption in assumptions:
             self._assumed.setdefault(assumption, []).append(choice)
         for note in lowered.notes:
             self._notes.setdefault(note.message, note)
         return lowered
+
+    def _launch_of(self, function: Node) -> Launch | None:
+        """The first with a constant block, and if possible one that a GPU would accept."""
+        sized = (each for each in self.selection.launches.get(function, ()) if each.block)
+        return min(sized, key=lambda each: prod(each.block or ()) > MAX_THREADS, default=None)
+
+    def _block_of(self, launch: Launch) -> tuple[Dims, _Assumption]:
+        assert launch.block is not None
+        try:
+            check_launch("workgroup", launch.block)
+        except Invalid as fault:
+            raise Refusal(fault.message, "give another with --block X,Y,Z", launch.at) from None
+        line = self.unit.locate(launch.at).line
+        taken = f"taking blocks of {_shown(launch.block)} for {{}} from the launch on line {line}"
+        return launch.block, _Assumption(taken)
+
+    @cached_property
+    def _bounds(self) -> dict[Node, int]:
+        return launch_bounds(self.unit, self._functions)
+
+    def _with_likely_block(
+        self, function: Node, lower: Callable[[Dims], Lowered]
+    ) -> tuple[Lowered, _Assumption]:
+        bound = self._bounds.get(function, 0)
+        threads = bound if 0 < bound <= MAX_THREADS else _USUAL_THREADS
+        lowered = lower((threads, 1, 1))
+        if (block := self._likely_shape(lowered, threads)) != (threads, 1, 1):
+            lowered = lower(block)
+        reason = ", by __launch_bounds__" if threads == bound else ""
+        assumed = f"assuming blocks of {_shown(block)} for {{}}{reason}"
+        return lowered, _Assumption(assumed, "if that is wrong, add --block X,Y,Z")
 
     def _block_in_comment(self, function: Node) -> Dims | None:
         file, start, _ = function.extent

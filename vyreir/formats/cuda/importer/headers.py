@@ -9,7 +9,7 @@ headers come in the order of the tree's statements.
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.unit import blank_comments_and_strings
@@ -17,17 +17,19 @@ from vyreir.formats.cuda.importer.unit import blank_comments_and_strings
 _KINDS = ("ForStmt", "CXXForRangeStmt", "IfStmt", "SwitchStmt")
 _KEYWORD = re.compile(rb"(?<![\w$])(?:for|if|if constexpr|switch) \(")
 _PUNCTUATION = re.compile(rb"[(){};]")
+_known: WeakKeyDictionary[Node, dict[int, list[bool]]] = WeakKeyDictionary()
 
 
 def header_parts(function: Node, statement: Node) -> list[bool]:
     """For each part between semicolons, whether it is there."""
-    parts = _headers(function).get(statement.cursor.data[1])
+    if function not in _known:
+        _known[function] = _headers(function)
+    parts = _known[function].get(statement.cursor.data[1])
     if parts is None:
         raise Refusal("the header of this statement cannot be made out")
     return parts
 
 
-@lru_cache(maxsize=16)
 def _headers(function: Node) -> dict[int, list[bool]]:
     text = blank_comments_and_strings(function.printed.encode("utf-8", "surrogateescape"))
     headers = [_split(text, match.end()) for match in _KEYWORD.finditer(text)]

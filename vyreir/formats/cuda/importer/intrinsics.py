@@ -6,11 +6,11 @@ from vyreir.dialect.signatures import ELEMENTWISE
 from vyreir.dialect.types import SI64, UI32, ValueType
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED
 from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.objects import copy
 from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place
 
-_MOST_UNROLLED = 16
 _BUILTINS = {
     "__builtin_expect": "first",
     "__builtin_assume": "nothing",
@@ -40,10 +40,12 @@ def lower_intrinsic(context: Context, name: str, call: Node) -> Result:
         case "refuse":
             raise Refusal(f"{variant} is not supported")
         case "first":
-            return context.value(arguments[0])
+            first, *_ = map(context.value, arguments)
+            return first
         case "print":
             for argument in arguments:
-                if not any(node.kind == "StringLiteral" for node in argument.walk()):
+                is_text = any(node.kind == "StringLiteral" for node in argument.walk())
+                if not is_text or argument.may_have_effects:
                     context.lower(argument)
             return draft.const(0, result) if result else None
         case "assume_aligned":
@@ -58,6 +60,9 @@ def lower_intrinsic(context: Context, name: str, call: Node) -> Result:
     if name == "clock":
         return draft.cast(_clock(context), result)
     if name == "constant":
+        for argument in arguments:
+            if argument.may_have_effects:
+                context.lower(argument)
         return draft.const(call.constant or 0, result)
     if name in ("atomic", "atomic_cas"):
         pointer = context.pointer(arguments[0])
@@ -96,9 +101,7 @@ def _clock(context: Context) -> Value:
 
 def _assume_aligned(context: Context, arguments: list[Node]) -> Result:
     pointer, alignment = context.pointer(arguments[0]), context.number(arguments[1]).number
-    always_holds = context.draft.region is context.draft.root and not any(
-        op.regions for op in context.draft.root.ops
-    )
+    always_holds = context.draft.region is context.draft.root and not context.draft.has_branched
     is_base = len(arguments) == 2 and pointer.offset == Offset()
     if isinstance(pointer.target, Buffer) and is_base and always_holds and alignment:
         pointer.target.alignment = max(pointer.target.alignment, int(alignment))
@@ -121,7 +124,7 @@ def _memcpy(context: Context, call: Node) -> Result:
         copy(context, Place(target.moved(offset), unit), Place(source.moved(offset), unit))
 
     count = int(size) // unit.size
-    if count > _MOST_UNROLLED:
+    if count > MOST_UNROLLED:
         context.repeat(context.key(call), 0, count, lambda i: move(Offset.scaled(i, unit.size)))
     else:
         for index in range(count):

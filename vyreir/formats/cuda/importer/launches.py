@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from vyreir.dialect.ops import Dims
@@ -21,30 +22,49 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "/": operator.floordiv,
 }
 _DEEPEST = 24
+_BOUND = re.compile(r"__attribute__\(\(launch_bounds\((.*?)\)\)\) ")
+_CHANGE = re.compile(
+    rb"(?<![\w\x80-\xff])([\w\x80-\xff]++)"
+    rb"(?=\s*+(?:\.\s*[xyz]\s*)?(?:(?:[-+*/%|&^]|<<|>>)?=(?!=)|\+\+|--))"
+    rb"|(?:(?<!&)&|\+\+|--|>>)\s*+(?=([\w\x80-\xff]+))"
+)
 
 
 class Launch(NamedTuple):
-    kernel: Node
     at: Position
     block: Dims | None
     shared_bytes: int | None
 
 
-def find_launches(unit: Unit) -> list[Launch]:
-    found = []
+def find_launches(unit: Unit) -> dict[Node, list[Launch]]:
+    """By the definition of the kernel that they start."""
+    found: dict[Node, list[Launch]] = {}
     marks: dict[int, list[int]] = {}
-    for host in unit.declarations:
-        file = host.extent.file
+    for declaration in unit.declarations:
+        file = declaration.extent.file
         if file and file not in marks:
             marks[file] = [mark.start() for mark in re.finditer(rb"<<<", unit.code(file))]
-        for call, configuration in _launches_in(host, marks.get(file, [])):
-            folder = _Folder(unit, host)
+        host = _Host(unit, declaration)
+        for call, configuration in _launches_in(declaration, marks.get(file, [])):
             _, block, shared, *_ = [*configuration.operands[1:], None, None, None]
-            for kernel in _kernels_named(call.operands[0].bare(), host):
-                sizes = folder.dims(block) if block else None
-                size = folder.integer(shared) if shared else None
-                found.append(Launch(kernel, call.position, sizes, size or None))
+            size = host.integer(shared) if shared else None
+            launch = Launch(call.position, host.dims(block) if block else None, size or None)
+            for kernel in host.kernels_named(call.operands[0].bare()):
+                found.setdefault(kernel, []).append(launch)
     return found
+
+
+def launch_bounds(unit: Unit, kernels: Iterable[Node]) -> dict[Node, int]:
+    """The most threads that each allows. Clang shows only a bound's text, so it is asked again."""
+    texts = {each: found[1] for each in kernels if (found := _BOUND.search(each.printed))}
+    numbers = {text: int(text) for text in texts.values() if text.isdecimal()}
+    unknown = dict.fromkeys(text for text in texts.values() if text not in numbers)
+    if probes := {f"__vyre_bound_{index}": text for index, text in enumerate(unknown)}:
+        lines = "".join(f"const long {name} = ({text});\n" for name, text in probes.items())
+        for probe in Unit(unit.source, unit.options, lines).declarations[-len(probes) :]:
+            if probe.name in probes and isinstance(probe.constant, int):
+                numbers[probes[probe.name]] = probe.constant
+    return {kernel: numbers[text] for kernel, text in texts.items() if text in numbers}
 
 
 def _launches_in(root: Node, marks: list[int]) -> Iterator[tuple[Node, Node]]:
@@ -61,25 +81,30 @@ def _launches_in(root: Node, marks: list[int]) -> Iterator[tuple[Node, Node]]:
             pending += reversed(node.children)
 
 
-def _kernels_named(callee: Node, host: Node) -> list[Node]:
-    """A launch through a function pointer may start any kernel that is assigned to it."""
-    target = callee.referenced
-    if target is None or target.kind != "VarDecl":
-        return [target] if target and target.kind == "FunctionDecl" else []
-    sources = [target.initializer] if target.initializer else []
-    for node in host.walk():
-        is_assignment = node.kind == "BinaryOperator" and node.operator == "="
-        if is_assignment and node.operands[0].referenced is target:
-            sources.append(node.operands[1])
-    named = (use.referenced for each in sources for use in each.walk() if use.kind == "DeclRefExpr")
-    return [each for each in named if each and each.kind == "FunctionDecl"]
+class _Host:
+    """One host function. Its expressions fold through local variables that are never changed."""
 
+    def __init__(self, unit: Unit, function: Node) -> None:
+        self.unit, self.function = unit, function
 
-class _Folder:
-    """Folds host expressions through local variables that are never changed."""
+    def kernels_named(self, callee: Node) -> list[Node]:
+        """A launch through a function pointer may start any kernel that is assigned to it."""
+        target = callee.referenced
+        named = [target]
+        if target and target.kind == "VarDecl":
+            sources = [target.initializer, *self._assignments.get(target, [])]
+            uses = (use for source in sources if source for use in source.walk())
+            named = [use.referenced for use in uses if use.kind == "DeclRefExpr"]
+        functions = (each for each in named if each and each.kind == "FunctionDecl")
+        return [each.definition for each in functions if each.definition]
 
-    def __init__(self, unit: Unit, host: Node) -> None:
-        self.unit, self.host = unit, host
+    @cached_property
+    def _assignments(self) -> dict[Node | None, list[Node]]:
+        found: dict[Node | None, list[Node]] = {}
+        for node in self.function.walk():
+            if node.kind == "BinaryOperator" and node.operator == "=":
+                found.setdefault(node.operands[0].referenced, []).append(node.operands[1])
+        return found
 
     def dims(self, node: Node, depth: int = 0) -> Dims | None:
         node = node.bare()
@@ -127,11 +152,18 @@ class _Folder:
         variable = use.referenced
         if variable is None or variable.kind != "VarDecl":
             return None
-        file, start, end = self.host.extent
+        file, start, end = self.function.extent
         if variable.extent.file != file or not start <= variable.extent.start < end:
             return variable.initializer if variable.printed.startswith("const") else None
-        name = re.escape(variable.name.encode("utf-8", "surrogateescape"))
-        changed = rb"\b%s\s*(\.\s*[xyz]\s*)?((?:[-+*/%%|&^]|<<|>>)?=(?!=)|\+\+|--)" % name
-        exposed = rb"(?:(?<!&)&|\+\+|--|>>)\s*%s\b" % name
-        code = self.unit.code(file)[variable.extent.end : end]
-        return None if re.search(changed + b"|" + exposed, code) else variable.initializer
+        is_changed = self._last_changes.get(variable.name, -1) >= variable.extent.end
+        return None if is_changed else variable.initializer
+
+    @cached_property
+    def _last_changes(self) -> dict[str, int]:
+        """For each name, the last offset at which it is assigned to or has its address taken."""
+        file, start, end = self.function.extent
+        changes = _CHANGE.finditer(self.unit.code(file), start, end)
+        return {
+            (each[1] or each[2]).decode("utf-8", "surrogateescape"): each.start()
+            for each in changes
+        }

@@ -47,6 +47,8 @@ class Memory:
     def __init__(self, draft: Draft, lessons: Lessons) -> None:
         self.draft, self.lessons = draft, lessons
         self.buffers: dict[Hashable, Buffer] = {}
+        self.stand_ins: set[Hashable] = set()
+        """The keys of copies that stand for another object, which a write to them would miss."""
         self._variables: dict[Hashable, Variable] = {}
         self._numbers: dict[Target, int] = {None: 0}
         self._clock = 0
@@ -65,6 +67,7 @@ class Memory:
 
     def allocate(self, key: Hashable, name: str, type: CxxType) -> Place:
         """A local object that holds nothing yet. `key` is the same each time it is lowered."""
+        self.stand_ins.discard(key)
         if key in self.lessons.in_memory or type.leaf_count > _MOST_CELLS:
             buffer = self.buffer(key, name or "temporary", "private", type, type.size)
             return Place(Pointer(buffer), type)
@@ -128,6 +131,8 @@ class Memory:
         return values[0] or self.zero(place.type.leaves[0])
 
     def store(self, place: Place, value: Scalar | Aggregate) -> None:
+        if any(each and each.key in self.stand_ins for each in place.pointer.targets):
+            raise Refusal("changing the object that '?:' chose is not supported")
         values = iter(value if isinstance(value, list) else [value])
         for run in self._runs(place):
             pointer = place.pointer.moved(run[0].offset)

@@ -10,12 +10,12 @@ from itertools import pairwise
 from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
 from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
+from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, can_write_through
 from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place, Pointer
+from vyreir.formats.cuda.importer.sizes import DEEPEST_CALL
 
-_MOST_UNROLLED = 16
-_DEEPEST_CALL = 64
-_CALLS_BEFORE_COUNTING = 2000
+_MOST_RECURSIVE_CALLS = 10_000
+_MAKE_AN_OBJECT = ("CallExpr", "InitListExpr", "CXXFunctionalCastExpr")
 
 
 def initialise(context: Context, place: Place, source: Node) -> None:
@@ -46,7 +46,12 @@ def is_construction(node: Node) -> bool:
     return callee is not None and callee.kind == "CXXConstructor"
 
 
-def for_each_element(
+def _require_few_steps(type: CxxType) -> None:
+    if type.unrolled_count > MAX_OPS:
+        raise Refusal(TOO_MANY_OPS)
+
+
+def _for_each_element(
     context: Context, key: Node, array: Place, start: int, action: Callable[[Place], None]
 ) -> None:
     element, count = array.type.inner, array.type.count or 0
@@ -54,7 +59,7 @@ def for_each_element(
     def at(offset: Offset) -> None:
         action(Place(array.pointer.moved(offset), element))
 
-    if isinstance(array.pointer.target, Buffer) and count - start > _MOST_UNROLLED:
+    if isinstance(array.pointer.target, Buffer) and count - start > MOST_UNROLLED:
         loop = (context.key(key), element, array.pointer.offset.constant)
         context.repeat(loop, start, count, lambda index: at(Offset.scaled(index, element.size)))
     else:
@@ -83,29 +88,31 @@ def _from_braces(context: Context, place: Place, braces: Node) -> None:
     is_copy = len(items) == 1 and context.types.of(items[0]) is place.type
     if place.type.kind in ("array", "record") and not is_copy:
         _fill(context, place, items, braces)
-    elif items:
-        initialise(context, place, items.popleft())
     else:
-        context.memory.store(place, context.memory.zero(place.type.leaves[0]))
+        _take(context, place, items, braces)
     if items:
         raise Refusal("this list of initialisers is not supported")
 
 
 def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> None:
     type = place.type
+    _require_few_steps(type)
     if type.kind == "array":
         index = 0
         while items and index < (type.count or 0):
             element = Place(place.pointer.moved(index * type.inner.size), type.inner)
             _take(context, element, items, braces)
             index += 1
-        for_each_element(
+        _for_each_element(
             context, braces, place, index, lambda rest: _take(context, rest, deque(), braces)
         )
         return
     # The prelude's pairs have constructors that only fill in their fields.
     if type.constructors and not (type.is_trivial and (not items or type.declaration.in_prelude)):
         raise Refusal(f"name the type '{type}' before these braces", "as in T{...} or T(...)")
+    if type.is_union and not items and not type.is_trivial:
+        _members(context, place, braces, {}, is_cleared=True)
+        return
     for part, field in _parts(context, place):
         if not items and field and (default := _default_initialiser(context, field)):
             _from_default(context, place, part, default)
@@ -120,6 +127,8 @@ def _take(context: Context, place: Place, items: deque[Node], braces: Node) -> N
     if place.type.kind in ("array", "record") and not is_whole:
         _fill(context, place, items, braces)
     elif items:
+        if items[0].bare().kind not in _MAKE_AN_OBJECT:
+            place.type.require_plain_copy()
         initialise(context, place, items.popleft())
     else:
         context.memory.store(place, context.memory.zero(place.type.leaves[0]))
@@ -130,7 +139,7 @@ def _default_initialiser(context: Context, field: Node) -> Node | None:
     last = field.operands[-1] if field.operands else None
     if last is None or last.position.offset < field.position.offset:
         return None
-    is_bound = context.types.of(field).kind == "array" and last.bare().kind != "InitListExpr"
+    is_bound = context.types.of(field).has_bounds and last.bare().kind != "InitListExpr"
     return None if is_bound else last
 
 
@@ -168,7 +177,8 @@ def _each_object(
     context: Context, node: Node, place: Place, action: Callable[[Place], None]
 ) -> None:
     if place.type.kind == "array":
-        for_each_element(
+        _require_few_steps(place.type)
+        _for_each_element(
             context, node, place, 0, lambda element: _each_object(context, node, element, action)
         )
     else:
@@ -178,6 +188,7 @@ def _each_object(
 def _by_default(context: Context, place: Place, node: Node, is_cleared: bool = False) -> None:
     """What happens to an object that nothing initialises."""
     type = place.type
+    _require_few_steps(type)
     if type.innermost.kind != "record" or type.innermost.is_trivial:
         if is_cleared:
             _take(context, place, deque(), node)
@@ -208,18 +219,45 @@ def _run_default_constructor(context: Context, place: Place, node: Node, is_clea
 def _members(
     context: Context, place: Place, node: Node, given: dict[Node, Node], is_cleared: bool = False
 ) -> None:
-    if place.type.base and place.type.declaration not in given:
-        _by_default(context, Place(place.pointer, place.type.base), node, is_cleared)
-    for field, offset in place.type.fields.items():
-        part = Place(place.pointer.moved(offset), context.types.of(field))
+    type = place.type
+    if type.bases and type.declaration not in given:
+        if type.base:
+            _by_default(context, Place(place.pointer, type.base), node, is_cleared)
+        elif type.inherited_bytes and not _has_inert_base(context, type):
+            raise Refusal(f"the base class of '{type}' must be initialised by name")
+        elif is_cleared:
+            context.memory.store(place, [None] * len(type.leaves))
+    fields = list(type.fields)
+    if type.is_union:  # only one of its fields begins to live
+        named = [each for each in fields if each in given]
+        defaulted = [each for each in fields if _default_initialiser(context, each)]
+        fields = named or defaulted or fields
+    for field in fields:
+        part = Place(place.pointer.moved(type.fields[field]), context.types.of(field))
         if field in given:
             _from_member_initialiser(context, part, given.pop(field))
         elif default := _default_initialiser(context, field):
             _from_default(context, place, part, default)
         else:
             _by_default(context, part, node, is_cleared)
-    if given.keys() - {place.type.declaration}:
+    if given.keys() - {type.declaration}:
         raise Refusal("initialising a member of an anonymous struct or union is not supported")
+
+
+def _has_inert_base(context: Context, type: CxxType) -> bool:
+    """Whether making it surely does nothing. libclang shows only the base's template."""
+    use = type.bases[0].child("TemplateRef")
+    template = use.referenced.definition if use and use.referenced else None
+    if template is None:
+        return False
+    members = template.children
+    fields = [each for each in members if each.kind == "FieldDecl"]
+    held = [each.innermost for each in (*map(context.types.of, fields), *type.template_arguments)]
+    return not (
+        any(each.is_constructor or each.kind == "C++ base class specifier" for each in members)
+        or any(_default_initialiser(context, field) for field in fields)
+        or any(each.kind == "record" and not each.is_trivial for each in held)
+    )
 
 
 def _from_member_initialiser(context: Context, part: Place, source: Node) -> None:
@@ -262,23 +300,22 @@ def inlined(
     function, caller = callee.definition, context.frame
     if function is None or function.body is None:
         raise Refusal(f"'{callee.name}' has no definition that the importer can see")
-    if caller.depth >= _DEEPEST_CALL:
-        raise Refusal(f"'{callee.name}' is recursive, or over {_DEEPEST_CALL} calls deep")
+    if caller.depth >= DEEPEST_CALL:
+        raise Refusal(f"'{callee.name}' is recursive, or over {DEEPEST_CALL} calls deep")
     if len(arguments) != len(function.parameters):
         raise Refusal(f"'{callee.name}' takes a variable number of arguments")
     context.soundness.require(function)
     context.called[function] = None
     context.draft.count_work()
-    context.calls_inlined += 1
-    is_many = context.calls_inlined == _CALLS_BEFORE_COUNTING
-    if is_many and _calls_under(next(iter(context.called)), {}) > MAX_OPS:
-        raise Refusal(TOO_MANY_OPS)
+    context.recursive_calls += any(each.function is function for each in caller.and_callers())
+    if context.recursive_calls > _MOST_RECURSIVE_CALLS:
+        raise Refusal(f"recursion goes past the limit of {_MOST_RECURSIVE_CALLS:,} calls")
     frame = Frame(function, context.path_through((call, function)), caller, this)
     frame.depth = caller.depth + 1
     for parameter, declared, argument in zip(
         function.parameters, callee.parameters, arguments, strict=True
     ):
-        source, type = given_or_default(argument, declared), context.types.of(parameter)
+        source, type = _given_or_default(argument, declared), context.types.of(parameter)
         if type.kind == "reference":
             frame.variables[parameter] = referent(context, source, type)
             continue
@@ -292,18 +329,6 @@ def inlined(
     context.frame = caller
 
 
-def _calls_under(function: Node, counts: dict[Node, int], depth: int = 0) -> int:
-    """Calls that fan out reach the limit on ops from a few lines, so count before inlining all."""
-    if function not in counts and depth <= _DEEPEST_CALL:
-        counts[function] = 0
-        callees = (node.referenced for node in function.walk() if node.kind == "CallExpr")
-        defined = (each.definition for each in callees if each)
-        counts[function] = sum(
-            1 + _calls_under(each, counts, depth + 1) for each in defined if each
-        )
-    return counts.get(function, 0)
-
-
-def given_or_default(argument: Node, parameter: Node) -> Node:
+def _given_or_default(argument: Node, parameter: Node) -> Node:
     is_omitted = argument.kind == "UnexposedExpr" and not argument.position.file
     return (parameter.initializer or argument) if is_omitted and not argument.children else argument

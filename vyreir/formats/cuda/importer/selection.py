@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import Location, Source, VyreError, did_you_mean
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
-from vyreir.formats.cuda.importer.launches import Launch, find_launches
+from vyreir.formats.cuda.importer.launches import find_launches
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.options import NoKernelError, ReadOptions
 
 _PROBE = "__vyre_probe_"
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
+_INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
 _TEMPLATE_PARAMETERS = (
     *("TemplateTypeParameter", "NonTypeTemplateParameter", "TemplateTemplateParameter"),
 )
@@ -42,23 +43,21 @@ class Selection:
 
     def _parse(self, instances: Sequence[str]) -> None:
         """Naming an instance after the user's text makes clang instantiate it."""
-        self._instances = list(instances)
-        lines = (f"auto *{_PROBE}{i} = &{name};\n" for i, name in enumerate(instances))
+        self._probe_names = {name: f"{_PROBE}{i}" for i, name in enumerate(instances)}
+        lines = (f"auto *{probe} = &{name};\n" for name, probe in self._probe_names.items())
         self.unit = Unit(self.source, self.options, "".join(lines))
         self.soundness = Soundness(self.unit)
-        self.__dict__.pop("launches", None)
-
-    @cached_property
-    def launches(self) -> list[Launch]:
-        return find_launches(self.unit)
-
-    def launches_of(self, function: Node) -> list[Launch]:
-        return [each for each in self.launches if each.kernel.definition is function]
+        self.launches = find_launches(self.unit)
+        self._launched: dict[Node | None, list[Node]] = {}
+        for instance in self.launches:
+            self._launched.setdefault(_template_of(instance), []).append(instance)
+        last = self.unit.declarations[-len(instances) :] if instances else []
+        self._probes = {each.name: each for each in last}
 
     def choices(self) -> list[Choice]:
         missing = [name for each in self._declared() for name in self._to_instantiate(each)]
-        if set(missing) - set(self._instances):
-            self._parse(list(dict.fromkeys([*self._instances, *missing])))
+        if set(missing) - set(self._probe_names):
+            self._parse(list(dict.fromkeys([*self._probe_names, *missing])))
         found = [choice for each in self._declared() for choice in self._choices_for(each)]
         return _named_apart(found if self._wanted else [*found, *self._unparsed()])
 
@@ -85,27 +84,27 @@ class Selection:
             )
         return chosen[:1] if self._arguments else chosen
 
-    def _launched(self, template: Node) -> list[Node]:
-        instances = (each.kernel.definition for each in self.launches)
-        return list(dict.fromkeys(i for i in instances if i and _template_of(i) is template))
-
     def _to_instantiate(self, kernel: Node) -> list[str]:
         if self._arguments:
             return [kernel.qualified_name + self._arguments]
-        if kernel.kind != "FunctionTemplate" or self._launched(kernel):
+        if kernel.kind != "FunctionTemplate" or kernel in self._launched:
             return []
         return [*self._spelled(kernel), *self._guessed(kernel)]
 
     def _spelled(self, template: Node) -> list[str]:
         """Instances that the text names, as in a launch that clang gave up on."""
-        name = re.escape(template.name.encode("utf-8", "surrogateescape"))
-        pattern = rb"\b%s\s*(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)])" % name
-        found = re.findall(pattern, self.unit.code(self.unit.main_file)[: len(self.unit.text)])
-        spellings = (" ".join(each.decode("utf-8", "replace").split()) for each in found)
-        valid = filter(_ARGUMENTS.fullmatch, dict.fromkeys(spellings))
-        return [
-            template.qualified_name + each for each in valid if each.count("(") == each.count(")")
-        ]
+        written = self._written_arguments.get(template.name, ())
+        return [template.qualified_name + each for each in written]
+
+    @cached_property
+    def _written_arguments(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        code = self.unit.code(self.unit.main_file)[: len(self.unit.text)]
+        for name, written in dict.fromkeys(_INSTANCE.findall(code.decode("utf-8", "replace"))):
+            spelling = " ".join(written.split())
+            if _ARGUMENTS.fullmatch(spelling) and spelling.count("(") == spelling.count(")"):
+                found.setdefault(name, []).append(spelling)
+        return found
 
     def _guessed(self, template: Node) -> list[str]:
         """Its defaults, and failing that `float` for each type that has none."""
@@ -116,19 +115,17 @@ class Selection:
         return [f"{template.qualified_name}<{', '.join('float' for _ in needed)}>"]
 
     def _instance(self, spelling: str) -> Node | Refusal:
-        name = f"{_PROBE}{self._instances.index(spelling)}"
-        probe = next((each for each in self._probes() if each.name == name), None)
+        probe = self._probes.get(self._probe_names[spelling])
         if probe and probe.initializer and not self.soundness.error_in(probe.extent):
             for use in probe.initializer.walk():
                 function = use.referenced if use.kind == "DeclRefExpr" else None
                 if function and function.has_attribute("global"):
                     return function.definition or function
-        errors = [each.message for each in self.unit.errors if self.unit.is_appended(each.at)]
-        reason = f": {errors[0]}" if errors and len(self._instances) == 1 else ""
+        errors = self.unit.errors if len(self._probe_names) == 1 else []
+        reason = next(
+            (f": {each.message}" for each in errors if self.unit.is_appended(each.at)), ""
+        )
         return Refusal(f"'{spelling}' names no single instance{reason}")
-
-    def _probes(self) -> list[Node]:
-        return self.unit.declarations[-len(self._instances) :]
 
     def _choices_for(self, kernel: Node) -> list[Choice]:
         name, at = kernel.qualified_name, kernel.position
@@ -137,7 +134,7 @@ class Selection:
             return [Choice(_instance_name(function) or name + self._arguments, at, function)]
         if kernel.kind != "FunctionTemplate":
             return [Choice(_instance_name(kernel), at, kernel)]
-        instances = self._launched(kernel) or self._resolved(self._spelled(kernel))
+        instances = self._launched.get(kernel) or self._resolved(self._spelled(kernel))
         guesses = [] if instances else self._resolved(self._guessed(kernel))
         found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
         return found or [Choice(name, at, self._why_no_instance(kernel))]
@@ -157,7 +154,7 @@ class Selection:
         )
 
     def _resolved(self, spellings: list[str]) -> list[Node]:
-        functions = [self._instance(each) for each in spellings if each in self._instances]
+        functions = [self._instance(each) for each in spellings if each in self._probe_names]
         return list(dict.fromkeys(each for each in functions if isinstance(each, Node)))
 
     def _unparsed(self) -> list[Choice]:
@@ -174,15 +171,6 @@ class Selection:
                 at = unit.position_at(unit.main_file, match.start(1))
                 found.append(Choice(name, at, Refusal("clang cannot parse its declaration")))
         return found
-
-    def launch_bound(self, function: Node) -> int | None:
-        """The most threads that `__launch_bounds__` allows."""
-        bound = re.search(r"__attribute__\(\(launch_bounds\((.*?)\)\)\) ", function.printed)
-        if bound is None or bound[1].isdigit():
-            return int(bound[1]) if bound else None
-        unit = Unit(self.source, self.options, f"const long {_PROBE} = ({bound[1]});")
-        number = unit.declarations[-1].constant
-        return number if isinstance(number, int) else None
 
 
 def _is_name(text: str) -> bool:

@@ -127,6 +127,7 @@ def _range_for(context: Context, node: Node) -> None:
     def visit(index: Value) -> None:
         element = Place(array.pointer.moved(Offset.scaled(index, inner.size)), inner)
         if type.kind != "reference":
+            inner.require_plain_copy()
             original = element
             element = context.memory.allocate(context.key(variable), variable.name, type)
             copy(context, element, original)
@@ -166,9 +167,10 @@ def _switch(context: Context, node: Node) -> None:
     is_default = draft.apply("not", reduce(either, matches.values(), draft.truth(False)))
     # A later case may use a variable of an earlier one, which then has no initialiser.
     for _, statements in groups[:-1]:
-        for statement in [each for each in statements if each.kind == "DeclStmt"]:
-            context.lower(statement)
-            statements.remove(statement)
+        for statement in statements:
+            if statement.kind == "DeclStmt":
+                context.lower(statement)
+        statements[:] = [each for each in statements if each.kind != "DeclStmt"]
     falling = memory.variable(("falling", context.key(node)), "", [Leaf(0, I1, "")]), 0
     memory.set(falling, draft.truth(False))
 

@@ -6,9 +6,7 @@ import ctypes
 import os
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
-from itertools import islice
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from clang import cindex
@@ -16,33 +14,21 @@ from clang import cindex
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.formats.cuda.importer.cursors import (
+    SCOPES,
     Extent,
     Node,
     Position,
-    Tree,
     call,
     extent,
     position,
 )
 from vyreir.formats.cuda.importer.cxx_types import Types
+from vyreir.formats.cuda.importer.parsing import parse
 from vyreir.formats.options import ReadOptions
 
-_PRELUDE = Path(__file__).with_name("prelude.h")
-_NOWHERE = _PRELUDE.with_name("no-toolkit")
-_FLAGS = """-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc
-    -nostdinc++ -std=c++17 --target=x86_64-unknown-linux-gnu -ferror-limit=0 -w -fno-builtin
-    -fno-spell-checking -Wno-c++11-narrowing -Wno-register
-    -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns""".split()  # noqa: SIM905
-# Without KeepGoing a missing header is fatal, and no template is instantiated.
-_KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
+MOST_ERRORS = 100_000
 _ERROR = 3
 
-# The prelude stands in for these. They are given as empty files, so that a toolkit on the user's
-# include path does not define everything a second time.
-_CUDA_HEADERS = """cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h vector_types.h
-    vector_functions.h device_launch_parameters.h device_functions.h math_constants.h
-    cuComplex.h cufft.h
-    cooperative_groups.h cooperative_groups/reduce.h""".split()  # noqa: SIM905
 _STANDARD_HEADER = re.compile(
     r"[a-z_]+|sys/\w+\.h|(assert|ctype|errno|float|getopt|inttypes|limits|malloc|math|memory|omp"
     r"|stdarg|stdbool|stddef|stdint|stdio|stdlib|string|time|unistd)\.h"
@@ -54,14 +40,6 @@ _NOT_CODE = re.compile(
 )
 # Numbers are matched too, so that `0.f` names no `f`.
 _IDENTIFIER = re.compile(rb"(?<![\w$])(?:[0-9][\w.]*|([A-Za-z_$\x80-\xff][\w$\x80-\xff]*))")
-
-# Clang limits the nesting of brackets, but a chain without them can overflow its stack.
-_LONG_STRETCH = re.compile(r"(?<![^;,{}#])[^;,{}#]{1000,}+")
-_PREFIXES = re.compile(r"(?:(?:[-+~!*&]|\([\w\s*]++\))\s*+)++")
-_PREFIX = re.compile(r"[-+~!*&]|\([\w\s*]++\)")
-_LINK = re.compile(r"[-+*/%&|^<>=?]++|\b(?:if|while)\b")
-_BRANCH = re.compile(r"[{}]|\b(else\s++)?if\b")
-_MOST_PREFIXES, _MOST_LINKS, _MOST_BRANCHES = 1000, 5000, 3000
 
 
 class ClangError(NamedTuple):
@@ -80,61 +58,28 @@ def identifiers(code: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
             yield match[1].decode("utf-8", "surrogateescape"), match.start()
 
 
-def _refuse_long_chains(source: Source) -> None:
-    """Of operators, casts or unbraced statements, as the file spells them."""
-    if not _LONG_STRETCH.search(source.text) and source.text.count("else") <= _MOST_BRANCHES:
-        return
-    code = re.sub(_NOT_CODE.pattern.decode(), lambda m: " " * len(m[0]), source.text, flags=re.S)
-    for stretch in _LONG_STRETCH.finditer(code):
-        runs = _PREFIXES.finditer(code, *stretch.span())
-        chains = [(_PREFIX, run, _MOST_PREFIXES) for run in runs if len(run[0]) > _MOST_PREFIXES]
-        for part, chain, most in (*chains, (_LINK, stretch, _MOST_LINKS)):
-            if spare := next(islice(part.finditer(code, *chain.span()), most, None), None):
-                raise VyreError.at(source.locate(spare.start()), TOO_DEEP)
-    branches = [0]
-    for mark in _BRANCH.finditer(code):
-        if mark[0] == "{":
-            branches.append(0)
-        elif mark[0] == "}":
-            del branches[max(len(branches) - 1, 1) :]
-        else:
-            branches[-1] = branches[-1] + 1 if mark[1] else 0
-            if branches[-1] > _MOST_BRANCHES:
-                raise VyreError.at(source.locate(mark.start()), TOO_DEEP)
-
-
-@cache
-def _index() -> Any:
-    return cindex.Index.create()
-
-
 class Unit:
     def __init__(self, source: Source, options: ReadOptions, appended: str = "") -> None:
         """`appended` is code of ours that follows the user's, to make clang work something out."""
-        _refuse_long_chains(source)
         self.source, self.options = source, options
         self.text = source.text.encode("utf-8", "surrogateescape")
-        path = os.fsencode(os.path.abspath(source.name))
-        flags = [*_FLAGS, f"--cuda-path={_NOWHERE}", f"-I{_NOWHERE}", "-include", str(_PRELUDE)]
-        flags += [f"-I{folder}" for folder in options.include_dirs if folder]
-        flags += [f"-D{definition}" for definition in options.defines if definition]
-        files = [(path, self.text + b"\n\n" + appended.encode("utf-8", "surrogateescape"))]
-        files += [(os.fsencode(_NOWHERE / name), b"\n") for name in _CUDA_HEADERS]
-        try:
-            parsed = _index().parse(
-                path, [os.fsencode(flag) for flag in flags], files, _KEEP_GOING | _RECORD_MACROS
-            )
-        except cindex.TranslationUnitLoadError:
-            raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
-        self.tree = Tree(parsed)
+        tail = b"\n\n" + appended.encode("utf-8", "surrogateescape")
+        self.tree = parse(source, self.text + tail, options)
         self.types = Types(self.tree)
-        self.main_file = ctypes.cast(parsed.get_file(path).obj, ctypes.c_void_p).value or 0
+        parsed = self.tree.translation_unit
+        main_file = parsed.get_file(os.fsencode(os.path.abspath(source.name)))
+        self.main_file = ctypes.cast(main_file.obj, ctypes.c_void_p).value or 0
         self._code: dict[int, bytes] = {}
         self.errors: list[ClangError] = []
         self.missing_headers: dict[str, Position] = {}
         self._sort_diagnostics(parsed)
 
     def _sort_diagnostics(self, parsed: Any) -> None:
+        if len(parsed.diagnostics) > MOST_ERRORS:
+            first = parsed.diagnostics[0]
+            message = f"clang finds more than the limit of {MOST_ERRORS:,} errors in the file"
+            advice = f"the first is: {call('getDiagnosticSpelling', first.ptr)}"
+            raise VyreError.at(self.locate(position(first.location)), message, advice)
         for diagnostic in parsed.diagnostics:
             if diagnostic.severity < _ERROR:
                 continue
@@ -162,7 +107,7 @@ class Unit:
             node = pending.pop()
             if node.kind.startswith(("macro", "inclusion")) or node.in_prelude:
                 continue
-            if node.kind in ("Namespace", "LinkageSpec"):
+            if node.kind in SCOPES:
                 pending += reversed(node.children)
             else:
                 found.append(node)

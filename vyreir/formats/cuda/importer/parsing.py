@@ -1,0 +1,157 @@
+"""
+Runs clang on a file, after the prelude, without letting the file crash or hang this process.
+
+Clang bounds neither its stack nor the work that macros and templates make, and it cannot be
+interrupted. So each parse is first tried in a child process that has limits. The prelude takes ten
+times as long to parse as a usual file, so it is parsed once and kept as a precompiled header.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from clang import cindex
+
+from vyreir.diagnostics import Location, Source, VyreError
+from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.formats.cuda.importer.cursors import Tree, call
+from vyreir.formats.options import ReadOptions
+
+CLANG_SECONDS = 10
+CLANG_MEBIBYTES = 1024
+# On the clock, for a header that never arrives, such as a pipe.
+_WAITING_FACTOR = 6
+
+_PRELUDE = Path(__file__).with_name("prelude.h")
+_NOWHERE = _PRELUDE.with_name("no-toolkit")
+_FLAGS = (
+    *("-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", f"--cuda-path={_NOWHERE}"),
+    *("-nocudainc", "-nocudalib", "-nostdinc", "-nostdinc++", f"-I{_NOWHERE}", "-fno-builtin"),
+    *("-std=c++17", "--target=x86_64-unknown-linux-gnu", "-Wno-c++11-narrowing", "-Wno-register"),
+    *("-w", "-ferror-limit=0", "-fno-spell-checking"),
+    *("-Xclang", "-fnative-half-type", "-Xclang", "-fnative-half-arguments-and-returns"),
+)
+_PRELUDE_AS_TEXT = ("-include", str(_PRELUDE))
+# Without KeepGoing a missing header is fatal, and no template is instantiated.
+_KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
+
+# The prelude stands in for these. They are given as empty files, so that a toolkit on the user's
+# include path does not define everything a second time.
+_CUDA_HEADERS = (
+    *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "cuda_fp16.h", "cuda_bf16.h"),
+    *("vector_types.h", "vector_functions.h", "device_launch_parameters.h", "device_functions.h"),
+    *("math_constants.h", "cuComplex.h", "cufft.h"),
+    *("cooperative_groups.h", "cooperative_groups/reduce.h"),
+)
+
+
+def parse(source: Source, text: bytes, options: ReadOptions) -> Tree:
+    """`text` is read in place of the file that `source` names."""
+    path = os.fsencode(os.path.abspath(source.name))
+    flags = [*_FLAGS, *_prelude_flags()]
+    flags += [f"-I{folder}" for folder in options.include_dirs if folder]
+    flags += [f"-D{definition}" for definition in options.defines if definition]
+    files = [(path, text), *((os.fsencode(_NOWHERE / name), b"\n") for name in _CUDA_HEADERS)]
+
+    def run(index: Any) -> Tree:
+        arguments = [os.fsencode(flag) for flag in flags]
+        return Tree(index.parse(path, arguments, files, _KEEP_GOING | _RECORD_MACROS))
+
+    if fatal := _signal_that_ends(partial(_rehearse, run)):
+        raise _past_a_limit(Location(source.name, 1, 1), fatal)
+    try:
+        return run(_index())
+    except cindex.TranslationUnitLoadError:
+        raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
+
+
+@cache
+def _index() -> Any:
+    return cindex.Index.create()
+
+
+@cache
+def _prelude_flags() -> tuple[str, ...]:
+    """The precompiled header is an open file with no name, so nothing is ever left behind."""
+    with suppress(OSError, cindex.TranslationUnitSaveError):
+        with tempfile.TemporaryDirectory() as folder:
+            saved, empty = os.path.join(folder, "prelude.pch"), os.fsencode(_NOWHERE / "empty.cu")
+            flags = [os.fsencode(flag) for flag in (*_FLAGS, *_PRELUDE_AS_TEXT)]
+            _index().parse(empty, flags, [(empty, b"\n")]).save(os.fsencode(saved))
+            opened = f"/dev/fd/{os.open(saved, os.O_RDONLY)}"
+        if os.path.exists(opened):
+            return "-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", opened
+    return _PRELUDE_AS_TEXT
+
+
+def _rehearse(run: Callable[[Any], Tree]) -> None:
+    """Printing recurses through some trees that parsing does not, so it is tried as well."""
+    index = cindex.Index.create(excludeDecls=True)
+    call("toggleCrashRecovery", 0)
+    for node in run(index).root.children:
+        call("getCursorPrettyPrinted", node.cursor, None)
+
+
+def _signal_that_ends(action: Callable[[], None]) -> int:
+    """Try it in a child process. Gives 0 if it stays within the limits, or cannot be tried."""
+    try:
+        child = os.fork()
+    except (AttributeError, OSError):
+        return 0
+    if child == 0:
+        _run_as_child(action)
+    try:
+        _, status = os.waitpid(child, 0)
+    except ChildProcessError:  # SIGCHLD is ignored, so the status is lost
+        return 0
+    except BaseException:
+        with suppress(OSError):
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        raise
+    return os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
+
+
+def _run_as_child(action: Callable[[], None]) -> NoReturn:
+    try:
+        import resource
+
+        faulthandler.disable()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        for number in (signal.SIGPROF, signal.SIGALRM):
+            signal.signal(number, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, CLANG_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, CLANG_SECONDS * _WAITING_FACTOR)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # Only Linux says how much is in use. A lower limit that is already set stays.
+        with suppress(OSError, ValueError):
+            pages = int(Path("/proc/self/statm").read_text().split()[0])
+            most = pages * resource.getpagesize() + (CLANG_MEBIBYTES << 20)
+            soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+            if soft == resource.RLIM_INFINITY or soft > most:
+                resource.setrlimit(resource.RLIMIT_AS, (most, hard))
+        action()
+    except MemoryError:
+        os.abort()
+    finally:
+        os._exit(0)
+
+
+def _past_a_limit(where: Location, fatal: int) -> VyreError:
+    advice = "look for a macro, a template or an #include that multiplies itself"
+    if fatal in (signal.SIGPROF, signal.SIGALRM):
+        message = f"clang needs more than the limit of {CLANG_SECONDS} seconds to read the file"
+    elif fatal in (signal.SIGABRT, signal.SIGKILL):
+        message = f"clang ran out of memory on the file; its limit is {CLANG_MEBIBYTES:,} MiB"
+    else:
+        message = f"clang crashed on the file, as it does when {TOO_DEEP}"
+        advice = "look for a chain of thousands of operators, casts or branches, in macros too"
+    return VyreError.at(where, message, advice)
