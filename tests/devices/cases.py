@@ -3,13 +3,14 @@
 import itertools
 import json
 import math
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
 import numpy as np
 import strategies
+from xdsl.dialects.builtin import ModuleOp
 
 from support import EXAMPLES, descriptors, shared
 from vyreir import formats
@@ -25,6 +26,7 @@ from vyreir.execution.compare import first_difference
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch, prepare_launch
 from vyreir.formats.options import ReadOptions
+from vyreir.formats.wgsl.elementwise import SPELLINGS, absent
 from vyreir.hardware.targets import TARGETS
 from vyreir.transforms.pipeline import Pipeline
 from vyreir.transforms.registry import PassRegistry
@@ -33,10 +35,13 @@ TARGET = TARGETS["sm_90"]
 TEXTBOOK = sorted(path.stem for path in EXAMPLES.glob("*.vyre"))
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Case:
     name: str
     kernel: ops.KernelOp
     launch: Launch
+    original: "Case | None" = None
+    """The case before it was optimised, whose results it must give."""
 
 
 def read(source):
@@ -48,19 +53,15 @@ def parse(text):
     return only_kernel(read(text))
 
 
-def optimised(case, pipeline="optimize-memory"):
-    """The case after the passes, or None if they change nothing."""
-    module = case.kernel.parent_op().clone()
-    before = formats.write(module, "vyre", TARGET)
-    for each in PassRegistry().parse(pipeline):
-        Pipeline(module, TARGET, print, remarks=False, check=False).run(each)
-    if formats.write(module, "vyre", TARGET) == before:
-        return None
-    return case._replace(name=f"{case.name} optimised", kernel=only_kernel(module))
-
-
 def _with_optimised(case):
-    return [case, *filter(None, [optimised(case)])]
+    """The case, and what `optimize-memory` makes of it if that is any different."""
+    module = ModuleOp([case.kernel.clone()])
+    for each in PassRegistry().parse("optimize-memory"):
+        Pipeline(module, TARGET, print, remarks=False, check=False).run(each)
+    after = only_kernel(module)
+    if after.is_structurally_equivalent(case.kernel):
+        return [case]
+    return [case, Case(f"{case.name} optimised", after, case.launch, case)]
 
 
 @cache
@@ -103,9 +104,15 @@ def generated(seeds, keep=lambda kernel: True):
     return found
 
 
+@cache
+def _interpreted(case, lanes):
+    options = RunOptions(sanitize=False)
+    return run(case.kernel, case.launch, TARGET._replace(lanes=lanes), options).outputs
+
+
 def difference(case, outputs, target=TARGET, slack=1e-5):
     """From the interpreter. Bit for bit, but within `slack` where a library's maths took part."""
-    expected = run(case.kernel, case.launch, target, RunOptions(sanitize=False)).outputs
+    expected = dict(_interpreted(case.original or case, target.lanes))
     assert list(outputs) == list(expected)
     kinds = {op.kind for op in walk(case.kernel) if isinstance(op, ops.ElementwiseOp)}
     got = {}
@@ -248,9 +255,10 @@ def on_constants(name):
 
 
 @cache
-def maths(name, lacking=()):
+def maths(name, in_wgsl=False):
     type = SCALARS[name]
-    results = list(_applications(type, [kind for kind in TRANSCENDENTAL if kind not in lacking]))
+    kinds = [kind for kind in TRANSCENDENTAL if not (in_wgsl and SPELLINGS[kind].floats is absent)]
+    results = list(_applications(type, kinds))
     inputs = [
         _array(np.random.default_rng(seed).uniform(0.05, 0.95, 32), type) for seed in range(3)
     ]
@@ -284,9 +292,9 @@ def atomics(name, space="global", flush=False):
     """Each thread has a cell of its own for each kind, so the order cannot matter."""
     type = SCALARS[name]
     kinds = [kind for kind, domain in ATOMIC_KINDS.items() if type.kind in domain.kinds]
-    updates = [f"vyre.atomic {kind}, %b" for kind in kinds] + [
-        "vyre.atomic_cas %b, %c"
-    ] * type.is_integer
+    updates = [f"vyre.atomic {kind}, %b" for kind in kinds]
+    if type.is_integer:
+        updates.append("vyre.atomic_cas %b, %c")
     prologue = [f'%cells = vyre.binding "cells" slot 99 {space} read_write : memref<1000x{type}>']
     results = []
     for at, update in enumerate(updates):
@@ -298,10 +306,8 @@ def atomics(name, space="global", flush=False):
         results += [
             (f"vyre.max %{each}{at}, %{each}{at} : {type}", type) for each in ("old", "new")
         ]
-    title, attributes = (
-        f"atomics_{name}_{space}{'_flushed' * flush}",
-        "attributes {flush_subnormals}" * flush,
-    )
+    title = f"atomics_{name}_{space}{'_flushed' * flush}"
+    attributes = "attributes {flush_subnormals}" * flush
     case = _elementwise_case(title, type, results, _operands(type, 1024), attributes, prologue)
     if space == "global":
         case.launch.buffers["cells"] = np.zeros(1000, storage_dtype(type))

@@ -74,32 +74,26 @@ def test_real_kernels_match_before_and_after_optimising_or_are_refused(device):
     assert all(any(reason in message for reason in reasons) for message in refused.values())
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        *(pytest.param(lambda n=name: cases.operations(n, WORDS), id=name) for name in WORDS),
-        *(
-            pytest.param(lambda n=name, make=make: make(n), id=f"{title}-{name}")
-            for title, make, names in (
-                ("flushed", lambda name: cases.operations(name, WORDS, True), ("f16", "f32")),
-                ("constants", cases.on_constants, ("ui32", "si32", "f32", "f16")),
-                ("atomics", cases.atomics, ("ui32", "si32", "f32")),
-                ("shared", lambda name: cases.atomics(name, "shared", True), ("si32", "f32")),
-                ("pairs", lambda name: cases.on_vectors(name, 2), ("f16", "si32")),
-                ("fours", lambda name: cases.on_vectors(name, 4), ("f32", "i1")),
-                ("eights", lambda name: cases.on_vectors(name, 8), ("f16",)),
-            )
-            for name in names
-        ),
-    ],
-)
-def test_every_op_matches_on_every_edge(device, make):
-    assert difference(make()) is None
+EDGE_CASES = [
+    *((cases.operations, name, WORDS) for name in WORDS),
+    *((cases.operations, name, WORDS, True) for name in ("f16", "f32")),
+    *((cases.on_constants, name) for name in ("ui32", "si32", "f32", "f16")),
+    *((cases.atomics, name) for name in ("ui32", "si32", "f32")),
+    *((cases.atomics, name, "shared", True) for name in ("si32", "f32")),
+    *((cases.on_vectors, *each) for each in (("f16", 2), ("si32", 2), ("f32", 4), ("i1", 4))),
+    (cases.on_vectors, "f16", 8),
+]
+
+
+@pytest.mark.parametrize("recipe", EDGE_CASES, ids=lambda each: f"{each[0].__name__}-{each[1]}")
+def test_every_op_matches_on_every_edge(device, recipe):
+    make, *args = recipe
+    assert difference(make(*args)) is None
 
 
 @pytest.mark.parametrize("name", ["f16", "f32"])
 def test_maths_is_as_close_as_wgsl_promises(device, name):
-    assert difference(cases.maths(name, lacking=("erf",)), slack=2e-3) is None
+    assert difference(cases.maths(name, in_wgsl=True), slack=2e-3) is None
 
 
 @pytest.mark.parametrize("name", sorted(set(cases.corners()) - {"subgroups", "cuda_only"}))
@@ -157,6 +151,17 @@ def test_timing_gives_the_outputs_of_one_launch(device):
 def test_a_trap_is_located(device):
     with pytest.raises(Trapped, match=r"test.vyre:16:5: error: a thread trapped: the sum is zero"):
         summing(np.zeros(1, np.uint32), np.zeros(0, np.uint32))
+
+
+def test_a_trap_before_a_barrier_is_reported(device):
+    kernel = cases.parse("""vyre.kernel @k workgroup [4, 1, 1] {
+          %tid = vyre.local_id x
+          %0 = vyre.cast %tid : ui32 to i1
+          vyre.if %0 { vyre.trap "not the first" }
+          vyre.barrier
+        }""")
+    with pytest.raises(Trapped, match=r"test.vyre:4:\d+: error: a thread trapped: not the first"):
+        run_on("wgpu", kernel, prepare_launch(kernel, TARGET), TARGET)
 
 
 def test_a_long_loop_is_right_or_refused(device):

@@ -34,11 +34,12 @@ def test_chromium_accepts_every_shader_with_no_warning(tmp_path):
     words = ("i1", "ui32", "si32", "f32")
     chosen = [case for name in cases.TEXTBOOK if "f16" not in name for case in cases.textbook(name)]
     chosen += [case for case in cases.corners().values() if case.name != "cuda_only"]
+    together = write_shader([case.kernel for case in chosen], TARGET).text
     chosen += [cases.operations(name, words) for name in words]
     chosen += [make(name) for make in (cases.on_constants, cases.atomics) for name in words[1:]]
-    chosen.append(cases.maths("f32", lacking=("erf",)))
+    chosen.append(cases.maths("f32", in_wgsl=True))
     sources = {case.name: write_shader([case.kernel], TARGET).text for case in chosen}
-    sources["all in one"] = write_shader([case.kernel for case in chosen], TARGET).text
+    sources["all in one"] = together
     for path in cases.real_paths()[::3]:
         try:
             sources[path] = write_shader([only_kernel(cases.read(shared(path)))], TARGET).text

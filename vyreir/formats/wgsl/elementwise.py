@@ -40,7 +40,7 @@ class _BuiltIn:
         return call(self.function, *use.values)
 
 
-def _absent(use: Use) -> Expr:
+def absent(use: Use) -> Expr:
     raise Lacking(f"WGSL has no function for 'vyre.{use.kind}'")
 
 
@@ -157,7 +157,7 @@ SPELLINGS: dict[str, Row[WgslArithmetic]] = {
     "sqrt": Row(floats=_root),
     "rsqrt": Row(floats=_reciprocal_root),
     "round_even": Row(floats=_BuiltIn("round")),
-    "erf": Row(floats=_absent),
+    "erf": Row(floats=absent),
     **{kind: Row(floats=_library) for kind in _IN_THE_LIBRARY.split()},
     **{kind: Row(floats=_BuiltIn(kind)) for kind in _SAME_NAME_IN_WGSL.split()},
 }
