@@ -1,6 +1,12 @@
 """How time and memory grow with ten times the input, along each way in which an input can grow."""
 
-from measuring import once, table
+import contextlib
+import io
+import os
+
+from measuring import in_a_fork, once, table
+
+from vyreir.cli.driver import run_command
 
 
 def _kernel(body, bindings="", name="k", grid=1):
@@ -104,6 +110,7 @@ COMMANDS = {
         for to in ("mlir", "descriptor", "cuda", "wgsl")
     },
 }
+_ROUNDS = 3
 
 
 def _cell(scratch, name, shape):
@@ -111,12 +118,20 @@ def _cell(scratch, name, shape):
     one_kernel = shape == "kernels" and name in ("vyre-run", "--to descriptor", "--to wgsl")
     if (shape, name) == ("bindings", "--to wgsl"):
         return "-"
-    usages = []
-    for size in (small, 10 * small):
-        path = scratch / f"{shape}{size}.vyre"
+    command = [*COMMANDS[name], *(["--kernel", "k0"] if one_kernel else [])]
+    paths = [scratch / f"{shape}{size}.vyre" for size in range(3)]
+    for path, size in zip(paths, (2, small, 10 * small), strict=True):
         path.write_text(make(size))
-        usages.append(once([*COMMANDS[name], *(["--kernel", "k0"] if one_kernel else []), path]))
-    return " / ".join(f"{large / small:.1f}" for small, large in zip(*usages, strict=True))
+    _warm_up([*command, str(paths[0])])
+    rounds = [[in_a_fork([*command, path]) for path in paths[1:]] for _ in range(_ROUNDS)]
+    less, more = (min(usages) for usages in zip(*rounds, strict=True))
+    return f"{more.seconds / less.seconds:.1f} / {more.mebibytes / less.mebibytes:.1f}"
+
+
+def _warm_up(command):
+    """Start-up is the same for any input, so counting it would hide how the rest grows."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        run_command(command[0].removeprefix("vyre-"), [*command[1:], "-o", os.devnull])
 
 
 def tenfold(scratch, corpus):

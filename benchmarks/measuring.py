@@ -1,5 +1,6 @@
 """Timing whole processes by their CPU time, which a busy machine disturbs least."""
 
+import gc
 import os
 import shutil
 import statistics
@@ -9,6 +10,8 @@ import sysconfig
 import venv
 from pathlib import Path
 from typing import NamedTuple
+
+from vyreir.cli.driver import run_command
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
@@ -42,6 +45,25 @@ def once(command, cwd=None):
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{complaints.decode()[-2000:]}")
+    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def in_a_fork(command):
+    """One of our commands, without the imports that this process has made already."""
+    name, *arguments = map(str, command)
+    if not (child := os.fork()):
+        gc.disable()
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), 2)
+        status = 1
+        try:
+            status = run_command(name.removeprefix("vyre-"), arguments)
+        finally:
+            os._exit(status)
+    _, status, usage = os.wait4(child, 0)
+    if status:
+        sys.exit(f"{name} {' '.join(arguments)} failed")
     return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -142,7 +143,7 @@ def run(
         for each in (kernel, only_kernel(module))
     )
     original = dict(zip(copies, originals, strict=True))
-    return result._replace(counters={original[op]: each for op, each in result.counters.items()})
+    return replace(result, counters={original[op]: each for op, each in result.counters.items()})
 
 
 def audit(

@@ -5,11 +5,10 @@ import json
 import pytest
 from report.audited import audit, read
 
+import vyreir
 from support import shared, shared_files
 from vyreir import formats
 from vyreir.hardware.targets import TARGETS
-from vyreir.transforms.base import PassContext
-from vyreir.transforms.registry import PassRegistry
 
 UNIT = "CoalescedUnitStride"
 # By the position of the site.
@@ -78,7 +77,7 @@ def literals(body):
 def test_the_expected_padding(path):
     path, target = shared(path), TARGETS["sm_90"]
     module, theirs = read(path), expected_of(path)
-    PassRegistry().parse("bank-pad")[0].run_on_module(module, PassContext(target))
+    vyreir.run_passes(module, "bank-pad")
     ours = json.loads(formats.write(module, "descriptor", target))
     wanted = theirs["bindings"]["slots"][0]["element_count"], sorted(literals(theirs["body"]))
     if "swizzles" in path.stem or "does_not_corrupt" in path.stem:

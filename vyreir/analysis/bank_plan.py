@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.execution.trace import Site, least_certain
 from vyreir.hardware.requests import Ints
+from vyreir.hardware.targets import Target
 from vyreir.layout.budget import Budget
 from vyreir.layout.layouts import Layout, Padding
 from vyreir.layout.search import Buffer, Choice, Search, Strategy
@@ -79,6 +80,18 @@ def plan_layouts(
     ).plans()
 
 
+def traffic_of(
+    binding: ops.BindingOp, sites: Sequence[Site], runs: Mapping[ops.AccessOp, int], target: Target
+) -> Traffic:
+    """The requests of those sites whose indices are known. `runs` are the `merged_runs`."""
+    accesses = [
+        Access(site.op.direction, site.op.value_type.bytes, *site.requests, runs.get(site.op, 1))
+        for site in sites
+        if site.addresses != "unknown" and len(site.requests.weights)
+    ]
+    return Traffic(target, binding.buffer.element.bytes, accesses)
+
+
 class _Planner:
     def __init__(self, facts: KernelFacts, strategy: Strategy, budget: int) -> None:
         self._facts, self._strategy = facts, strategy
@@ -135,28 +148,18 @@ class _Planner:
         return LayoutPlan(binding, None, reason, before, before, ideal)
 
     def _search(self, binding: ops.BindingOp) -> Search:
-        sites, (element, length) = self._sites[binding], binding.buffer
-        accesses = [
-            Access(
-                site.op.direction,
-                site.op.value_type.bytes,
-                *site.requests,
-                self._runs.get(site.op, 1),
-            )
-            for site in sites
-            if site.addresses != "unknown" and len(site.requests.weights)
-        ]
+        sites, length = self._sites[binding], binding.buffer.length or 0
         indices = (plain_index(site.op, self._facts.ranges) for site in sites)
         written = Counter(
             pitch for index in indices for pitch in written_pitches(index) if pitch > 1
         )
         buffer = Buffer(
-            Traffic(self._facts.target, element.bytes, accesses),
-            length or 0,
+            traffic_of(binding, sites, self._runs, self._facts.target),
+            length,
             {site.op.span for site in sites},
             [pitch for pitch, _ in written.most_common(_MOST_PITCHES)],
             self._arithmetic([site.op for site in sites]),
-            widest=self._widest([site.op for site in sites], length or 0),
+            widest=self._widest([site.op for site in sites], length),
         )
         return Search(buffer, self._strategy, self._budget.lost_occupancy)
 
@@ -226,9 +229,5 @@ class _Planner:
                 f"{roomy.score.extra_bytes} more bytes are over the budget of {self._budget.limit}"
             )
         which = {"auto": "layout", "pad": "padding", "swizzle": "swizzle"}[self._strategy]
-        unless = (
-            " without undoing accesses that the GPU's compiler merges"
-            if search.spoils_merging
-            else ""
-        )
+        unless = " without undoing what the GPU's compiler merges" if search.spoils_merging else ""
         return f"no {which} tried does better{unless}, and no layout at all can go below {floor}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from vyreir.analysis.intervals import Interval, everything, exactly
+from vyreir.analysis.intervals import Interval, everything, exactly, nearest_zero
 from vyreir.analysis.ranges import Ranges, is_integer
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
@@ -50,7 +50,7 @@ def make_form(terms: Iterable[tuple[Monomial, int]], type: ValueType) -> Form:
     sums: dict[Monomial, int] = {}
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
-    wrapped = ((monomial, type.nearest_zero(total)) for monomial, total in sums.items())
+    wrapped = ((monomial, nearest_zero(total, type)) for monomial, total in sums.items())
     return tuple(sorted(term for term in wrapped if term[1]))
 
 

@@ -48,6 +48,18 @@ def everything(type: ValueType) -> Interval:
     return Interval(type.minimum, type.maximum)
 
 
+def nearest_zero(number: int, type: ValueType) -> int:
+    """
+    Of the numbers that wrap to the same bits, the one that a signed type would hold.
+
+    >>> from vyreir.dialect.types import UI8
+    >>> nearest_zero(255, UI8), nearest_zero(256 + 3, UI8)
+    (-1, 3)
+    """
+    half = 1 << type.bits - 1
+    return (number + half) % (2 * half) - half
+
+
 def wrapped(interval: Interval, type: ValueType) -> Interval:
     """
     >>> from vyreir.dialect.types import UI8

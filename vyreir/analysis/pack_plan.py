@@ -12,6 +12,9 @@ from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.types import MAX_VECTOR_BYTES, vector_type
 
+BYTE_ALIGNED = "-byte aligned"
+"""How the reason ends when a buffer is not promised to be aligned enough."""
+
 
 class PackPlan(NamedTuple):
     binding: ops.BindingOp
@@ -66,7 +69,7 @@ def _plans(group: Neighbours, facts: KernelFacts) -> Iterator[PackPlan]:
         if len(run) > 1:
             reason = f"the first index is not proved to be a multiple of {2 * span}"
             if group.binding.alignment < 2 * group.type.bytes:
-                reason = f"the buffer is only {group.binding.alignment}-byte aligned"
+                reason = f"the buffer is only {group.binding.alignment}{BYTE_ALIGNED}"
             yield PackPlan(group.binding, [members[offset] for offset in run], reason)
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.analysis import intervals
-from vyreir.analysis.intervals import Interval, everything, exactly, wrapped
+from vyreir.analysis.intervals import Interval, everything, exactly, nearest_zero, wrapped
 from vyreir.analysis.numbering import earlier_twins
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import yielded
@@ -153,7 +153,7 @@ class Ranges:
         if found.size > 1 << type.bits:
             return everything(type)
         # Keep the ends near zero, so that 0xFFFFFFFF counts as -1 and products stay small.
-        start = type.nearest_zero(found.low)
+        start = nearest_zero(found.low, type)
         return Interval(start, start + found.size - 1)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from vyreir.analysis.intervals import Interval, exactly
+from vyreir.analysis.intervals import Interval, exactly, nearest_zero
 from vyreir.analysis.ranges import Ranges, is_integer
 from vyreir.dialect import ops
 from vyreir.dialect.types import integer_type, type_of
@@ -112,4 +112,4 @@ def _parts(value: SSAValue) -> list[Term]:
 
 def _signed_constant(value: SSAValue) -> int | None:
     number = ops.constant_of(value)
-    return None if number is None else type_of(value).nearest_zero(int(number))
+    return None if number is None else nearest_zero(int(number), type_of(value))

@@ -51,8 +51,8 @@ class Source:
                 return cls(STDIN_NAME, sys.stdin.buffer.read(MAX_INPUT_BYTES + 1))
             with open(name, "rb") as file:
                 return cls(name, file.read(MAX_INPUT_BYTES + 1))
-        except OSError as error:
-            reason = (error.strerror or str(error)).lower()
+        except (OSError, ValueError) as error:
+            reason = (getattr(error, "strerror", None) or str(error)).lower()
             raise VyreError.at(Location(name), f"cannot read the file: {reason}") from None
 
     def split(self, marker: re.Pattern[str]) -> list[Source]:

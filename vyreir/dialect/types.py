@@ -44,16 +44,6 @@ class ValueType:
         """
         return (value - self.minimum) % (1 << self.bits) + self.minimum
 
-    def nearest_zero(self, value: int) -> int:
-        """
-        Of the numbers that wrap to the same bits, the one that a signed type would hold.
-
-        >>> UI8.nearest_zero(255), UI8.nearest_zero(256 + 3)
-        (-1, 3)
-        """
-        half = 1 << self.bits - 1
-        return (value + half) % (2 * half) - half
-
     def __repr__(self) -> str:
         return self.name
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import count
 from math import prod
 from typing import NamedTuple
@@ -58,7 +59,8 @@ class RunOptions(NamedTuple):
     """Called often, with the share of the workgroups that are done."""
 
 
-class RunResult(NamedTuple):
+@dataclass(frozen=True)
+class RunResult:
     outputs: dict[str, Array]
     """The final contents of each writable global buffer."""
     findings: list[SanitizerFinding]

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from vyreir.hardware.requests import IDLE, Ints
 from vyreir.layout import candidates, gf2
 from vyreir.layout.layouts import Layout, Part, Parts, round_up
-from vyreir.layout.traffic import Access, Traffic
+from vyreir.layout.traffic import Access, Merged, Traffic
 
 Strategy = Literal["auto", "pad", "swizzle"]
 
@@ -170,14 +170,11 @@ class Search:
             return None
         lost_merges = 0.0
         if self._has_runs:
-            (merged, requests), (merged_before, requests_before) = (
-                self.traffic.merged(layout),
-                self._merged_before,
-            )
-            if merged * _SAME > merged_before:
+            merged, original = self.traffic.merged(layout), self._merged_before
+            if merged.wavefronts * _SAME > original.wavefronts:
                 self.spoils_merging = True
                 return None
-            lost_merges = requests - requests_before
+            lost_merges = merged.requests - original.requests
         if wavefronts * _SAME <= self.floor:
             wavefronts = self.floor
         return estimate._replace(
@@ -187,7 +184,7 @@ class Search:
         )
 
     @cached_property
-    def _merged_before(self) -> tuple[float, float]:
+    def _merged_before(self) -> Merged:
         return self.traffic.merged(None)
 
     def _is_safe(self, layout: Layout) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -50,6 +51,11 @@ class Groups(NamedTuple):
     weights: Floats
 
 
+class Merged(NamedTuple):
+    wavefronts: float
+    requests: float
+
+
 def placed(indices: Ints, layout: Layout | None) -> Ints:
     return indices if layout is None else np.where(indices == IDLE, IDLE, layout.apply(indices))
 
@@ -73,8 +79,7 @@ class Traffic:
                     (groups[active], np.repeat(weights[rows], len(lanes))[active])
                 )
         for (width, banks, broadcast, _), pieces in found.items():
-            indices, weights = map(np.concatenate, zip(*pieces, strict=True))
-            yield Groups(width, banks, broadcast, *distinct_rows(indices, weights))
+            yield Groups(width, banks, broadcast, *_pooled(pieces))
 
     def _ways(self, groups: Groups, places: Ints) -> Ints:
         addresses = in_bytes(places, self.element_bytes)
@@ -133,8 +138,8 @@ class Traffic:
             total += float((least * groups.weights).sum())
         return total
 
-    def merged(self, layout: Layout | None) -> tuple[float, float]:
-        """The wavefronts and the requests, once the runs that the layout keeps are merged."""
+    def merged(self, layout: Layout | None) -> Merged:
+        """The cost once the runs that the layout keeps are merged."""
         wavefronts = requests = 0.0
         for access in self._by_run:
             run = access.run
@@ -148,7 +153,7 @@ class Traffic:
             cost = bank_cost(self.target, access.direction, run * access.bytes_per_lane, addresses)
             wavefronts += float((cost.wavefronts * access.weights).sum()) / run
             requests += float(access.weights.sum()) / run
-        return wavefronts, requests
+        return Merged(wavefronts, requests)
 
     def _keeps(self, access: Access, run: int, layout: Layout | None) -> bool:
         if layout is None:
@@ -164,22 +169,12 @@ class Traffic:
     @cached_property
     def _by_run(self) -> list[Access]:
         """Accesses of one kind are costed together, or many small ones would be slow."""
-        alike: dict[tuple[str, int, int], list[Access]] = {}
-        for access in self.accesses:
-            alike.setdefault((access.direction, access.bytes_per_lane, access.run), []).append(
-                access
-            )
+        alike: dict[tuple[str, int, int], list[tuple[Ints, Floats]]] = defaultdict(list)
+        for direction, width, indices, weights, run in self.accesses:
+            alike[direction, width, run].append((indices, weights))
         return [
-            Access(
-                direction,
-                width,
-                *distinct_rows(
-                    np.concatenate([a.indices for a in same]),
-                    np.concatenate([a.weights for a in same]),
-                ),
-                run,
-            )
-            for (direction, width, run), same in alike.items()
+            Access(direction, width, *_pooled(pieces), run)
+            for (direction, width, run), pieces in alike.items()
         ]
 
     def conflicts(self) -> Iterable[tuple[Ints, Floats]]:
@@ -197,6 +192,12 @@ class Traffic:
                 indices = np.where(inside, access.indices - start, IDLE)[rows]
                 parts.append(access._replace(indices=indices, weights=access.weights[rows]))
         return Traffic(self.target, self.element_bytes, parts)
+
+
+def _pooled(pieces: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+    """The distinct rows of them all, each with its total weight."""
+    indices, weights = map(np.concatenate, zip(*pieces, strict=True))
+    return distinct_rows(indices, weights)
 
 
 def _spread(rows: Ints) -> Ints:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from vyreir.analysis.const_plan import MAY_BE_WRITTEN
+from vyreir.analysis.pack_plan import BYTE_ALIGNED
 from vyreir.diagnostics import plural
 from vyreir.formats import format_by_suffix
 from vyreir.report.model import AnySite, Finding, KernelReport, Report
@@ -13,7 +14,7 @@ from vyreir.report.model import AnySite, Finding, KernelReport, Report
 _PREPOSITIONS = {"Load": "from", "Store": "to", "Atomic": "on"}
 # How CUDA source makes the promise that a rewrite lacked.
 _CUDA_PROMISES = {
-    "-byte aligned": "__builtin_assume_aligned on the pointer can promise more",
+    BYTE_ALIGNED: "__builtin_assume_aligned on the pointer can promise more",
     MAY_BE_WRITTEN: "__restrict__ can promise that it does not",
 }
 

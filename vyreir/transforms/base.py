@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,6 +21,7 @@ from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
 @dataclass(frozen=True)
 class PassContext:
     target: Target
+    _: KW_ONLY
     _report: Reporter | None = None
     _check: Callable[[str, KernelOp], None] | None = None
 
@@ -45,14 +46,15 @@ class KernelPass(ModulePass):
     @abstractmethod
     def run(self, kernel: KernelOp, context: PassContext) -> None: ...
 
-    def run_on_module(self, module: ModuleOp, context: PassContext) -> None:
-        if self.target is not None:
-            context = replace(context, target=get_target(self.target))
-        for kernel in kernels(module):
-            self.run(kernel, context)
-
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.run_on_module(op, PassContext(get_target(DEFAULT_TARGET)))
+        run_on_kernels(self, op, PassContext(get_target(DEFAULT_TARGET)))
+
+
+def run_on_kernels(each: KernelPass, module: ModuleOp, context: PassContext) -> None:
+    if each.target is not None:
+        context = replace(context, target=get_target(each.target))
+    for kernel in kernels(module):
+        each.run(kernel, context)
 
 
 def apply_once(pattern: RewritePattern, kernel: KernelOp) -> bool:

@@ -11,7 +11,7 @@ from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import KernelOp, dialect
 from vyreir.dialect.verifier import verify, verify_kernel
 from vyreir.hardware.targets import Target
-from vyreir.transforms.base import KernelPass, PassContext
+from vyreir.transforms.base import KernelPass, PassContext, run_on_kernels
 
 
 class Pipeline:
@@ -20,7 +20,7 @@ class Pipeline:
     ) -> None:
         self._module = module
         report_remark = report if remarks else None
-        self._context = PassContext(target, report_remark, self._check)
+        self._context = PassContext(target, _report=report_remark, _check=self._check)
         self._checkers = {}
         if check:
             from vyreir.execution.check import Checker
@@ -32,7 +32,7 @@ class Pipeline:
 
     def run(self, each: ModulePass) -> None:
         if isinstance(each, KernelPass):
-            each.run_on_module(self._module, self._context)
+            run_on_kernels(each, self._module, self._context)
         else:
             context = Context()
             context.load_dialect(Builtin)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
@@ -37,7 +37,12 @@ PASSES = {
     "analyze-shared-promote": "analyze.AnalyzeSharedPromote",
 }
 
-_TYPE_WORDS = {int: "an integer", bool: "true or false", str: "a name", float: "a float"}
+_TYPE_WORDS: dict[object, str] = {
+    int: "an integer",
+    bool: "true or false",
+    str: "a name",
+    float: "a float",
+}
 
 
 def pass_class(name: str) -> type[ModulePass]:
@@ -89,7 +94,7 @@ def _without_spare_spaces(pipeline: str) -> str:
     return text
 
 
-def _options(found: type[ModulePass]) -> dict[str, object]:
+def _options(found: type[ModulePass]) -> dict[str, Any]:
     types = get_type_hints(found)
     return {f.name.replace("_", "-"): types[f.name] for f in dataclasses.fields(found) if f.init}
 
@@ -98,7 +103,7 @@ def _describe_type(type: object) -> str:
     if get_origin(type) is Literal:
         return one_of(map(str, get_args(type)))
     plain = next(iter(get_args(type)), type)
-    return _TYPE_WORDS.get(plain, str(type))  # type: ignore[call-overload,no-any-return]
+    return _TYPE_WORDS.get(plain, str(type))
 
 
 def _instance(found: type[ModulePass], spec: ArgSpec) -> ModulePass:
@@ -110,7 +115,9 @@ def _instance(found: type[ModulePass], spec: ArgSpec) -> ModulePass:
             raise VyreError.at(None, f"'{spec.name}' has no option '{name}'", advice)
         value = values[0] if len(values) == 1 else values
         is_flag = type is bool or bool in get_args(type)
-        if not (isa(value, type) or isa(values, type)) or (isinstance(value, bool) and not is_flag):  # type: ignore[arg-type]
+        fits = isa(value, type) or isa(values, type)
+        # To Python, though not to a user, true is an integer.
+        if not fits or (isinstance(value, bool) and not is_flag):
             given = ",".join(map(str, values))
             choices = [choice for choice in get_args(type) if isinstance(choice, str)]
             message = f"the option '{name}' of '{spec.name}' must be {_describe_type(type)}"
@@ -137,6 +144,7 @@ def _passes_in(path: str) -> list[type[ModulePass]]:
         raise VyreError.at(
             Location(path, error.lineno or 0, error.offset or 1), error.msg
         ) from None
+    # A fault in the user's own Python keeps its traceback, which is what they need to mend it.
     exec(code, vars(module))
     found = [
         each

@@ -8,7 +8,7 @@ from functools import cached_property
 from math import lcm
 from typing import NamedTuple
 
-from vyreir.analysis.bank_plan import LayoutPlan, plan_layouts
+from vyreir.analysis.bank_plan import LayoutPlan, plan_layouts, traffic_of
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.merged_runs import merged_runs
 from vyreir.execution.trace import Site
@@ -20,7 +20,7 @@ from vyreir.formats.cuda.patch.uses import Brackets, Obstacle, Uses
 from vyreir.hardware.requests import WORD_BYTES
 from vyreir.layout.formula import Formula
 from vyreir.layout.layouts import Layout, Padding, Parts
-from vyreir.layout.traffic import Access, Traffic
+from vyreir.layout.traffic import Traffic
 
 # Text that needs no parentheses as an operand of anything, of a product, and of a sum.
 _SIMPLE = re.compile(rb"[\w.]+")
@@ -45,12 +45,7 @@ class Instance:
     @cached_property
     def traffic(self) -> Traffic:
         runs = merged_runs(self.facts)
-        accesses = [
-            Access(s.op.direction, s.op.value_type.bytes, *s.requests, runs.get(s.op, 1))
-            for s in self.sites
-            if s.addresses != "unknown" and len(s.requests.weights)
-        ]
-        return Traffic(self.facts.target, self.scalar_bytes, accesses)
+        return traffic_of(self.plan.binding, self.sites, runs, self.facts.target)
 
     @property
     def per_element(self) -> int:
@@ -114,7 +109,7 @@ class Changer:
         return change
 
     def _helps(self, instances: Sequence[Instance], layouts: Sequence[Layout], uses: Uses) -> bool:
-        """It is sound, fits, gains somewhere and loses nowhere, even once loads are merged."""
+        """It is sound, fits, gains somewhere and loses nowhere, even once runs are merged."""
         gain = 0.0
         for instance, layout in zip(instances, layouts, strict=True):
             traffic, facts, growth = instance.traffic, instance.facts, instance.growth(layout)
@@ -124,7 +119,7 @@ class Changer:
                 return False
             if not layout.is_sound(instance.length, {instance.span(uses)}):
                 return False
-            if traffic.merged(layout)[0] > traffic.merged(None)[0] * (1 + 1e-9):
+            if traffic.merged(layout).wavefronts > traffic.merged(None).wavefronts * (1 + 1e-9):
                 return False
             gain += saved
         return gain > 0
@@ -156,7 +151,7 @@ class Changer:
 
         def rank(extra: int) -> tuple[int, int]:
             costs = [
-                (each.traffic.wavefronts(layout), each.traffic.merged(layout)[1])
+                (each.traffic.wavefronts(layout), each.traffic.merged(layout).requests)
                 for each, layout in ((each, each.widened(extra)) for each in instances)
             ]
             return round(sum(cost[0] for cost in costs)), round(sum(cost[1] for cost in costs))
