@@ -8,7 +8,6 @@ times as long to parse as a usual file, so it is parsed once and kept as a preco
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import signal
 import tempfile
@@ -95,7 +94,9 @@ def _prelude_flags() -> tuple[str, ...]:
 def _rehearse(run: Callable[[Any], Tree]) -> None:
     """Printing recurses through some trees that parsing does not, so it is tried as well."""
     index = cindex.Index.create(excludeDecls=True)
-    call("toggleCrashRecovery", 0)
+    # A new index installs handlers for crashes, and the host may have its own. None must run.
+    for fault in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT):
+        signal.signal(fault, signal.SIG_DFL)
     for node in run(index).root.children:
         call("getCursorPrettyPrinted", node.cursor, None)
 
@@ -124,7 +125,6 @@ def _run_as_child(action: Callable[[], None]) -> NoReturn:
     try:
         import resource
 
-        faulthandler.disable()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         for number in (signal.SIGPROF, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
