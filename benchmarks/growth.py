@@ -115,9 +115,7 @@ _ROUNDS = 3
 
 def _cell(scratch, name, shape):
     make, small = SHAPES[shape]
-    one_kernel = shape == "kernels" and name in ("vyre-run", "--to descriptor", "--to wgsl")
-    if (shape, name) == ("bindings", "--to wgsl"):
-        return "-"
+    one_kernel = shape == "kernels" and name in ("vyre-run", "--to descriptor")
     command = [*COMMANDS[name], *(["--kernel", "k0"] if one_kernel else [])]
     paths = [scratch / f"{shape}{size}.vyre" for size in range(3)]
     for path, size in zip(paths, (2, small, 10 * small), strict=True):

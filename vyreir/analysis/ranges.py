@@ -100,9 +100,9 @@ class Ranges:
         inside = [self._assuming(op, holds) for holds in (True, False)]
         for block, assumed in zip(blocks, inside, strict=True):
             self._block(block, assumed)
-        for position, result in enumerate(op.results):
+        for result, *values in zip(op.results, *map(yielded, blocks), strict=True):
             if self.follows(result):
-                a, b = (self.of(yielded(block)[position], block.last_op) for block in blocks)
+                a, b = map(self.of, values, (block.last_op for block in blocks))
                 self._at_definition[result] = a.hull(b)
         for block, otherwise in zip(blocks, reversed(inside), strict=True):
             if any(isinstance(each, ops.ReturnOp) for each in block.ops):
