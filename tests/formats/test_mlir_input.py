@@ -246,6 +246,7 @@ def generic_kernel(body):
     return f"""module {{ "gpu.func"() <{{function_type = (memref<4xi1>) -> ()}}> ({{
       ^bb0(%out: memref<4xi1>):
       %p = "arith.constant"() <{{value = true}}> : () -> i1
+      %v = "vector.broadcast"(%p) : (i1) -> vector<2xi1>
       {body}
     }}) {{gpu.kernel, known_block_size = array<i32: 1, 1, 1>}} : () -> () }}"""
 
@@ -263,12 +264,14 @@ def test_an_iree_constant_is_read_inside_a_region_and_again_after_it():
     [
         '"arith.andi"(%p) : (i1) -> i1',
         '"memref.load"() : () -> i1',
+        '"vector.multi_reduction"(%v, %p) <{reduction_dims = array<i64: 99999999999>}>'
+        " : (vector<2xi1>, i1) -> i1",
         '"arith.constant"() <{value = dense<[1, 2, 3]> : vector<2xi8>}> : () -> vector<2xi8>',
     ],
 )
 def test_a_malformed_op_is_refused_in_our_words(op):
     found = refusal(read, "k.mlir", generic_kernel(f"%r = {op}"))
-    assert found.startswith("k.mlir:4:12: error: cannot read") and found.endswith("fit together")
+    assert found.startswith("k.mlir:5:12: error: cannot read") and found.endswith("fit together")
 
 
 @pytest.mark.parametrize(

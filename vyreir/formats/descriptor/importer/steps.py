@@ -72,8 +72,10 @@ class Step:
         return set.intersection(*(child.always_writes for child in self.children))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Body:
+    """Its sets of variables leave out those that never leave the body that writes them."""
+
     steps: list[Step] = field(default_factory=list)
     writes: dict[Variable, None] = field(default_factory=dict)
     """On any path, in order."""
@@ -81,29 +83,34 @@ class Body:
     needs: set[Variable] = field(default_factory=set)
     """Read, on some path, before this body writes them."""
 
-    def append(self, step: Step) -> None:
-        self.steps.append(step)
-        for variable in step.reads:
-            if variable not in self.always_writes:
-                self.needs.add(variable)
-        if step.writes is not None:
-            self.writes[step.writes] = None
-            self.always_writes.add(step.writes)
-        if step.children:
-            for child in step.children:
-                self.needs |= child.needs - self.always_writes
-                self.writes.update(child.writes)
-            self.always_writes |= step.always_writes()
-
 
 def read_steps(json: JsonObject) -> Body:
     # A child that several ops name needs a copy for each. Count them first, without copying.
     reader = _Reader(copies=False)
     body = reader.body(json, 0)
     if reader.repeats:
-        body = _Reader(copies=True).body(json, 0)
-    _find_carried(body, set())
+        reader = _Reader(copies=True)
+        body = reader.body(json, 0)
+    if reader.escaping:
+        _summarize(body, reader.escaping)
+        _find_carried(body, set())
     return body
+
+
+def _summarize(body: Body, escaping: set[Variable]) -> None:
+    for step in body.steps:
+        for variable in step.reads:
+            if variable in escaping and variable not in body.always_writes:
+                body.needs.add(variable)
+        if step.writes is not None and step.writes in escaping:
+            body.writes[step.writes] = None
+            body.always_writes.add(step.writes)
+        if step.children:
+            for child in step.children:
+                _summarize(child, escaping)
+                body.needs |= child.needs - body.always_writes
+                body.writes.update(child.writes)
+            body.always_writes |= step.always_writes()
 
 
 def _find_carried(body: Body, live: set[Variable]) -> None:
@@ -143,6 +150,10 @@ class _Reader:
         self.op_count = 0
         self.done: dict[int, tuple[Body, int]] = {}
         """By offset, with the number of ops in each."""
+        self.escaping: set[Variable] = set()
+        """Written in several bodies, or read after the one that writes them has ended."""
+        self.homes: dict[Variable, Body] = {}
+        self.unfinished: set[Body] = set()
 
     def count(self, json: JsonObject, ops: int) -> None:
         self.op_count += ops
@@ -160,8 +171,15 @@ class _Reader:
         tables = {"p": json.objects("literals"), "c": json.objects("child_bodies")}
         self.count(json, len(ops))
         body = Body()
+        self.unfinished.add(body)
         for op in ops:
-            body.append(self.step(op, tables, depth))
+            body.steps.append(step := self.step(op, tables, depth))
+            for variable in step.reads:
+                if self.homes.get(variable) not in self.unfinished:
+                    self.escaping.add(variable)
+            if step.writes is not None and self.homes.setdefault(step.writes, body) is not body:
+                self.escaping.add(step.writes)
+        self.unfinished.remove(body)
         self.done[json.offset] = body, self.op_count - before
         return body
 

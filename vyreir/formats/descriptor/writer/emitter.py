@@ -17,6 +17,8 @@ Kind = str | Mapping[str, str | Mapping[str, str]]
 
 TYPE_NAMES = {type: name for name, type in VALUE_TYPES.items()}
 _PREDICATES = {ours: theirs for theirs, ours in PREDICATES.items()}
+# Past 12 levels, indenting further would only make the text grow with the square of the depth.
+_MOST_INDENT = 50
 
 
 def list_text(items: Sequence[str], indent: str) -> str:
@@ -33,6 +35,7 @@ class Body:
 
     def write(self, pieces: list[str], indent: str) -> None:
         """One op a line, so that a finding in this file points at something readable."""
+        indent = indent[:_MOST_INDENT]
         inner = indent + "  "
         pieces.append(f'{{\n{inner}"ops": {list_text(self.ops, inner)},\n{inner}"child_bodies": [')
         for position, child in enumerate(self.children):

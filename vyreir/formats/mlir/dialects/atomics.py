@@ -14,10 +14,7 @@ from vyreir.formats.mlir.dialects.arith import combine
 from vyreir.formats.mlir.dialects.control import repeat
 from vyreir.formats.mlir.importer.scalars import as_plain
 from vyreir.formats.mlir.importer.scope import Handler, Scope, required
-from vyreir.formats.mlir.importer.values import (
-    Value,
-    as_scalar,
-)
+from vyreir.formats.mlir.importer.values import Value, as_scalar
 from vyreir.formats.mlir.importer.views import View
 from vyreir.formats.mlir.parsing import generic, text
 from vyreir.formats.mlir.parsing.generic import Op

@@ -35,13 +35,11 @@ _HANDLERS: dict[str, Handler] = {
 def _sizes(function: Function, what: str) -> ops.Dims | None:
     """From the function's attributes, or else from launches that all agree."""
     attributes = function.op.attributes
-    written = next(
-        (attributes[name] for name in _SIZE_ATTRIBUTES[what] if name in attributes), None
-    )
+    written = [attributes[name] for name in _SIZE_ATTRIBUTES[what] if name in attributes]
     given = {tuple(each.grid if what == "grid" else each.block) for each in function.launches}
     in_iree = re.search(rf"{what}_size = \[([0-9, ]+)\]", attributes.get("translation_info", ""))
-    if written is not None:
-        sizes = text.integers(written)
+    if written:
+        sizes = text.integers(written[0])
     elif in_iree:
         sizes = [*text.integers(f"[{in_iree[1]}]"), 1, 1][:3]
     elif len(given) == 1 and None not in (only := given.pop()):
@@ -56,7 +54,7 @@ def import_kernel(
     name: str, function: Function, options: ReadOptions, report: Reporter
 ) -> ops.KernelOp:
     op = function.op
-    launch = function.launches[0] if function.launches else Launch([], [], None, [])
+    launch = function.launches[0] if function.launches else Launch()
     try:
         block = options.block or _sizes(function, "workgroup")
         grid = options.grid or _sizes(function, "grid")

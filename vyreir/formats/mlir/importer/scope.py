@@ -110,7 +110,7 @@ class Scope:
             yield
         except Invalid as fault:
             raise VyreError.at(where, f"cannot read {what}: {fault.message}", fault.help) from None
-        except (IndexError, ValueError):
+        except (IndexError, OverflowError, ValueError):
             # Nothing has verified generic form, and handlers take an op apart as MLIR defines it.
             reason = "its operands, results, regions and attributes do not fit together"
             raise VyreError.at(where, f"cannot read {what}: {reason}") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from vyreir.diagnostics import Source
@@ -19,12 +19,12 @@ _THREAD_IDS = ("gpu.thread_id", "gpu.global_id", "gpu.lane_id")
 class Launch:
     """What is constant in one `gpu.launch_func`. The numbers are still text."""
 
-    grid: list[str | None]
-    block: list[str | None]
-    shared_bytes: str | None
-    arguments: list[str | None]
+    grid: Sequence[str | None] = (None, None, None)
+    block: Sequence[str | None] = (None, None, None)
+    shared_bytes: str | None = None
+    arguments: Sequence[str | None] = ()
     """A scalar's value, or the type that a memref was cast from."""
-    origins: list[Op | generic.Value | None] = field(default_factory=list)
+    origins: Sequence[Op | generic.Value | None] = ()
     """What defines each argument, whose name an outlined kernel lacks."""
 
 
@@ -122,7 +122,7 @@ def _launch(op: Op, known: dict[str, str], origins: dict[str, Op | generic.Value
     sizes = text.integers(op.attributes.get("operandSegmentSizes", "[]"))
     values = [known.get(operand.name) for operand in op.operands]
     if len(sizes) < 12 or sum(sizes) != len(values) or min(sizes) < 0:
-        return Launch([None], [None], None, [])
+        return Launch()
     dims, shared, arguments = sizes[0], sum(sizes[:10]), sum(sizes[:11])
     return Launch(
         values[dims : dims + 3],

@@ -15,14 +15,7 @@ from xdsl.ir import SSAValue
 from vyreir.analysis.ranges import Ranges
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
-from vyreir.dialect.types import (
-    I1,
-    MAX_VECTOR_BYTES,
-    ValueType,
-    integer_type,
-    type_of,
-    vector_type,
-)
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, ValueType, integer_type, type_of, vector_type
 from vyreir.formats.mlir.writer import elementwise
 from vyreir.formats.mlir.writer.arithmetic import Arithmetic
 from vyreir.formats.mlir.writer.emitter import Emitter, Named, listed, spell
