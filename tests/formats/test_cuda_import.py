@@ -518,6 +518,16 @@ def test_a_pointer_that_keeps_moving_keeps_its_place():
     assert np.flatnonzero(result["p"]).tolist() == list(range(3, 123, 2))
 
 
+def test_each_loop_of_a_nest_is_lowered_twice_however_deep_it_lies(monkeypatch):
+    from vyreir.formats.cuda.importer.flow import Flow
+
+    lowered, lower = [], Flow._lower
+    monkeypatch.setattr(Flow, "_lower", lambda *args: lowered.append(args[1]) or lower(*args))
+    loops = "".join(f"for (int i{k} = 0; i{k} < n; i{k}++) {{ s += a[i{k}];" for k in range(12))
+    read(f"__global__ void k(float *a, int n) {{ float s = 0; {loops}{'}' * 12} a[0] = s; }}")
+    assert len(lowered) == 2 * 12
+
+
 def test_deep_loops_and_long_sums_take_no_exponential_time():
     loops = "".join(f"for (int i{n} = 0; i{n} < n; i{n}++) " for n in range(20))
     text = f"__global__ void k(int *p, int n) {{ int s = 0; {loops} s++; *p = s{' + n' * 1500}; }}"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
@@ -52,11 +53,25 @@ Shape = ValueType | Moving
 """How a cell crosses the edge of a region: as one number, or as a distance and maybe a target."""
 
 
+class _Trip(NamedTuple):
+    """One lowering of a loop's body."""
+
+    region: Region
+    shapes: dict[Cell, Shape]
+    initials: list[Value]
+    changes: Changes
+    again: Value
+    guard: Value | None
+    is_complete: bool
+    """It changed nothing that it was not known to carry."""
+
+
 class Flow:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.draft = memory, memory.draft
         self.exits: list[Exit] = []
         self._carried: dict[Hashable, dict[Cell, Shape]] = {}
+        self._is_scouting = False
 
     @contextmanager
     def construct(self, kind: str, key: Hashable) -> Iterator[None]:
@@ -164,37 +179,59 @@ class Flow:
     ) -> None:
         """
         Which variables a loop carries shows only once it has been lowered, so it is lowered until
-        no more turn up. They are remembered, or nested loops would take exponential time.
+        no more turn up. The first lowering only scouts: the loops inside it are lowered once each
+        and their variables remembered, so a nest takes time in proportion to its depth.
         """
-        draft, memory, at = self.draft, self.memory, self.draft.at
-        carried = self._carried.setdefault(key, {})
-        while True:
-            shapes = {cell: _from(memory.get(cell), shape) for cell, shape in carried.items()}
-            initials = self._all_taken_apart(shapes, {})
-            region = Region()
-            region.parameters = [Value("carried", each.type) for each in initials]
-            for parameter in region.parameters:
-                parameter.home = region
-            with draft.inside(region), memory.tentatively() as changes:
-                self._assign(shapes, region.parameters)
-                for _, flag in self.exits:
-                    memory.set(flag, draft.truth(True))
-                with self.construct("loop", key):
-                    again, guard = self._iteration(key, test, body, step, test_first)
-            draft.at = at
-            needed = {
-                cell: _including(last, shapes.get(cell), memory.get(cell))
-                for cell, last in changes.items()
-                if last is not None
-            }
-            if all(shapes.get(cell) == shape for cell, shape in needed.items()):
-                break
-            carried.update(needed)
-        with draft.inside(region):
-            region.yields = [again, *self._all_taken_apart(shapes, changes)]
-        bounds = as_counted_loop(draft, region, initials, guard) if guard else []
+        iteration = partial(self._iteration, key, test, body, step, test_first)
+        if key not in self._carried and not self._is_scouting:
+            self._is_scouting = True
+            try:
+                self._lower(key, iteration)
+            finally:
+                self._is_scouting = False
+        while not (trip := self._lower(key, iteration)).is_complete and not self._is_scouting:
+            pass
+        if not trip.is_complete:
+            # This will be thrown away. All that counts is that the variables become unknown.
+            shapes, initials = self._entering(key)
+            self._assign(shapes, self.draft.structure("loop", initials, [trip.region], initials))
+            return
+        shapes, initials, region = trip.shapes, trip.initials, trip.region
+        with self.draft.inside(region):
+            region.yields = [trip.again, *self._all_taken_apart(shapes, trip.changes)]
+        bounds = as_counted_loop(self.draft, region, initials, trip.guard) if trip.guard else []
         kind = "for" if bounds else "loop"
-        self._assign(shapes, draft.structure(kind, [*bounds, *initials], [region], initials))
+        self._assign(shapes, self.draft.structure(kind, [*bounds, *initials], [region], initials))
+
+    def _entering(self, key: Hashable) -> tuple[dict[Cell, Shape], list[Value]]:
+        """What the loop is known to carry so far, and its values here."""
+        carried = self._carried.setdefault(key, {})
+        shapes = {cell: _from(self.memory.get(cell), shape) for cell, shape in carried.items()}
+        return shapes, self._all_taken_apart(shapes, {})
+
+    def _lower(self, key: Hashable, iteration: Callable[[], tuple[Value, Value | None]]) -> _Trip:
+        draft, memory, at = self.draft, self.memory, self.draft.at
+        shapes, initials = self._entering(key)
+        region = Region()
+        region.parameters = [Value("carried", each.type) for each in initials]
+        for parameter in region.parameters:
+            parameter.home = region
+        with draft.inside(region), memory.tentatively() as changes:
+            self._assign(shapes, region.parameters)
+            for _, flag in self.exits:
+                memory.set(flag, draft.truth(True))
+            with self.construct("loop", key):
+                again, guard = iteration()
+        draft.at = at
+        needed = {
+            cell: _including(last, shapes.get(cell), memory.get(cell))
+            for cell, last in changes.items()
+            if last is not None
+        }
+        is_complete = all(shapes.get(cell) == shape for cell, shape in needed.items())
+        if not is_complete:
+            self._carried[key].update(needed)
+        return _Trip(region, shapes, initials, changes, again, guard, is_complete)
 
     def _all_taken_apart(self, shapes: dict[Cell, Shape], changes: Changes) -> list[Value]:
         return [
