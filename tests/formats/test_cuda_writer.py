@@ -8,8 +8,8 @@ from devices.cases import TARGET
 
 from support import command
 from vyreir.diagnostics import VyreError
-from vyreir.formats.cuda.writer.names import is_reserved, is_reserved_globally
 from vyreir.formats.cuda.writer import write, write_file
+from vyreir.formats.cuda.writer.names import is_reserved, is_reserved_globally
 from vyreir.formats.source_text.names import Names
 from vyreir.hardware.targets import TARGETS
 
