@@ -7,6 +7,7 @@ import os
 from measuring import in_a_fork, once, table
 
 from vyreir.cli.driver import run_command
+from vyreir.transforms.registry import PASSES
 
 
 def _kernel(body, bindings="", name="k", grid=1):
@@ -84,24 +85,11 @@ SHAPES = {
     "bindings": (_bindings, 200),
     "nesting": (_nesting, 9),
 }
-_PASSES = [
-    "bank-pad",
-    "vec-pack",
-    "const-promote",
-    "shared-promote",
-    "canonicalize",
-    "cse",
-    "dce",
-    "licm",
-]
-_ANALYSES = ",".join(
-    f"analyze-{name}"
-    for name in ("bank-conflict", "coalesce", "vec-pack", "const-promote", "shared-promote")
-)
+_ANALYSES = [name for name in PASSES if name.startswith("analyze-")]
 COMMANDS = {
     "round trip": ["vyre-opt"],
-    **{name: ["vyre-opt", "-p", name] for name in (*_PASSES, "optimize-memory")},
-    "analyze-…": ["vyre-opt", "-p", _ANALYSES],
+    **{name: ["vyre-opt", "-p", name] for name in PASSES if name not in _ANALYSES},
+    "analyze-…": ["vyre-opt", "-p", ",".join(_ANALYSES)],
     "--check": ["vyre-opt", "-p", "cse", "--check"],
     "vyre-audit": ["vyre-audit"],
     "vyre-run": ["vyre-run"],

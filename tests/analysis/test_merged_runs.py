@@ -5,7 +5,7 @@ from running import SM_90, wrapped
 from strategies import kernel_of
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.merged_runs import merged_runs
+from vyreir.analysis.plans.merged_runs import merged_runs
 
 LOAD = "%x{k} = vyre.load %s[%i{k}] : f32"
 STORE = "vyre.store %one, %s[%i{k}] : f32"

@@ -9,7 +9,7 @@ import pytest
 from conversions import SM_90, assert_same_outputs, outputs, read, refusal
 
 from support import EXAMPLES, ROOT, command, program
-from vyreir.analysis.ranges import Ranges
+from vyreir.analysis.proofs.ranges import Ranges
 from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk

@@ -8,9 +8,9 @@ import pytest
 from rewriting import binding, observed, rewritten, tile_kernel
 
 import vyreir
-from vyreir.analysis.bank_plan import plan_layouts
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.merged_runs import merged_runs
+from vyreir.analysis.plans.layouts import plan_layouts
+from vyreir.analysis.plans.merged_runs import merged_runs
 from vyreir.dialect.navigation import only_kernel
 from vyreir.dialect.types import SCALARS
 from vyreir.hardware.requests import bank_cost

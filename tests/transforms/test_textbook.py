@@ -10,8 +10,8 @@ from rewriting import binding, observed, rewritten
 
 import vyreir
 from support import EXAMPLES, descriptors, shared
-from vyreir.analysis.cost import kernel_cost
 from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.plans.cost import kernel_cost
 from vyreir.dialect.navigation import only_kernel
 from vyreir.dialect.semantics import storage_dtype
 from vyreir.hardware.targets import TARGETS

@@ -1,1 +1,1 @@
-"""Facts about a kernel, the five analyses, and the plans that the rewrites carry out."""
+"""The five analyses, above the `proofs` and `plans` that they share with the rewrites."""

@@ -51,7 +51,7 @@ def analyze_const_promote(
         if binding.access.data == "read_only" and 0 < (size := binding.buffer.bytes or 0) <= limit
     ]
     if plans is None and eligible:
-        from vyreir.analysis.const_plan import plan_constants
+        from vyreir.analysis.plans.constants import plan_constants
 
         plans = plan_constants(facts, budget)
     plans_of = plans_by_binding(plans or ())

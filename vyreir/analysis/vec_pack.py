@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import base_and_offset
+from vyreir.analysis.proofs.forms import base_and_offset
 from vyreir.analysis.sites import (
     Candidate,
     Plan,
@@ -49,7 +49,7 @@ def analyze_vec_pack(facts: KernelFacts, plans: Sequence[Plan] | None = None) ->
     numbers = op_indices(facts.kernel)
     runs = list(_runs(facts))
     if plans is None and runs:
-        from vyreir.analysis.pack_plan import plan_packs
+        from vyreir.analysis.plans.packs import plan_packs
 
         plans = plan_packs(facts)
     plans_of: dict[Operation, list[Plan]] = {}

@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.analysis.bank_conflict import analyze_bank_conflict
 from vyreir.analysis.coalesce import analyze_coalesce
-from vyreir.analysis.const_plan import plan_constants
 from vyreir.analysis.const_promote import analyze_const_promote
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.pack_plan import plan_packs
+from vyreir.analysis.plans.constants import plan_constants
+from vyreir.analysis.plans.packs import plan_packs
+from vyreir.analysis.plans.tiles import plan_tiles
 from vyreir.analysis.shared_promote import analyze_shared_promote
-from vyreir.analysis.tile_plan import plan_tiles
 from vyreir.analysis.vec_pack import analyze_vec_pack
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import KernelOp

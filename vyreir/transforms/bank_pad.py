@@ -3,7 +3,7 @@ Gives each shared buffer the layout with the fewest bank conflicts.
 
 Safety and profit are separate. A layout is a one-to-one function of the logical index, proved by
 trying every index, and it is applied to every access of the binding, so no result can change.
-Which layout, if any, is decided by counting wavefronts (`analysis.bank_plan`).
+Which layout, if any, is decided by counting wavefronts (`analysis.plans.layouts`).
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from vyreir.analysis.bank_plan import LayoutPlan, plan_layouts
-from vyreir.analysis.emitter import Constants, Emitter
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.intervals import Interval
-from vyreir.analysis.ranges import Ranges
-from vyreir.analysis.rows import padded_sum, plain_index
+from vyreir.analysis.plans.layouts import LayoutPlan, plan_layouts
+from vyreir.analysis.proofs.intervals import Interval
+from vyreir.analysis.proofs.ranges import Ranges
+from vyreir.analysis.proofs.rows import padded_sum, plain_index
 from vyreir.dialect import ops
+from vyreir.dialect.emitter import Constants, Emitter
 from vyreir.dialect.navigation import set_name, walk
 from vyreir.dialect.types import UI32, BufferType, integer_type, type_of
 from vyreir.layout.formula import Formula, choose

@@ -23,11 +23,11 @@ from xdsl.pattern_rewriter import (
 )
 from xdsl.rewriter import InsertPoint
 
-from vyreir.analysis.emitter import Constants, Emitter
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import TRANSCENDENTAL, Array
+from vyreir.dialect.emitter import Constants, Emitter
 from vyreir.dialect.navigation import yielded
 from vyreir.dialect.ops import constant_of
 from vyreir.dialect.semantics import function_of

@@ -2,7 +2,7 @@
 Moves small read-only buffers to constant memory.
 
 Only the binding's space changes, so no result can. Constant memory serves one address at a time,
-so a buffer moves only if every load of it has one index across a warp (`analysis.const_plan`).
+so a buffer moves only if every load of it has one index across a warp (`analysis.plans.constants`).
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import StringAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from vyreir.analysis.const_plan import plan_constants
 from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.plans.constants import plan_constants
 from vyreir.dialect import ops
 from vyreir.transforms.rewrite import Remark, Rewrite, WithinBudget, apply_to
 

@@ -1,8 +1,8 @@
 """
 Stages read-only global data through a shared tile that the workgroup loads together.
 
-It serves data that is read several times, and data that is read with a stride. `analysis.tiles`
-says why the tile holds what each load would have found, and `analysis.tile_plan` when it pays.
+It serves data that is read several times, and data that is read with a stride. In `analysis.plans`,
+`tile_shapes` says why the tile holds what each load would have found, and `tiles` when it pays.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import Forms
-from vyreir.analysis.tile_plan import StagedTile, plan_tiles
-from vyreir.analysis.tile_staging import Stager
+from vyreir.analysis.plans.tile_staging import Stager
+from vyreir.analysis.plans.tiles import StagedTile, plan_tiles
+from vyreir.analysis.proofs.forms import Forms
 from vyreir.dialect import ops
 from vyreir.transforms.rewrite import Remark, Rewrite, WithinBudget, apply_to
 from vyreir.transforms.tidying import erase_unused

@@ -1,8 +1,8 @@
 """
 Merges neighbouring loads, and neighbouring stores, into vectors of up to 16 bytes.
 
-Loads move up to the first of them and stores down to the last, where `analysis.adjacency` shows
-that nothing between forbids it. The first index is proved to be a multiple of the width, so the
+Loads move up to the first of them and stores down to the last, where nothing between forbids it
+(`analysis.proofs.adjacency`). The first index is proved to be a multiple of the width, so the
 vector is aligned and cannot wrap; and it is range-checked element by element, as its scalars were.
 """
 
@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from vyreir.analysis.emitter import Constants, Emitter
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.pack_plan import PackPlan, plan_packs
+from vyreir.analysis.plans.packs import PackPlan, plan_packs
 from vyreir.dialect import ops
+from vyreir.dialect.emitter import Constants, Emitter
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import type_of, vector_type
 from vyreir.transforms.rewrite import Remark, Rewrite, apply_to

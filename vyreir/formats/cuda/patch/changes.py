@@ -8,9 +8,9 @@ from functools import cached_property
 from math import lcm
 from typing import NamedTuple
 
-from vyreir.analysis.bank_plan import LayoutPlan, plan_layouts, traffic_of
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.merged_runs import merged_runs
+from vyreir.analysis.plans.layouts import LayoutPlan, plan_layouts, traffic_of
+from vyreir.analysis.plans.merged_runs import merged_runs
 from vyreir.execution.trace import Site
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.analysis.bank_plan import plan_layouts
 from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.plans.layouts import plan_layouts
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.dialect.navigation import location_of
 from vyreir.dialect.ops import KernelOp

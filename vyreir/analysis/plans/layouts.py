@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyreir.analysis.cost import declined
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.merged_runs import merged_runs
-from vyreir.analysis.rows import padded_sum, plain_index, written_pitches
+from vyreir.analysis.plans.cost import declined
+from vyreir.analysis.plans.merged_runs import merged_runs
+from vyreir.analysis.proofs.rows import padded_sum, plain_index, written_pitches
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.execution.trace import Site, least_certain

@@ -20,10 +20,10 @@ from typing import NamedTuple
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.forms import Form, Id, Monomial, Widened, make_form
-from vyreir.analysis.intervals import Interval, exactly
-from vyreir.analysis.ranges import is_integer
-from vyreir.analysis.rows import plain_index
+from vyreir.analysis.proofs.forms import Form, Id, Monomial, Widened, make_form
+from vyreir.analysis.proofs.intervals import Interval, exactly
+from vyreir.analysis.proofs.ranges import is_integer
+from vyreir.analysis.proofs.rows import plain_index
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import I1, ValueType, type_of
@@ -73,11 +73,18 @@ class Axis(NamedTuple):
 _UNIT = Axis((), 1)
 
 
+class Term(NamedTuple):
+    atom: int
+    factor: int
+    bounds: Interval
+    """Of the atom."""
+
+
 class Coordinate(NamedTuple):
-    """A load's place along an axis: a constant, and atoms with their factors and ranges."""
+    """A load's place along an axis."""
 
     constant: int = 0
-    terms: tuple[tuple[int, int, Interval], ...] = ()
+    terms: tuple[Term, ...] = ()
 
     @property
     def bounds(self) -> Interval:
@@ -90,19 +97,19 @@ class Coordinate(NamedTuple):
         return Coordinate(self.constant + other.constant, self.terms + other.terms)
 
     def minus(self, other: Coordinate, times: int) -> Coordinate:
-        terms = {atom: (atom, factor, r) for atom, factor, r in self.terms}
-        for atom, factor, r in other.terms:
-            terms[atom] = (atom, (terms[atom][1] if atom in terms else 0) - factor * times, r)
-        kept = tuple(term for term in terms.values() if term[1])
+        terms = {term.atom: term for term in self.terms}
+        for atom, factor, bounds in other.terms:
+            ours = terms[atom].factor if atom in terms else 0
+            terms[atom] = Term(atom, ours - factor * times, bounds)
+        kept = tuple(term for term in terms.values() if term.factor)
         return Coordinate(self.constant - other.constant * times, kept)
 
     def split(self, radix: int) -> tuple[Coordinate, Coordinate]:
         """As `high * radix + low`."""
         carried = (self.constant + radix // 2) // radix
-        high = tuple(
-            (atom, factor // radix, r) for atom, factor, r in self.terms if factor % radix == 0
-        )
-        low = tuple(term for term in self.terms if term[1] % radix)
+        whole = (term for term in self.terms if term.factor % radix == 0)
+        high = tuple(term._replace(factor=term.factor // radix) for term in whole)
+        low = tuple(term for term in self.terms if term.factor % radix)
         return Coordinate(carried, high), Coordinate(self.constant - carried * radix, low)
 
 
@@ -124,6 +131,23 @@ class Tile(NamedTuple):
     @property
     def shape(self) -> list[int]:
         return [side.bounds.size for side in self.sides] or [self.binding.buffer.length or 0]
+
+
+_Places = dict[Axis, Coordinate]
+
+
+class _Index(NamedTuple):
+    type: ValueType
+    uniform: Form
+    places: _Places
+
+
+class _Origin(NamedTuple):
+    """What the loads of one tile have in common."""
+
+    type: ValueType
+    form: Form
+    clamped: frozenset[Axis]
 
 
 def _side(axis: Axis, coordinates: list[Coordinate]) -> Side:
@@ -148,41 +172,18 @@ class TileFinder:
 
     def boxes(self, loads: Sequence[ops.AccessOp]) -> Iterator[Tile]:
         """One for each origin. A load whose index is not of this shape is in none."""
-        pieces = {
-            load: found
-            for load in loads
-            if load.value_type is load.binding.buffer.element
-            if (
-                found := self._take_apart(load.index, load)
-                or self._take_apart(plain_index(load, self._ranges), load)
-            )
-        }
-        strides = {
-            axis.monomial for *_, places in pieces.values() for axis in places if not axis.clamp
-        }
-        groups: dict[
-            tuple[ValueType, Form, object], dict[ops.AccessOp, dict[Axis, Coordinate]]
-        ] = {}
-        for load, (type, uniform, places) in pieces.items():
-            # In `(y + 1) * n` the lone n is a step along an axis, and not part of the origin.
-            for monomial, factor in uniform:
-                if monomial in strides or not monomial:
-                    axis = Axis(monomial, 1)
-                    places[axis] = places.get(axis, Coordinate()).plus(Coordinate(factor))
-            origin = tuple(term for term in uniform if term[0] and term[0] not in strides)
-            clamped = frozenset(axis for axis in places if axis.clamp)
-            groups.setdefault((type, origin, clamped), {})[load] = places
-        for (type, origin, _), members in groups.items():
-            axes = dict.fromkeys(axis for places in members.values() for axis in places)
-            whole = {
-                axis: _side(axis, [places.get(axis, Coordinate()) for places in members.values()])
-                for axis in axes
-            }
-            sides = [part for side in _with_margins(whole) for part in _finest(side)]
-            sides.sort(key=lambda side: (-len(side.axis.monomial), -abs(side.axis.factor)))
+        indices = {load: index for load in loads if (index := self._index_of(load))}
+        for (type, origin, _), members in _by_origin(indices).items():
+            sides = _sides(list(members.values()))
             tile = Tile(loads[0].binding, list(members), type, origin, sides)
             if sides and prod(tile.shape) <= _LARGEST_TILE:
                 yield tile
+
+    def _index_of(self, load: ops.AccessOp) -> _Index | None:
+        if load.value_type is not load.binding.buffer.element:
+            return None
+        as_written = self._take_apart(load.index, load)
+        return as_written or self._take_apart(plain_index(load, self._ranges), load)
 
     def _is_uniform(self, number: int) -> bool:
         atom = self._forms.atoms[number]
@@ -190,11 +191,8 @@ class TileFinder:
             return all(self._is_uniform(each) for monomial, _ in atom.form for each in monomial)
         return atom.op_class is not ops.LocalIdOp if isinstance(atom, Id) else atom in self._uniform
 
-    def _take_apart(
-        self, index: SSAValue, load: ops.AccessOp
-    ) -> tuple[ValueType, list[tuple[Monomial, int]], dict[Axis, Coordinate]] | None:
-        """The type of the index, its uniform terms, and its place along each axis."""
-        uniform, places = [], dict[Axis, Coordinate]()
+    def _take_apart(self, index: SSAValue, load: ops.AccessOp) -> _Index | None:
+        uniform, places = [], _Places()
         for monomial, factor in self._forms.of(index):
             varying = [atom for atom in monomial if not self._is_uniform(atom)]
             stride = tuple(atom for atom in monomial if atom not in varying)
@@ -208,13 +206,11 @@ class TileFinder:
                 if axis in places:
                     return None
             else:
-                axis = Axis(stride, 1)
-                place = Coordinate(
-                    0, ((varying[0], factor, self._forms.range_of(varying[0], load)),)
-                )
+                term = Term(varying[0], factor, self._forms.range_of(varying[0], load))
+                axis, place = Axis(stride, 1), Coordinate(0, (term,))
             places[axis] = places.get(axis, Coordinate()).plus(place)
-        small = all(r.size <= _LARGEST_TILE for place in places.values() for _, _, r in place.terms)
-        return (type_of(index), uniform, places) if small else None
+        small = all(t.bounds.size <= _LARGEST_TILE for each in places.values() for t in each.terms)
+        return _Index(type_of(index), tuple(uniform), places) if small else None
 
     def _clamped(self, number: int, load: ops.AccessOp) -> tuple[Clamp, Coordinate] | None:
         """A stencil's `min(max(x + 1, 0), n - 1)`, as the clamp and the coordinate inside it."""
@@ -270,7 +266,7 @@ class TileFinder:
                 len(monomial) == 1
                 and (bounds := self._forms.range_of(monomial[0], load)).size <= _LARGEST_TILE
             ):
-                place = place.plus(Coordinate(0, ((monomial[0], factor, bounds),)))
+                place = place.plus(Coordinate(0, (Term(monomial[0], factor, bounds),)))
             else:
                 return None
         return make_form(origin, type), place
@@ -282,6 +278,30 @@ def _is_clamp(value: SSAValue) -> bool:
         test = op.condition.owner
         return isinstance(test, ops.CmpOp) and not {*test.operands}.isdisjoint(op.operands)
     return isinstance(op, ops.ElementwiseOp) and op.kind in ("min", "max")
+
+
+def _by_origin(indices: dict[ops.AccessOp, _Index]) -> dict[_Origin, dict[ops.AccessOp, _Places]]:
+    axes = {axis for index in indices.values() for axis in index.places}
+    strides = {(), *(axis.monomial for axis in axes if not axis.clamp)}
+    groups: dict[_Origin, dict[ops.AccessOp, _Places]] = {}
+    for load, (type, uniform, places) in indices.items():
+        # In `(y + 1) * n` the lone n is a step along an axis, and not part of the origin.
+        for monomial, factor in uniform:
+            if monomial in strides:
+                axis = Axis(monomial, 1)
+                places[axis] = places.get(axis, Coordinate()).plus(Coordinate(factor))
+        form = tuple(term for term in uniform if term[0] not in strides)
+        clamped = frozenset(axis for axis in places if axis.clamp)
+        groups.setdefault(_Origin(type, form, clamped), {})[load] = places
+    return groups
+
+
+def _sides(loads: list[_Places]) -> list[Side]:
+    """Of the smallest box found that holds them all."""
+    axes = dict.fromkeys(axis for places in loads for axis in places)
+    whole = {axis: _side(axis, [each.get(axis, Coordinate()) for each in loads]) for axis in axes}
+    sides = [part for side in _with_margins(whole) for part in _finest(side)]
+    return sorted(sides, key=lambda side: (-len(side.axis.monomial), -abs(side.axis.factor)))
 
 
 def _with_margins(sides: dict[Axis, Side]) -> list[Side]:

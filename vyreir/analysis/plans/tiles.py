@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
-from vyreir.analysis.const_plan import MAY_BE_WRITTEN, read_only_loads
-from vyreir.analysis.cost import Cost, Trade, declined, no_gain, over_budget, site_cost, total
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.numbering import unchanging_bindings
-from vyreir.analysis.tile_staging import TILE_OF, Stager, tile_length
-from vyreir.analysis.tiles import Tile, TileFinder
+from vyreir.analysis.plans.constants import MAY_BE_WRITTEN, read_only_loads
+from vyreir.analysis.plans.cost import Cost, Trade, declined, no_gain, over_budget, site_cost, total
+from vyreir.analysis.plans.tile_shapes import Tile, TileFinder
+from vyreir.analysis.plans.tile_staging import TILE_OF, Stager, tile_length
+from vyreir.analysis.proofs.numbering import unchanging_bindings
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import UI32

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vyreir.analysis.adjacency import Neighbours, aligned_runs, find_neighbours, widest_vector
-from vyreir.analysis.cost import Trade, declined, no_gain, site_cost, total
 from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.plans.cost import Trade, declined, no_gain, site_cost, total
+from vyreir.analysis.proofs.adjacency import (
+    Neighbours,
+    aligned_runs,
+    find_neighbours,
+    widest_vector,
+)
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.types import MAX_VECTOR_BYTES, vector_type

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vyreir.analysis.cost import Trade, declined, no_gain, over_budget, site_cost, total
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.numbering import unchanging_bindings
+from vyreir.analysis.plans.cost import Trade, declined, no_gain, over_budget, site_cost, total
+from vyreir.analysis.proofs.numbering import unchanging_bindings
 from vyreir.dialect import ops
 from vyreir.execution.trace import Site
 from vyreir.hardware.requests import distinct_addresses

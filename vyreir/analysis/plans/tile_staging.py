@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from vyreir.analysis.emitter import Constants, Emitter, Insert
-from vyreir.analysis.forms import Form, Forms, Id, Widened, base_and_offset
-from vyreir.analysis.tiles import Step, Tile, Uniform
+from vyreir.analysis.plans.tile_shapes import Step, Tile, Uniform
+from vyreir.analysis.proofs.forms import Form, Forms, Id, Widened, base_and_offset
 from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder
+from vyreir.dialect.emitter import Constants, Emitter, Insert
 from vyreir.dialect.navigation import set_name
 from vyreir.dialect.types import UI32, BufferType, ValueType, integer_type, type_of
 
