@@ -81,7 +81,7 @@ def test_on_any_kernel(name, text):
 def test_its_remarks_tell_whether_it_changed_the_kernel(name):
     """`optimize-memory` goes by them alone."""
     outcomes = set()
-    for flavour in FLAVOURS[name]:
+    for flavour in FLAVOURS.get(name, strategies.RACE_FREE):
         for seed in range(3):
             kernel = kernel_of(flavour(Random(seed)))
             for _ in range(2):

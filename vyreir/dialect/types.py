@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from xdsl.dialects import builtin
@@ -118,12 +118,17 @@ class BufferType(NamedTuple):
 
     @property
     def attr(self) -> Attribute:
-        length = builtin.DYNAMIC_INDEX if self.length is None else self.length
-        return MemRefType(self.element.attr, [length])
+        return _memref(self.element, builtin.DYNAMIC_INDEX if self.length is None else self.length)
 
     @property
     def bytes(self) -> int | None:
         return None if self.length is None else self.length * self.element.bytes
+
+
+@lru_cache(maxsize=256)
+def _memref(element: ValueType, length: int) -> Attribute:
+    """xDSL's constructor checks its parameters, which is slow."""
+    return MemRefType(element.attr, [length])
 
 
 def describe_buffer(attr: Attribute) -> BufferType | None:

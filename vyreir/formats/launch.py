@@ -13,10 +13,14 @@ from vyreir.dialect.types import type_of
 from vyreir.formats.options import NoKernelError, ReadOptions
 
 
+def unknown_kernel(name: str, known: list[str], where: Location) -> VyreError:
+    return NoKernelError.at(where, *_unknown("kernel", name, known))
+
+
 def select_kernel(module: ModuleOp, name: str, where: Location) -> None:
     by_name = {kernel.sym_name.data: kernel for kernel in kernels(module)}
     if by_name.pop(name, None) is None:
-        raise NoKernelError.at(where, *_unknown("kernel", name, list(by_name)))
+        raise unknown_kernel(name, list(by_name), where)
     for other in by_name.values():
         module.body.block.erase_op(other)
 

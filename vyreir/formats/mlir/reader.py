@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError, did_you_mean
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.dialect.op_rules import Invalid
+from vyreir.formats.launch import unknown_kernel
 from vyreir.formats.mlir.importer.kernel import import_kernel
 from vyreir.formats.mlir.parsing import generic, mlir_opt
 from vyreir.formats.mlir.parsing.launches import Function, kernel_functions
@@ -27,8 +28,7 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     by_name = _by_distinct_name(found)
     if by_name and (wanted := options.kernel) is not None:
         if wanted not in by_name:
-            advice = did_you_mean(wanted, by_name) or f"the kernels are {', '.join(by_name)}"
-            raise NoKernelError.at(Location(source.name), f"unknown kernel '{wanted}'", advice)
+            raise unknown_kernel(wanted, list(by_name), Location(source.name))
         by_name = {wanted: by_name[wanted]}
     kernels, refusals = [], list[Diagnostic]()
     for name, function in by_name.items():
