@@ -116,6 +116,11 @@ def _float_function(kind: str, type: ValueType) -> Function:
     return arithmetic.FLOAT[kind]
 
 
+def folds_exactly(kind: str) -> bool:
+    """Whether an elementwise op may be folded. A device has its own last bits for some."""
+    return kind not in (*arithmetic.TRANSCENDENTAL, "rsqrt")
+
+
 def function_of(op: Operation, flush: bool) -> Function | None:
     """What an op computes from its operands, or None if it needs more than those."""
     if isinstance(op, ops.ElementwiseOp):

@@ -51,6 +51,12 @@ REDUCE_KINDS = {
     kind: ELEMENTWISE[kind].domain for kind in ("add", "mul", "min", "max", "and", "or", "xor")
 }
 PREDICATES = ("lt", "le", "gt", "ge", "eq", "ne")
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+"""The predicate that gives the same answer for swapped operands."""
+NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+"""The predicate that gives the other answer, unless an operand is a NaN."""
+COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
+"""On integers and i1."""
 AXES = ("x", "y", "z")
 SPACES = ("global", "shared", "constant", "private")
 ACCESS_RIGHTS = ("read_only", "write_only", "read_write")

@@ -9,6 +9,8 @@ from vyreir.diagnostics import VyreError, did_you_mean
 
 KIB = 1024
 SHARED_ALIGNMENT = 16
+MOST_LANES = 128
+"""No target has, or may ever have, a wider subgroup: proofs rely on it."""
 DEFAULT_TARGET = "sm_90"
 
 

@@ -26,15 +26,15 @@ from xdsl.rewriter import InsertPoint
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
-from vyreir.dialect.arithmetic import TRANSCENDENTAL, Array
+from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.emitter import Constants, Emitter
 from vyreir.dialect.navigation import yielded
 from vyreir.dialect.ops import constant_of
-from vyreir.dialect.semantics import function_of
+from vyreir.dialect.semantics import folds_exactly, function_of
+from vyreir.dialect.signatures import COMMUTATIVE
 from vyreir.dialect.types import ValueType, type_of
 from vyreir.transforms.rewrite import Remark, Rewrite
 
-_COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max")
 _COMBINED: dict[str, Callable[[int, int], int]] = {
     "add": int.__add__,
     "mul": int.__mul__,
@@ -93,8 +93,7 @@ class Simplify(RewritePattern):
         """By the functions that run the kernel, so the two cannot disagree."""
         if type_of(op.result).width > 1:
             return None
-        # A device has its own last bits for these.
-        if isinstance(op, ops.ElementwiseOp) and op.kind in (*TRANSCENDENTAL, "rsqrt"):
+        if isinstance(op, ops.ElementwiseOp) and not folds_exactly(op.kind):
             return None
         with np.errstate(all="ignore"):
             number = self._evaluate(op).item()
@@ -142,7 +141,7 @@ def _algebraic(kind: str, operands: Sequence[SSAValue], emit: Emitter) -> SSAVal
         return x
     if x is y and kind in ("sub", "xor"):
         return emit.const(0, type)
-    if kind in _COMMUTATIVE and constant_of(x) is not None:
+    if kind in COMMUTATIVE and constant_of(x) is not None:
         return emit.apply(kind, y, x)
     constant = constant_of(y)
     return None if constant is None else _with_constant(kind, x, int(constant), type, emit)

@@ -16,11 +16,9 @@ from vyreir.analysis.proofs.intervals import Interval, everything, exactly, near
 from vyreir.analysis.proofs.numbering import earlier_twins
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import yielded
+from vyreir.dialect.signatures import MIRRORED, NEGATED
 from vyreir.dialect.types import describe, type_of
-
-_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_MOST_LANES = 128
+from vyreir.hardware.targets import MOST_LANES
 
 # These two keep the work for each op constant.
 _MOST_FACTS = 48
@@ -136,9 +134,9 @@ class Ranges:
         elif isinstance(op, ops.LocalIdOp):
             found = Interval(0, self._kernel.workgroup_size[op.dimension] - 1)
         elif isinstance(op, ops.LaneIdOp):
-            found = Interval(0, min(self._kernel.threads, _MOST_LANES) - 1)
+            found = Interval(0, min(self._kernel.threads, MOST_LANES) - 1)
         elif isinstance(op, ops.SubgroupSizeOp):
-            found = Interval(1, _MOST_LANES)
+            found = Interval(1, MOST_LANES)
         elif isinstance(op, ops.LengthOp) and op.binding.buffer.length is not None:
             found = exactly(op.binding.buffer.length)
         elif isinstance(op, ops.SelectOp):
@@ -168,9 +166,9 @@ def _comparisons(
     """The comparisons of integers that follow, each from the side of both its operands."""
     op = condition.owner
     if isinstance(op, ops.CmpOp) and is_integer(op.lhs):
-        predicate = op.predicate.data if holds else _NEGATED[op.predicate.data]
+        predicate = op.predicate.data if holds else NEGATED[op.predicate.data]
         yield predicate, op.lhs, op.rhs
-        yield _MIRRORED[predicate], op.rhs, op.lhs
+        yield MIRRORED[predicate], op.rhs, op.lhs
     elif (
         depth and isinstance(op, ops.ElementwiseOp) and op.kind in ("not", "and" if holds else "or")
     ):
