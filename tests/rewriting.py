@@ -3,6 +3,7 @@
 import ast
 
 import vyreir
+from vyreir.analysis.plans.cost import Cost, site_cost, total
 from vyreir.dialect.navigation import only_kernel
 from vyreir.execution.costs import Counts
 
@@ -19,6 +20,12 @@ def observed(module, space, target="sm_90", inputs=None):
     result = vyreir.run(module, inputs, target=target, counters=True, sanitize=False)
     counts = (each for op, each in result.counters.items() if op.binding.space.data == space)
     return sum(counts, Counts())
+
+
+def kernel_cost(facts):
+    """The weighted sum that no rewrite but bank-pad may raise."""
+    sites = map(site_cost, facts.trace.sites.values())
+    return total([*sites, Cost(barriers=facts.trace.barriers)]).weighted(facts.target)
 
 
 def binding(module, name):

@@ -105,6 +105,15 @@ def test_every_public_name_is_documented():
         _ = vyreir.nothing
 
 
+def test_every_member_of_an_op_is_in_its_row_of_the_table():
+    table = (ROOT / "docs/python-api.md").read_text().partition("## Members of ops")[2]
+    for name in set(vyreir.ops.__all__) - {"constant_of"}:
+        rows = [row for row in table.splitlines() if f"`{name}`" in "".join(row.split("|")[1:2])]
+        assert rows, name
+        for member in members(getattr(vyreir.ops, name)):
+            assert any(f"`{member}`" in row for row in rows), (name, member)
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_is_documented(command):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))

@@ -41,6 +41,8 @@ def files_of(output):
         (["--fail-on", "critical"], 0),
         (["--fail-on", "note", "--ignore", "W-BANK-CONFLICT:k.vyre:11"], 0),
         (["--fail-on", "note", "--ignore", "W-BANK-CONFLICT:k.vyre:10"], 3),
+        (["--fail-on", "note", "--ignore", "W-COALESCE-STRIDED,W-BANK-CONFLICT:k.vyre"], 0),
+        (["--fail-on", "note", "--ignore", "W-BANK-CONFLICT,W-COALESCE-STRIDED:other"], 3),
         (["--fail-on", "note", "missing.vyre"], 1),
         (["--fail-on", "grave"], 2),
         (["--ignore", "W-BANK"], 2),
@@ -55,6 +57,28 @@ def test_a_comment_silences_a_finding(audit):
     text = CONFLICT.replace("] : f32", "] : f32  // vyre-audit: ignore W-BANK-CONFLICT")
     status, out, _ = audit("k.vyre", "--fail-on=note", files={"k.vyre": text})
     assert (status, out.count("\n")) == (0, 1) and "clean, 1 silenced" in out
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ("", "/* vyre-audit: ignore W-BANK-CONFLICT */", 0),
+        ("/* vyre-audit: ignore W-BANK-CONFLICT */\n", "", 0),
+        ("/* vyre-audit: ignore W-BANK-CONFLICT */ p[threadIdx.x] = 1;\n", "", 3),
+        ("", "/* a // b */", 3),
+    ],
+)
+def test_so_does_a_block_comment(audit, before, after, status):
+    package("clang")
+    body = f"__shared__ float s[1024];\n{before}s[threadIdx.x * 32] = 1; {after}\n"
+    files = {"k.cu": f"__global__ void k(float *p) {{ {body} }}"}
+    assert audit("k.cu", "--block=32", "--fail-on=mild", files=files)[0] == status
+
+
+def test_a_header_is_taken_for_cuda_whatever_its_suffix(audit):
+    package("clang")
+    status, _, err = audit("common.h", files={"common.h": "#pragma once\nint twice(int);"})
+    assert status == 1 and "defines no __global__ function" in err
 
 
 def test_a_failed_gate_says_why_when_the_report_is_a_file(audit):

@@ -94,3 +94,16 @@ def test_with_no_trial_left_it_is_not_checked(check, body, attributes, reason):
     done = check(body, "cse", attributes=attributes)
     assert (done.status, done.out) == (1, "")
     assert f"'k' was not checked: 8 trials discarded, as the original {reason}" in done.err
+
+
+@pytest.mark.parametrize(("size", "is_small"), [(200, False), (10**8, True)])
+def test_a_launch_that_is_too_long_is_checked_at_small_sizes(check, size, is_small):
+    body = """%one = vyre.const 1 : ui32
+    %unused = vyre.add %one, %one : ui32
+    %r = vyre.for %k = %zero to %n step %one iter_args(%sum = %t) -> (ui32) {
+      %next = vyre.add %sum, %k : ui32
+      vyre.yield %next : ui32
+    }"""
+    done = check(body + KEEP, "dce", "--remarks", "--arg", f"n={size}")
+    assert done.status == 0 and "kept the results in" in done.err
+    assert ("at small sizes" in done.err) == is_small

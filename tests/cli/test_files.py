@@ -38,6 +38,13 @@ def test_a_file_as_people_save_it(how, tmp_path):
     assert vyre("opt", path) == (0, vyre("opt", TRANSPOSE).out, "")
 
 
+def test_a_failure_earlier_in_a_pipe_does_not_empty_the_output(tmp_path):
+    (old := tmp_path / "old.cu").write_text("kept")
+    done = command("vyre-translate", "--to", "cuda", "-o", old, stdin="")
+    assert (done.returncode, old.read_text()) == (1, "kept")
+    assert "<stdin>: error: the input holds no kernel" in done.stderr
+
+
 @pytest.mark.parametrize("text", ["", "\n", "// only a comment"])
 def test_an_empty_file_is_an_empty_module(text, tmp_path):
     (path := tmp_path / "empty.vyre").write_text(text)

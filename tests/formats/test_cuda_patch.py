@@ -157,13 +157,25 @@ def test_growth_of_dynamic_shared_memory_is_stated():
           __syncthreads();
           p[threadIdx.x] = s[(31 - threadIdx.x) * 24];
         }"""
-    data, said = patched(text, shared_bytes=3072, **WARP)
+    data, said = patched(text, shared_bytes=2992, **WARP)
     grown = int(re.search(r"must grow by (\d+) bytes", said)[1])
-    assert f"launch it with {3072 + grown} bytes" in said
-    assert f"// The launch must ask for {3072 + grown} bytes" in data.decode()
-    assert worst_ways(data, shared_bytes=3072 + grown, **WARP) == 1
+    assert f"launch it with {2992 + grown} bytes" in said
+    assert f"// The launch must ask for {2992 + grown} bytes" in data.decode()
+    assert worst_ways(data, shared_bytes=2992 + grown, **WARP) == 1
     data, said = patched(text, **WARP)
     assert data.decode() == text and "add --shared-bytes N" in said
+
+
+def test_dynamic_shared_memory_does_not_grow_where_a_swizzle_saves_as_much():
+    text = """__global__ void k(float *p) {
+          extern __shared__ float s[];
+          s[threadIdx.x * 32] = 1;
+          __syncthreads();
+          p[threadIdx.x] = s[(31 - threadIdx.x) * 32];
+        }"""
+    data, said = patched(text, shared_bytes=4096, **WARP)
+    assert "+0 bytes" in said and "must grow" not in said
+    assert worst_ways(data, shared_bytes=4096, **WARP) == 1
 
 
 def test_a_patch_is_checked_at_small_sizes_and_counted_at_the_given_ones():

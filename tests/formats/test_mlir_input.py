@@ -11,6 +11,7 @@ from conversions import SM_90, assert_same_outputs, outputs, read, refusal
 from support import EXAMPLES, ROOT, command, program
 from vyreir.analysis.proofs.ranges import Ranges
 from vyreir.diagnostics import VyreError
+from vyreir.diagnostics.limits import TOO_MANY_OPS
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk
 from vyreir.execution.interpreter import run
@@ -249,6 +250,14 @@ def generic_kernel(body):
       %v = "vector.broadcast"(%p) : (i1) -> vector<2xi1>
       {body}
     }}) {{gpu.kernel, known_block_size = array<i32: 1, 1, 1>}} : () -> () }}"""
+
+
+def test_vector_ops_are_counted_by_element_before_any_is_imported():
+    type = "vector<1024xi32>"
+    square = f'%v{{}} = "arith.muli"(%v, %v) : ({type}, {type}) -> {type}\n'
+    # %v has another type, so importing even the first of these would be another error.
+    with pytest.raises(VyreError, match=TOO_MANY_OPS):
+        read("k.mlir", generic_kernel("".join(map(square.format, range(1000)))))
 
 
 def test_an_iree_constant_is_read_inside_a_region_and_again_after_it():

@@ -5,11 +5,11 @@ from random import Random
 import pytest
 import strategies
 from hypothesis import given
+from rewriting import kernel_cost
 from running import SM_90, by_engine, by_reference, kernel_after
 from strategies import kernel_of, kernels, seeded
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.plans.cost import kernel_cost
 from vyreir.execution.launch import prepare_launch
 from vyreir.syntax.printer import print_kernel
 from vyreir.transforms.registry import PASSES, pass_class

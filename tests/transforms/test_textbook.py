@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rewriting import binding, observed, rewritten
+from rewriting import binding, kernel_cost, observed, rewritten
 
 import vyreir
 from support import EXAMPLES, descriptors, shared
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.plans.cost import kernel_cost
 from vyreir.dialect.navigation import only_kernel
 from vyreir.dialect.semantics import storage_dtype
 from vyreir.hardware.targets import TARGETS

@@ -77,7 +77,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
 
 def _job(inputs: Sequence[Input], args: argparse.Namespace) -> Job:
     try:
-        ignores = frozenset(map(Ignore.parse, args.ignore))
+        ignores = frozenset(each for text in args.ignore for each in Ignore.parse_list(text))
     except VyreError as error:
         raise UsageError(*error.diagnostics) from None
     many = len(inputs) > 1 or not all(each.named for each in inputs)

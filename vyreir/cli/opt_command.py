@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,14 +15,12 @@ from vyreir.cli.console import Console
 from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import Parser, UsageError, add_input_argument, read_options
 from vyreir.diagnostics import Diagnostic, Reporter, Source, VyreError
+from vyreir.diagnostics.source import SPLIT_MARKER
 from vyreir.hardware.targets import get_target
 from vyreir.syntax.printer import print_module
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
-
-SPLIT_MARKER = "// -----"
-_MARKER = re.compile(rf"^[ \t]*{SPLIT_MARKER}[ \t]*$", re.MULTILINE)
 
 
 def add_arguments(parser: Parser) -> None:
@@ -71,9 +68,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
 
     job = _Job(args, console, passes)
     source = console.open(args.input)
-    outputs = [
-        job.run(part) for part in (source.split(_MARKER) if args.split_input_file else [source])
-    ]
+    outputs = [job.run(part) for part in (source.split() if args.split_input_file else [source])]
     console.write(f"{SPLIT_MARKER}\n".join(outputs), args.output)
     if args.timing:
         for step, seconds in [*job.seconds.items(), ("total", sum(job.seconds.values()))]:

@@ -13,6 +13,7 @@ from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_LARGE
 from vyreir.diagnostics.messages import Location, VyreError
 
 STDIN_NAME = "<stdin>"
+SPLIT_MARKER = "// -----"
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -55,10 +56,10 @@ class Source:
             reason = (getattr(error, "strerror", None) or str(error)).lower()
             raise VyreError.at(Location(name), f"cannot read the file: {reason}") from None
 
-    def split(self, marker: re.Pattern[str]) -> list[Source]:
-        """The parts between markers, each of which keeps its line numbers."""
+    def split(self) -> list[Source]:
+        """The parts between lines of `SPLIT_MARKER`, each of which keeps its line numbers."""
         parts, line = [], self.first_line
-        for text in marker.split(self.text):
+        for text in re.split(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$", self.text):
             parts.append(Source(self.name, text, line))
             line += text.count("\n")
         return parts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -21,6 +22,8 @@ from vyreir.hardware.targets import Target
 from vyreir.syntax.printer import print_kernel
 
 _OPTIONS = RunOptions(max_steps=1_000_000)
+_PROBE = RunOptions(sanitize=False, max_steps=200_000)
+_LARGEST_SMALL_ARGUMENT = 128
 _MOST_BUFFER_BYTES = 256 << 20
 _MOST_THREADS = 1 << 16
 _FAULTS = {
@@ -65,14 +68,34 @@ class _Trial(NamedTuple):
 class Checker:
     """Keeps the original's results, since every later form of the kernel has to match them."""
 
-    def __init__(self, kernel: KernelOp, target: Target, remarks: Reporter | None = None) -> None:
-        """Raises VyreError if the original gets through none of the trials."""
+    def __init__(
+        self,
+        kernel: KernelOp,
+        target: Target,
+        remarks: Reporter | None = None,
+        *,
+        prefer_small: bool = False,
+    ) -> None:
+        """
+        Raises VyreError if the original gets through none of the trials. Users give real sizes for
+        the counts, and a matrix product would take minutes at those. So small ones stand in if the
+        launch is a long one, or if the caller prefers them.
+        """
         self._target, self._remarks = target, remarks
         self._accepted = print_kernel(kernel)
+        self._is_small = False
+        if (small := _at_small_sizes(kernel)) and (prefer_small or _is_long(kernel, target)):
+            with suppress(VyreError):
+                self._run_original(small)
+                self._is_small = True
+        if not self._is_small:
+            self._run_original(kernel)
+
+    def _run_original(self, kernel: KernelOp) -> None:
         self._trials: list[_Trial] = []
         self._discarded: Counter[str] = Counter()
         reasons = []
-        for description, outcome in _attempts(kernel, target):
+        for description, outcome in _attempts(kernel, self._target):
             if isinstance(outcome, _Discard):
                 self._discarded[outcome.reason] += 1
                 reasons.append(_as_note(outcome.diagnostic))
@@ -99,6 +122,7 @@ class Checker:
             message = (
                 f"check: '{pass_name}' kept the results in {plural(len(self._trials), 'trial')}"
             )
+            message += " at small sizes" if self._is_small else ""
             message += f"; {self._discards()}" if self._discarded else ""
             self._remarks(Diagnostic("remark", message, location_of(kernel)))
 
@@ -128,6 +152,38 @@ class Checker:
         return f"{plural(self._discarded.total(), 'trial')} discarded, as the original {reasons}"
 
 
+def _at_small_sizes(kernel: KernelOp) -> KernelOp | None:
+    """A copy without its large defaults and its grid, or None if it has no large default."""
+    if not any(map(_is_large, kernel.params)):
+        return None
+    small = kernel.clone()
+    small.attributes.pop("grid", None)
+    for param in filter(_is_large, small.params):
+        param.default = None
+    return small
+
+
+def _is_large(param: ParamOp) -> bool:
+    return (param.typical or 0) > _LARGEST_SMALL_ARGUMENT
+
+
+def _is_long(kernel: KernelOp, target: Target) -> bool:
+    typical = _launched(kernel.clone(), kernel, _RECIPES[0])
+    try:
+        run(typical, prepare_launch(typical, target, max_memory=_MOST_BUFFER_BYTES), target, _PROBE)
+    except (Trapped, LimitReached) as error:
+        return isinstance(error, LimitReached)
+    return False
+
+
+def _launched(variant: KernelOp, original: KernelOp, recipe: _Recipe) -> KernelOp:
+    """Give a copy of the kernel the recipe's grid and arguments."""
+    variant.attributes["grid"] = dims_attr(_grid(original, recipe.grid))
+    for theirs, ours in zip(original.params, variant.params, strict=True):
+        ours.default = literal(_argument(theirs, recipe.args), type_of(ours.result))
+    return variant
+
+
 def _sizes(result: RunResult) -> dict[str, int]:
     return {name: array.nbytes for name, array in result.outputs.items()}
 
@@ -149,9 +205,7 @@ def _attempts(
     for seed, recipe in enumerate(_RECIPES):
         if recipe.buffers == "aliased" and not can_alias:
             continue
-        variant.attributes["grid"] = dims_attr(_grid(kernel, recipe.grid))
-        for original, param in zip(kernel.params, variant.params, strict=True):
-            param.default = literal(_argument(original, recipe.args), type_of(param.result))
+        _launched(variant, kernel, recipe)
         args = "".join(f", {param.label.data}={param.typical}" for param in variant.params)
         description = f"grid {','.join(map(str, variant.grid_size))}{args}, {recipe.style} values"
         description += "" if recipe.buffers == "whole" else f" and {recipe.buffers} buffers"

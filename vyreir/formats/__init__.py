@@ -35,11 +35,13 @@ class Format(NamedTuple):
     """The reader obeys `options.kernel` itself."""
 
 
+_LOOKS_LIKE_CUDA = r"(?m)\b__global__\b|^[ \t]*#[ \t]*(?:include|pragma|define|ifndef)\b(?!\s*=)"
+
 FORMATS = {
     "vyre": Format((".vyre",), "vyre", "vyre", r'(?m)^[ \t]*"?vyre\.kernel\b'),
     "descriptor": Format((".json",), "descriptor.reader", "descriptor.writer", r'\A\s*\{\s*"'),
     "mlir": Format((".mlir",), "mlir.reader", "mlir.writer", r"\bgpu\.func\b"),
-    "cuda": Format((".cu", ".cuh"), "cuda.reader", "cuda.writer", r"\b__global__\b", True),
+    "cuda": Format((".cu", ".cuh"), "cuda.reader", "cuda.writer", _LOOKS_LIKE_CUDA, True),
     "wgsl": Format((), None, "wgsl.writer"),
 }
 INPUT_FORMATS = [name for name, format in FORMATS.items() if format.reader]

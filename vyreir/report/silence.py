@@ -14,7 +14,7 @@ from vyreir.report.codes import RULES
 
 _MARK = "vyre-audit:"
 # Strings are matched too, so that a `//` inside one starts no comment.
-_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\'\\?"\'|//(.*)')
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\'\\?"\'|(?P<comment>//.*|/\*.*?(?:\*/|$))')
 _DIRECTIVE = re.compile(rf"{_MARK}\s*ignore\s+([\w-]+(?:\s*,\s*[\w-]+)*)")
 
 
@@ -22,6 +22,12 @@ class Ignore(NamedTuple):
     code: str
     where: str | None = None
     """A kernel, template, binding, file, `FILE:LINE` or folder, normalised. None is everywhere."""
+
+    @classmethod
+    def parse_list(cls, text: str) -> list[Ignore]:
+        """Of `CODE,CODE:WHERE`, where the place is for all the codes."""
+        codes, _, where = text.partition(":")
+        return [cls.parse(f"{code.strip()}:{where}") for code in codes.split(",")]
 
     @classmethod
     def parse(cls, text: str) -> Ignore:
@@ -57,11 +63,11 @@ def ignores_in(source: Source, report: Reporter) -> set[Ignore]:
         return ignores
     waiting: list[str] = []
     for number, line in enumerate(source.text.split("\n"), source.first_line):
-        comment = next((each for each in _COMMENT.finditer(line) if each[1] is not None), None)
-        if comment and _MARK in comment[1]:
-            at = Location(source.name, number, comment.start() + 1)
-            waiting += _codes_in(comment[1], at, report)
-        if line[: comment.start() if comment else None].strip():
+        for each in _COMMENT.finditer(line):
+            if _MARK in (each["comment"] or ""):
+                at = Location(source.name, number, each.start() + 1)
+                waiting += _codes_in(each[0], at, report)
+        if _COMMENT.sub(lambda each: "" if each["comment"] else each[0], line).strip():
             ignores.update(Ignore.parse(f"{code}:{source.name}:{number}") for code in waiting)
             waiting.clear()
     return ignores

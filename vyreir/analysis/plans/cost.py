@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect import ops
 from vyreir.execution.trace import Site, least_certain
 from vyreir.hardware.requests import (
@@ -41,11 +40,6 @@ class Cost(NamedTuple):
 
 def total(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
-
-
-def kernel_cost(facts: KernelFacts) -> float:
-    sites = map(site_cost, facts.trace.sites.values())
-    return total([*sites, Cost(barriers=facts.trace.barriers)]).weighted(facts.target)
 
 
 def site_cost(

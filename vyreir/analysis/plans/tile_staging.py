@@ -16,12 +16,11 @@ from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.emitter import Constants, Emitter, Insert
 from vyreir.dialect.navigation import set_name
+from vyreir.dialect.signatures import FIRST_SHARED_SLOT
 from vyreir.dialect.types import UI32, BufferType, ValueType, integer_type, type_of
 
 TILE_OF = "tile_of"
 """The attribute of a tile's binding that names the buffer it stages."""
-
-_FIRST_SHARED_SLOT = 1 << 24
 
 
 def tile_length(tile: Tile, pad: int) -> int:
@@ -49,8 +48,7 @@ class Stager:
         self._last_binding = [op for op in declarations if isinstance(op, ops.BindingOp)][-1]
         self._names = {op.label.data for op in declarations}
         slots = {op.slot.value.data for op in declarations if isinstance(op, ops.BindingOp)}
-        # vyre-lower keeps the slots of shared memory apart from those of the launch's buffers.
-        first = _FIRST_SHARED_SLOT if max(slots) >= _FIRST_SHARED_SLOT else 0
+        first = FIRST_SHARED_SLOT if max(slots) >= FIRST_SHARED_SLOT else 0
         self._slots = (slot for slot in count(first) if slot not in slots)
         self._barrier = ops.BarrierOp.create(location=kernel.location)
         insert(self._barrier, self._constants.end())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from vyreir.dialect import ops, types
 from vyreir.dialect.types import F32, I1, SI32, UI32, ValueType, vector_type
 
-FIRST_SHARED_SLOT = 1 << 24
 TRAP_SIDECAR = "__vyre_descriptor_trap_sidecar"
 
 VALUE_TYPES: dict[str, ValueType] = {"U32": UI32, "I32": SI32, "F32": F32, "Bool": I1}

@@ -17,11 +17,9 @@ from vyreir.formats.mlir.parsing import generic, mlir_opt
 from vyreir.formats.mlir.parsing.launches import Function, kernel_functions
 from vyreir.formats.options import NoKernelError, ReadOptions
 
-_SPLIT_MARKER = re.compile(r"(?m)^// -----$")
-
 
 def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
-    found = [each for part in source.split(_SPLIT_MARKER) for each in _functions(part)]
+    found = [each for part in source.split() for each in _functions(part)]
     if not found and not re.fullmatch(r"(?:\s++|//[^\n]*+)*+", source.text):
         advice = "a kernel is a gpu.func marked 'kernel', or the body of a gpu.launch"
         raise NoKernelError.at(Location(source.name), "the input holds no GPU kernel", advice)

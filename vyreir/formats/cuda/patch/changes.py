@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import lcm
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from vyreir.formats.cuda.patch.uses import Brackets, Obstacle, Uses
 from vyreir.hardware.requests import WORD_BYTES
 from vyreir.layout.formula import Formula
 from vyreir.layout.layouts import Layout, Padding, Parts
+from vyreir.layout.search import Strategy
 from vyreir.layout.traffic import Traffic
 
 # Text that needs no parentheses as an operand of anything, of a product, and of a sum.
@@ -176,13 +177,7 @@ class Changer:
         if len({(each.scalar_bytes, each.per_element) for each in instances}) > 1:
             return None
 
-        def padded() -> Layout | None:
-            plans = plan_layouts(first.facts, strategy="pad")
-            return next(plan.layout for plan in plans if plan.binding is first.plan.binding)
-
-        proposals: list[Callable[[], Layout | None]] = [lambda: first.plan.layout, padded]
-        for propose in proposals:
-            layout = propose()
+        for layout in _proposals(first):
             # Parts are cut for one length, and a bound that is not a number may change.
             if layout is None or (isinstance(layout, Parts) and not is_fixed):
                 continue
@@ -261,6 +256,22 @@ class Changer:
                 Edit(closing, closing + 1, after + (pitches or b")]")),
             ]
         return edits
+
+
+def _proposals(array: Instance) -> Iterator[Layout | None]:
+    """Best first. Each but the plan's own takes a search."""
+
+    def replanned(strategy: Strategy, budget: int | None = None) -> LayoutPlan:
+        plans = plan_layouts(array.facts, strategy, budget)
+        return next(plan for plan in plans if plan.binding is array.plan.binding)
+
+    if array.declaration.is_extern and array.plan.extra_bytes:
+        # The patch cannot edit the launch, so it asks for more memory only if that saves more.
+        in_place = replanned("auto", budget=0)
+        if in_place.after <= array.plan.after:
+            yield in_place.layout
+    yield array.plan.layout
+    yield replanned("pad").layout
 
 
 def _launch_needs(instances: Sequence[Instance], layout: Layout) -> str:

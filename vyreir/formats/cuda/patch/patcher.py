@@ -18,7 +18,6 @@ from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.plans.layouts import plan_layouts
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.dialect.navigation import location_of
-from vyreir.dialect.ops import KernelOp
 from vyreir.execution.check import Checker
 from vyreir.execution.trace import Site
 from vyreir.formats.cuda.importer.cursors import Position
@@ -33,8 +32,6 @@ from vyreir.hardware.requests import Ints
 from vyreir.hardware.targets import Target
 from vyreir.layout.layouts import Layout
 from vyreir.layout.traffic import placed
-
-_LARGEST_ARGUMENT = 128
 
 
 class Patch(NamedTuple):
@@ -186,12 +183,11 @@ class _Patcher:
 
     def _checker(self, name: str) -> Checker | VyreError:
         if name not in self._checkers:
-            for kernel in _small_launch_first(self.facts[name].kernel):
-                try:
-                    self._checkers[name] = Checker(kernel, self.target)
-                    break
-                except VyreError as error:
-                    self._checkers[name] = error
+            try:
+                kernel = self.facts[name].kernel
+                self._checkers[name] = Checker(kernel, self.target, prefer_small=True)
+            except VyreError as error:
+                self._checkers[name] = error
         return self._checkers[name]
 
     def _fault(self, change: Change, after: dict[str, KernelFacts]) -> str | None:
@@ -236,18 +232,6 @@ class _Patcher:
                 block = layout.size(1) * instance.scalar_bytes
                 message = f"every launch of '{name}' must now ask for a multiple of {block} bytes"
                 yield Diagnostic("note", f"{message} of dynamic shared memory", where)
-
-
-def _small_launch_first(kernel: KernelOp) -> Iterable[KernelOp]:
-    """Real sizes are given for the counts. To run a matrix product at them would take minutes."""
-    small = kernel.clone()
-    large = [param for param in small.params if (param.typical or 0) > _LARGEST_ARGUMENT]
-    if large:
-        small.attributes.pop("grid", None)
-        for param in large:
-            param.default = None
-        yield small
-    yield kernel
 
 
 class _Cost(NamedTuple):

@@ -189,8 +189,10 @@ class Function:
                 widest = max((op.value_type.bytes for op in body.accesses[binding]), default=0)
                 if widest > binding.buffer.element.bytes:
                     notes.append(f"{self._called(binding)} must be aligned to {widest} bytes.")
-        if entry.lengths:
-            notes.append("Lengths count elements.")
+        notes += [
+            f"{body.lengths[each]} counts {self._called(each)} in units of {self._element(each)}."
+            for each in entry.lengths
+        ]
         return [f"// {note}" for note in notes]
 
 

@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import StringAttr
 
 from vyreir.dialect import ops
 from vyreir.dialect.op_rules import Invalid
+from vyreir.dialect.signatures import FIRST_SHARED_SLOT
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
-from vyreir.formats.descriptor.vocabulary import FIRST_SHARED_SLOT, TRAP_SIDECAR, VISIBILITIES
+from vyreir.formats.descriptor.vocabulary import TRAP_SIDECAR, VISIBILITIES
 from vyreir.formats.descriptor.writer.emitter import TYPE_NAMES, Emitter
 
 _VISIBILITIES = {ours: theirs for theirs, ours in VISIBILITIES.items()}

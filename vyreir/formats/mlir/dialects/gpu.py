@@ -18,8 +18,8 @@ from vyreir.formats.mlir.importer.scope import Handler, Scope, required, result_
 from vyreir.formats.mlir.importer.values import Value, as_scalar
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
+from vyreir.hardware.targets import MOST_LANES
 
-_MOST_LANES = 64
 _WHOLE_WARP = 31
 
 
@@ -62,8 +62,8 @@ def _linear_id(scope: Scope) -> Index:
 def _subgroup_query(scope: Scope, op: Op, args: list[Value]) -> Value:
     scalars = scope.scalars
     if op.name == "gpu.lane_id":
-        return scalars.index_of(scope.builder.lane_id(), (0, _MOST_LANES - 1))
-    size = scalars.index_of(scope.builder.subgroup_size(), (1, _MOST_LANES))
+        return scalars.index_of(scope.builder.lane_id(), (0, MOST_LANES - 1))
+    size = scalars.index_of(scope.builder.subgroup_size(), (1, MOST_LANES))
     if op.name == "gpu.subgroup_id":
         return scalars.on_indices("div", _linear_id(scope), size)
     if op.name == "gpu.num_subgroups":
@@ -115,7 +115,7 @@ def _subgroup_reduce(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
     if "cluster_size" in op.attributes:
         size = text.integer(op.attributes["cluster_size"])
         stride = text.integer(op.attributes.get("cluster_stride", "1"))
-        if size.bit_count() != 1 or stride.bit_count() != 1 or not 0 < size * stride <= _MOST_LANES:
+        if size.bit_count() != 1 or stride.bit_count() != 1 or not 0 < size * stride <= MOST_LANES:
             raise Invalid("its cluster does not fit a subgroup")
         for bit in range(size.bit_length() - 1):
             partner = scalars.apply("xor", builder.lane_id(), scalars.const(stride << bit))

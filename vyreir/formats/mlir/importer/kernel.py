@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from math import prod
 from typing import cast
 
@@ -10,6 +11,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation
 
 from vyreir.diagnostics import Reporter, VyreError
+from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
 from vyreir.dialect import ops
 from vyreir.dialect.builder import new_kernel
 from vyreir.dialect.navigation import location_attr, walk
@@ -19,6 +21,7 @@ from vyreir.formats.mlir.dialects import access, arith, atomics, control, gpu, i
 from vyreir.formats.mlir.importer.scope import Handler, Scope, Surroundings
 from vyreir.formats.mlir.importer.values import Value, vector_of
 from vyreir.formats.mlir.parsing import generic, text
+from vyreir.formats.mlir.parsing.generic import Op
 from vyreir.formats.mlir.parsing.launches import Function, Launch
 from vyreir.formats.options import ReadOptions
 
@@ -71,6 +74,8 @@ def import_kernel(
     around = Surroundings(function.symbols, block, shared_bytes, function.original, report)
     scope = Scope(around, _HANDLERS)
     with scope.at(op.where, f"the kernel '{name}'"):
+        if sum(map(_elements_made, op.walk())) > MAX_OPS:
+            raise Invalid(TOO_MANY_OPS, "an op on a vector counts once for each element")
         if scope.region(op.regions[0], _arguments(scope, op, launch)):
             raise Invalid("it returns a value")
     kernel = new_kernel(name, block, grid, {"in_bounds": UnitAttr()}, location_attr(op.where))
@@ -81,6 +86,14 @@ def import_kernel(
     _move_ops(scope.declarations.block, kernel.block, kernel.block.first_op)
     verify_kernel(kernel)
     return kernel
+
+
+def _elements_made(op: Op) -> int:
+    """Vectors become scalars, so a short file can pass the limit. This finds out quickly."""
+    with suppress(Invalid):
+        if op.operands and op.results and op.name.startswith(("arith.", "math.")):
+            return prod(text.value_type(op.results[0].type).shape or ())
+    return 1
 
 
 def _erase_unused(kernel: ops.KernelOp) -> None:
