@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint format bench
 
-demo: .venv/.installed
+demo: .venv/.commands
 	$(BIN)/vyre-opt --pass=bank-pad --check --remarks examples/transpose.vyre
 
 # Many tests start a command, which is much quicker with its bytecode written.
@@ -23,7 +23,12 @@ format: .venv/.installed
 bench: .venv/.installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-.venv/.installed: pyproject.toml
+.venv/.commands: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[cuda-source]'
+	touch $@
+
+# With the test tools and device libraries, which are several times as large.
+.venv/.installed: .venv/.commands
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint,cuda,cuda-source,wgpu]'
 	touch $@

@@ -163,6 +163,13 @@ def test_against_names_the_first_element_that_differs():
     assert "the other kernel has no buffer 'out'" in vyre("run", *flags, renamed).err
 
 
+def test_an_argument_may_be_for_either_kernel_but_must_be_for_one():
+    other = saved('%more = vyre.param "more" : ui32\n' + SCALE, "other.vyre")
+    flags = [saved(SCALE), "--arg", "k=2", "--arg", "more=1", "--against", other]
+    assert vyre("run", *flags)[:2] == (0, "the results are equal in 1 buffer\n")
+    assert "unknown parameter 'mode'" in vyre("run", *flags, "--arg", "mode=1").err
+
+
 def test_against_sees_a_store_that_only_one_kernel_makes():
     lazy = saved(SCALE.rpartition("\n")[0], "lazy.vyre")
     for first, second in ((lazy, saved(SCALE)), (saved(SCALE), lazy)):

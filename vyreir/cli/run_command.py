@@ -22,7 +22,7 @@ from vyreir.cli.flags import (
 from vyreir.cli.npy import npy_bytes, read_npy
 from vyreir.cli.output import write_files
 from vyreir.cli.progress import progress_line
-from vyreir.diagnostics import Diagnostic, VyreError, plural, printable
+from vyreir.diagnostics import Diagnostic, Location, VyreError, plural, printable
 from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import kernels, location_of, only_kernel
 from vyreir.dialect.ops import KernelOp
@@ -30,6 +30,7 @@ from vyreir.execution.compare import bytes_needed_by, first_difference, launch_a
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch, check_buffer_name, output_names, prepare_launch
 from vyreir.execution.outcomes import DEFAULT_MAX_MEMORY, DEFAULT_MAX_STEPS
+from vyreir.formats.launch import check_args_are_used
 from vyreir.hardware.targets import get_target
 from vyreir.report.counters import counters_table
 
@@ -62,8 +63,7 @@ class _Outcome(NamedTuple):
 def main(args: argparse.Namespace, console: Console) -> int:
     _check_flags(args)
     wanted, inputs = unique(args.outputs, "--out"), unique(args.inputs, "--in")
-    kernel = only_kernel(console.load(args.input, args))
-    other = None if args.against is None else _counterpart(kernel, args, console)
+    kernel, other = _kernels(args, console)
     for name in wanted:
         check_buffer_name(kernel, name, output_names(kernel), "writable buffer")
     launch = _launch(kernel, other, inputs, args, console)
@@ -108,6 +108,18 @@ def _compare(kernel: KernelOp, first: _Outcome, second: _Outcome, other_name: st
         ratio = second.seconds / first.seconds
         report += f"{printable(other_name)} takes {ratio:.2f} times as long\n"
     return report
+
+
+def _kernels(args: argparse.Namespace, console: Console) -> tuple[KernelOp, KernelOp | None]:
+    """The one to run, and the one to run it against. An `--arg` may be for either."""
+    if args.against is None:
+        return only_kernel(console.load(args.input, args)), None
+    options = read_options(args)._replace(spare_args=True)
+    source = console.open(args.input)
+    kernel = only_kernel(formats.read(source, args.from_format, options, console.report))
+    other = _counterpart(kernel, args, console)
+    check_args_are_used(options, [kernel, other], Location(source.name))
+    return kernel, other
 
 
 def _counterpart(kernel: KernelOp, args: argparse.Namespace, console: Console) -> KernelOp:

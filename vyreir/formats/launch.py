@@ -9,6 +9,7 @@ from vyreir.dialect.builder import dims_attr
 from vyreir.dialect.literals import literal, parse_number
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.op_rules import Invalid, check_launch
+from vyreir.dialect.ops import KernelOp
 from vyreir.dialect.types import type_of
 from vyreir.formats.options import NoKernelError, ReadOptions
 
@@ -39,13 +40,17 @@ def apply_launch(module: ModuleOp, options: ReadOptions, where: Location | None)
         _apply_args(module, options, where)
 
 
-def _apply_args(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
-    params = [param for kernel in kernels(module) for param in kernel.params]
-    names = list(dict.fromkeys(param.label.data for param in params))
+def check_args_are_used(options: ReadOptions, by: list[KernelOp], where: Location | None) -> None:
+    names = dict.fromkeys(param.label.data for kernel in by for param in kernel.params)
     for name in options.args:
-        if name not in names and not options.spare_args:
-            raise VyreError.at(where, *_unknown("parameter", name, names))
-    for param in params:
+        if name not in names:
+            raise VyreError.at(where, *_unknown("parameter", name, list(names)))
+
+
+def _apply_args(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
+    if not options.spare_args:
+        check_args_are_used(options, kernels(module), where)
+    for param in (param for kernel in kernels(module) for param in kernel.params):
         if (text := options.args.get(param.label.data)) is not None:
             type = type_of(param.result)
             try:

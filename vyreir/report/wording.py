@@ -14,7 +14,7 @@ from vyreir.report.model import AnySite, Finding, KernelReport, Report
 _PREPOSITIONS = {"Load": "from", "Store": "to", "Atomic": "on"}
 # How CUDA source makes the promise that a rewrite lacked.
 _CUDA_PROMISES = {
-    BYTE_ALIGNED: "__builtin_assume_aligned on the pointer can promise more",
+    BYTE_ALIGNED: "__align__ on its type, or __builtin_assume_aligned up top, can promise more",
     MAY_BE_WRITTEN: "__restrict__ can promise that it does not",
 }
 
