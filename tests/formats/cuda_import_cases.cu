@@ -394,3 +394,77 @@ CASE(corners) {
     if (i == 2147483642) return;
   }
 }
+
+__device__ int after_writes(const int &r, int &x, int &y) { x += 100; y += 200; return r; }
+template <class T> __device__ const T &pick(bool c, const T &x, const T &y) { return c ? x : y; }
+template <class T> __device__ T &pick_one(bool c, T &x, T &y) { return c ? x : y; }
+struct Tally { int n, rest[2]; __device__ int bump() { return ++n; } };
+
+CASE(chosen_scalars) {
+  int x = a, y = b;
+  const int fixed = t;
+  o[0] = after_writes(a > 0 ? x : y, x, y);
+  const int &returned = pick(b > 0, x, y), &most = std::max(x, y);
+  const int &local = x > y ? x : fixed, &nested = a > 3 ? o[1] : b > 0 ? x : o[2];
+  const int &copied = a > 0 ? x : 1, &settled = true ? x : 1, &converted = a > 0 ? x : (short)y;
+  x = 7, y = 8, o[1] = 9, o[2] = 10;
+  o[3] = returned, o[4] = most, o[5] = local, o[6] = nested;
+  o[7] = copied, o[8] = settled, o[9] = converted;
+  (a > 0 ? x : y) = 20;
+  pick_one(b > 0, x, o[10])++;
+  REPEAT(i, 3) *&(in[t + i] > 0 ? x : y) += i;
+  o[11] = x, o[12] = y;
+  o[13] = after_writes(a > 0 ? pick(b > 0, in[t] + 1, x) : y, x, y);
+  o[14] = pick(a > 0, pick(b > 0, in[t + 1], 3), y);
+}
+
+CASE(chosen_structs) {
+  Tally u = {a, {1, 2}}, v = {b, {3, 4}};
+  const Tally &whole = a > 0 ? u : v;
+  const int &member = (b > 0 ? u : v).n, *rest = (a > b ? u : v).rest;
+  Tally copy = a > 0 ? u : v;
+  o[0] = (t & 1 ? u : v).bump();
+  (t & 2 ? u : v).rest[1] = 9;
+  (t & 4 ? u : Tally{}).bump();
+  o[1] = whole.n, o[2] = member, o[3] = rest[1], o[4] = copy.n, o[5] = u.n, o[6] = v.n;
+  int *p = o + 8, *q = o + 12;
+  int *const &either = a > 0 ? p : q;
+  p++, q++;
+  *either = 1;
+  int2 w = {a, b};
+  (t & 1 ? w.x : w.y) = 50;
+  o[7] = w.x - w.y;
+}
+
+CASE(bound_or_copied) {
+  int x = a;
+  int &braced{x};
+  const int &seen = {x}, &cast = (int)x, &named = static_cast<const int &>(x);
+  Counter counter(1);
+  Base &base{counter};
+  braced += 5;
+  base.base = b;
+  o[0] = x, o[1] = seen, o[2] = cast, o[3] = named, o[4] = counter.base;
+  o[5] = after_writes({x}, x, x);
+}
+
+struct Captor {
+  int v;
+  __device__ int unevaluated(int x) { return [&] { return (int)sizeof(v) + x; }(); }
+  __device__ int frozen(const int *p) {
+    auto f = [=] { return (int)sizeof(v) + *p; };
+    p++;
+    return f();
+  }
+  __device__ int other(Captor *c) {
+    auto f = [=] { return [&] { return v + 2 * c->v; }(); };
+    c = this;
+    return f();
+  }
+};
+
+CASE(captured_this) {
+  Captor c{a}, d{b};
+  o[0] = c.unevaluated(b), o[1] = c.frozen(in + t), o[2] = c.other(&d);
+  o[3] = [&] { struct Local { int v; __device__ int get() { return v; } }; return Local{a}.get(); }();
+}

@@ -1,5 +1,10 @@
 """What the CUDA reader makes of a file: launches, assumptions, refusals and GPU built-ins."""
 
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
 import numpy as np
 import pytest
 
@@ -185,6 +190,41 @@ def test_an_interrupt_in_a_visitor_is_not_lost(monkeypatch):
         read("__global__ void k() {}")
 
 
+def test_the_child_takes_no_lock_that_another_thread_could_have_held(monkeypatch):
+    def fork(fork=os.fork):
+        if (child := fork()) == 0:
+            monkeypatch.setattr(cached_property, "__get__", lambda *args: os.abort())
+            monkeypatch.setattr("builtins.__import__", lambda *args: os.abort())
+        return child
+
+    monkeypatch.setattr(os, "fork", fork)
+    assert list(read("__global__ void k() {}")[0]) == ["k"]
+
+
+def test_threads_read_at_once_and_leave_the_interpreter_as_it_was():
+    text = f"__global__ void k(int *p, int n) {{ *p = n{' + n' * 400}; }}"
+    before = sys.getrecursionlimit(), sys.unraisablehook
+    with ThreadPoolExecutor(4) as pool:
+        printed = set(pool.map(lambda _: print_kernel(read(text)[0]["k"]), range(8)))
+    assert len(printed) == 1 and (sys.getrecursionlimit(), sys.unraisablehook) == before
+
+
+def test_only_what_every_device_computes_alike_is_folded():
+    text = "__global__ void k(float *p) { *p = expf(1.5f) + rsqrtf(3.f) + sqrtf(2.f) * 3; }"
+    kinds = [op.kind for op in walk(read(text)[0]["k"]) if isinstance(op, ops.ElementwiseOp)]
+    assert kinds == ["exp", "rsqrt", "add", "add"]
+
+
+def test_locals_that_a_reference_chooses_between_stay_out_of_memory():
+    found, _ = read("""__global__ void k(int *p, int x, int y) {
+        int2 u = {x, y}, v = {y, x};
+        const int2 &w = *p ? u : v;
+        (x < y ? x : y)++;
+        *p = std::max(std::max(p[1], 0), x) + std::min(u.x, u.y) + w.y;
+    }""")
+    assert list(bindings(found["k"])) == ["p"]
+
+
 def test_counted_loops_become_for_and_nothing_dead_is_left():
     found, _ = read("""__global__ void k(float *p, int n, size_t m) {
         int unused = n * 3 + p[9];
@@ -249,6 +289,32 @@ def test_blocks_and_instances_come_from_the_file():
     assert "assuming blocks of 256 threads for 'changed' and 1 more" in said
     assert "assuming the instance 'typed<float>'" in said
     assert "cannot import 'never'" in said and "--kernel 'never<N>'" in said
+
+
+CHANGES = (
+    *("tune(n)", "tune((n))", "aim(&n)", "aim(&(n))", "tune(b.x)", "shape(b)", "TUNE(n)", "SET(n)"),
+    *("int &r = n; r = 8", "tune(c ? n : c)", "Tuner{}.on(n)", "Holder h{n}", "any(n)"),
+    *("both(n, undeclared)", "Unknown u = both(n, 1)", "std::swap(c, n)"),
+)
+READS = ("show(n, b)", "show(b.x, b)", "both(c, n)", "(void)n", "Unknown u = up(c, n)", "c = n")
+
+
+def test_a_block_size_that_the_host_may_change_is_not_taken():
+    text = """void tune(int &); void tune(unsigned &); void aim(int *); void shape(dim3 &);
+        int both(int &, int); void show(const int &, dim3); template <class T> void any(T &&);
+        struct Tuner { void on(int &); }; struct Holder { int &held; };
+        #define TUNE(x) tune(x)
+        #define SET(x) x = 8
+    """
+    for index, use in enumerate(CHANGES + READS):
+        text += f"""__global__ void k{index}() {{}}
+            void host{index}(int c) {{
+              int n = 32; dim3 b(2); {use}; k{index}<<<1, dim3(n, b.x)>>>(); }}"""
+    blocks = [kernel.workgroup_size for kernel in read(text)[0].values()]
+    assert dict(zip(CHANGES + READS, blocks, strict=True)) == {
+        **dict.fromkeys(CHANGES, (256, 1, 1)),
+        **dict.fromkeys(READS, (32, 2, 1)),
+    }
 
 
 def test_naming_a_kernel_or_an_instance():
@@ -316,7 +382,6 @@ REFUSALS = {
     "null": ("", "int *q = nullptr; *q = 1;", "null"),
     "goto": ("", "again: if (p[0]--) goto again;", "goto"),
     "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
-    "chosen_lvalue": ("", "(*p ? p[1] : p[2]) = 1;", "assigning to this expression"),
     "designated": ("", "int2 v = {.y = 1}; p[0] = v.y;", "designated"),
     "binding": ("", "auto [x, y] = make_int2(1, 2); *p = x;", "structured binding"),
     "bit_field": ("struct Bits { int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
@@ -340,8 +405,6 @@ REFUSALS = {
     "nested_case": ("", "switch (*p) { case 0: if (p[1]) { case 1: *p = 2; } }", "case label"),
     "switch_init": ("", "switch (p[1]++; *p) { case 0: *p = 2; }", "header of a switch"),
     "mutable": ("", "int n = 0; auto f = [n]() mutable { return n++; }; *p = f();", "mutable"),
-    "chosen_member": ("", "int2 a{}, b{}; (*p ? a : b).x = 1; *p = b.x;", "that '?:' chose"),
-    "chosen_reference": ("", "const int &r = *p ? p[1] : p[2]; p[2]++; *p = r;", "'?:' chose"),
     "printed_effect": ("", 'printf(p[1]++ ? "a" : "b");', "a string"),
     "far_destructor": ("struct F { __device__ ~F(); };", "F f;", "destructor"),
     "template_base": (

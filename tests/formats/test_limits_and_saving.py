@@ -89,6 +89,39 @@ def test_cuda_that_multiplies_itself_is_stopped(name, tmp_path, monkeypatch):
     assert status == 1 and complaint in err
 
 
+def test_a_header_that_never_arrives_is_not_blamed_on_clang(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.setattr("vyreir.formats.cuda.importer.parsing.WAITING_SECONDS", 0.2)
+    os.mkfifo(tmp_path / "pipe.h")
+    (path := tmp_path / "k.cu").write_text('#include "pipe.h"')
+    status, _, err = vyre("opt", path)
+    assert status == 1 and "after 0.2 seconds on the clock" in err
+
+
+MANY = "*p += 1;" * 200
+
+
+def test_a_kernel_that_is_too_long_as_typed_is_refused_without_clang(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.setattr("vyreir.formats.cuda.importer.sizes.MAX_OPS", 300)
+    monkeypatch.delattr("vyreir.formats.cuda.importer.unit.parse")
+    text = "#if 1\n#endif\n/*\n*/ " + CUDA % f"\n#pragma unroll\nfor (;;) {{ {MANY} }}"
+    (path := tmp_path / "k.cu").write_text(text)
+    status, _, err = vyre("opt", path)
+    assert status == 1 and f"k.cu:4:20: error: {TOO_MANY_OPS}" in err
+
+
+def test_text_that_is_no_code_of_a_chosen_kernel_is_not_counted(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.setattr("vyreir.formats.cuda.importer.sizes.MAX_OPS", 300)
+    text = "#define DROP(x)\n" + CUDA % f"/* {MANY} */ DROP({MANY})"
+    text += f"void host(int *p) {{ {MANY} }} __global__ void other(int *p) {{ {MANY} }}\n"
+    text += f"#if 0\n{CUDA % MANY}#endif\n#define UNUSED ; {CUDA % MANY}"
+    text += "__global__ void k(char *p) {\n#ifdef NEVER\n" + MANY + "\n#endif\n}"
+    (path := tmp_path / "k.cu").write_text(text)
+    assert vyre("opt", path, "--kernel", "k").out.count("vyre.kernel") == 2
+
+
 def test_long_cuda_that_is_not_deep_is_read(tmp_path):
     package("clang")
     text = f"/* {'*' * 9000} */\n" + "#define M 1 + 2\n" * 6000

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -11,10 +10,14 @@ from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.expressions import object_of
 from vyreir.formats.cuda.importer.intrinsics import intrinsic_name, lower_intrinsic
-from vyreir.formats.cuda.importer.objects import construct, copy, inlined, is_compiler_written
+from vyreir.formats.cuda.importer.objects import (
+    construct,
+    copy,
+    inlined,
+    is_compiler_written,
+    to_copy,
+)
 from vyreir.formats.cuda.importer.pointers import Place, Pointer
-
-_COPIES_THIS = re.compile(rb"\[[^\]]*\*\s*this\b")
 
 
 def _call(context: Context, node: Node) -> Result:
@@ -40,7 +43,7 @@ def _call(context: Context, node: Node) -> Result:
     # An operator: the object is its first argument.
     subject, *arguments = arguments
     if callee.name == "operator=" and is_compiler_written(callee):
-        source = context.materialise(context.lower(arguments[0]), arguments[0])
+        source = to_copy(context, arguments[0])
         target = context.lvalue(subject)
         copy(context, target, source)
         return target
@@ -59,6 +62,8 @@ def _inline(
     captured: dict[Node, Place] | None = None,
 ) -> Result:
     type = context.types.result_of(callee.definition or callee)
+    if context.is_only_read(node) and _returns_a_choice(callee, type):
+        type = type.inner
     result = None
     if type.kind != "void":
         result = context.memory.allocate(("result", context.key(node)), "", type)
@@ -73,6 +78,14 @@ def _inline(
         return value
     # An accessor's caller is where the user looks for the access.
     return Place(context.as_pointer(value).located(context.draft.at), type.inner)
+
+
+def _returns_a_choice(callee: Node, type: CxxType) -> bool:
+    """As `std::max` does. Choosing between values makes plainer code than between addresses."""
+    body = callee.definition and callee.definition.body
+    if type.kind != "reference" or type.inner.kind == "array" or not body or not body.children:
+        return False
+    return any(each.bare().kind == "ConditionalOperator" for each in body.children[-1].operands)
 
 
 def _lambda(context: Context, node: Node) -> Result:
@@ -95,21 +108,19 @@ def _lambda(context: Context, node: Node) -> Result:
 
 def _captures_by_copy(context: Context, node: Node) -> bool:
     """libclang shows the types of a closure's fields, but not which variable each one holds."""
-    fields = context.unit.tree.fields(context.types.of(node).raw)
-    kinds = Counter(context.types.of(field).kind for field in fields)
-    if any(map(_uses_this, node.walk())):
-        file, start, _ = node.extent
-        if _COPIES_THIS.match(context.unit.code(file), start) or not kinds["pointer"]:
+    # A field is located at the use that captures it, so the one at no variable's name is `this`.
+    names = {each.spot for each in node.walk() if each.kind in ("DeclRefExpr", "VariableRef")}
+    kinds: Counter[str] = Counter()
+    for field in context.unit.tree.fields(context.types.of(node).raw):
+        kind = context.types.of(field).kind
+        if field.spot in names or kind not in ("pointer", "record"):
+            kinds[kind] += 1
+        elif kind == "record":
             raise Refusal("a lambda that captures '*this' is not supported")
-        kinds["pointer"] -= 1
     copies = kinds.total() - kinds["reference"]
     if copies and kinds["reference"]:
         raise Refusal("a lambda that captures both by copy and by reference is not supported")
     return copies > 0
-
-
-def _uses_this(node: Node) -> bool:
-    return node.kind == "CXXThisExpr" or (node.kind == "MemberRefExpr" and not node.operands)
 
 
 def _call_closure(

@@ -61,8 +61,8 @@ class Context:
         """`rules` says how to lower each kind of node."""
         self.soundness, self.unit, self.types = soundness, soundness.unit, soundness.unit.types
         self.draft = Draft()
-        self.memory = Memory(self.draft, lessons)
-        self.flow = Flow(self.memory)
+        self.memory = Memory(self.draft, lessons, lambda *parts: self.flow.branch(*parts))
+        self.flow: Flow = Flow(self.memory)
         self.frame = Frame(kernel)
         self.globals: dict[Node, Place] = {}
         self.launch_vectors: dict[str, list[Value]] = {}
@@ -74,6 +74,7 @@ class Context:
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
         self._paths: dict[Hashable, int] = {}
+        self._only_read: Hashable = None
 
     def key(self, node: Node) -> tuple[Node, int]:
         """Names a node within one inlined call, alike every time that the call is lowered."""
@@ -112,7 +113,22 @@ class Context:
         return result
 
     def value(self, node: Node) -> Scalar | Aggregate:
-        return self.read(self.lower(node))
+        return self.read(self.lower_to_read(node))
+
+    def lower_to_read(self, node: Node) -> Result:
+        """For a caller that reads the result at once, so that a copy is as good as the object."""
+        whole = node.bare()
+        while whole.kind == "MemberRefExpr" and whole.operands:
+            if self.types.of(whole).kind == "array":  # reading it gives its address
+                break
+            whole = whole.operands[0].bare()
+        self._only_read = self.key(whole)
+        return self.lower(node)
+
+    def is_only_read(self, node: Node) -> bool:
+        """Whether `lower_to_read` led here. A rule asks once, before it lowers anything."""
+        marked, self._only_read = self._only_read, None
+        return marked == self.key(node)
 
     def number(self, node: Node) -> Value:
         value = self.value(node)
@@ -164,8 +180,6 @@ class Context:
             return result._replace(held=None)
         place = self.temporary(node, self.types.of(node))
         self.memory.store(place, self.read(result))
-        if isinstance(result, list):  # a struct comes as a value only from `?:` and bit casts
-            self.memory.stand_ins.update(each.key for each in place.pointer.targets if each)
         return place
 
     def temporary(self, node: Node, type: CxxType) -> Place:

@@ -8,9 +8,9 @@ compares a carried integer with a fixed bound, and the body adds a fixed step to
 
 from __future__ import annotations
 
+from vyreir.dialect.signatures import MIRRORED
 from vyreir.formats.cuda.importer.draft import Draft, Region, Value
 
-_MIRRORED = {"gt": "lt", "ge": "le"}
 _DEEPEST_BOUND = 32
 _KEEP_SIGN = ("add", "mul", "div", "shr", "shl", "min", "max", "cast")
 
@@ -21,7 +21,9 @@ def as_counted_loop(
     """Rewrite `region` as a `for` body and give the bounds and step, or else give nothing."""
     if test.op != "cmp" or test.detail in ("eq", "ne") or not test.args[0].type.is_integer:
         return []
-    compared, bound = test.args[::-1] if test.detail in _MIRRORED else test.args
+    predicate, (compared, bound) = test.detail, test.args
+    if predicate in ("gt", "ge"):
+        predicate, compared, bound = MIRRORED[predicate], bound, compared
     counter = compared.args[0] if compared.op == "cast" else compared
     type = compared.type
     if counter not in region.parameters or not 32 <= counter.type.bits <= type.bits:
@@ -48,7 +50,7 @@ def as_counted_loop(
     if may_be_negative and (step.op == "const" or not type.is_signed or _can_return(body)):
         return []
     # `i <= n` becomes `i < n + 1`. Only a loop with another way out may have the largest `n`.
-    is_inclusive = _MIRRORED.get(test.detail, test.detail) == "le"
+    is_inclusive = predicate == "le"
     if is_inclusive and bound.number in (None, type.maximum) and _can_return(body):
         return []
 

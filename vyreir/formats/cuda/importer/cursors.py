@@ -105,6 +105,10 @@ def _visit(name: str, subject: object, visitor: object) -> list[Any]:
     return found
 
 
+def child_cursors(cursor: Any) -> list[Any]:
+    return _visit("visitChildren", cursor, _collect_child)
+
+
 def _take_frames(count: int) -> None:
     if count:
         _take_frames(count - 1)
@@ -186,7 +190,7 @@ class Node:
 
     @cached_property
     def children(self) -> list[Node]:
-        return self.tree.nodes(_visit("visitChildren", self.cursor, _collect_child))
+        return self.tree.nodes(child_cursors(self.cursor))
 
     @cached_property
     def operands(self) -> list[Node]:
@@ -289,6 +293,11 @@ class Node:
     @cached_property
     def position(self) -> Position:
         return position(call("getCursorLocation", self.cursor))
+
+    @property
+    def spot(self) -> int:
+        """Clang's own number for its location, which tells apart the tokens of one macro."""
+        return int(call("getCursorLocation", self.cursor).int_data)
 
     @cached_property
     def extent(self) -> Extent:

@@ -16,8 +16,6 @@ from vyreir.formats.cuda.importer.pointers import Place, Pointer
 DYNAMIC_SHARED = "extern __shared__"
 """The key of the one buffer that all such arrays are, whatever their names and types."""
 
-_NAMING_KINDS = ("DeclRefExpr", "MemberRefExpr", "ArraySubscriptExpr", "ConditionalOperator")
-
 
 def declare(context: Context, variable: Node) -> None:
     if variable.has_attribute("shared"):
@@ -30,8 +28,6 @@ def declare(context: Context, variable: Node) -> None:
 def _local(context: Context, variable: Node) -> Place:
     type, source = context.types.of(variable), variable.initializer
     if type.kind == "reference" and source:
-        if _chooses_an_object(source.bare()):
-            raise Refusal("a reference to the object that '?:' chose is not supported")
         place = referent(context, source, type)
         return place._replace(pointer=place.pointer.located(None))
     name = "" if variable.in_prelude else variable.name
@@ -46,19 +42,6 @@ def _local(context: Context, variable: Node) -> Place:
     else:
         initialise(context, place, source)
     return place
-
-
-def _chooses_an_object(node: Node) -> bool:
-    """`?:` is lowered to a copy, which would not follow later changes to the object."""
-    while node.kind == "MemberRefExpr" and node.operands:
-        node = node.operands[0].bare()
-    if node.kind != "ConditionalOperator" or node.operands[0].constant is not None:
-        return False
-    arms = [arm.bare() for arm in node.operands[1:]]
-    return all(
-        arm.kind in _NAMING_KINDS or (arm.kind == "UnaryOperator" and arm.operator == "*")
-        for arm in arms
-    )
 
 
 def _is_constexpr(variable: Node) -> bool:

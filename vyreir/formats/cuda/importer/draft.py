@@ -17,8 +17,8 @@ import numpy as np
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
 from vyreir.dialect.arithmetic import COMPARISONS, Function
 from vyreir.dialect.literals import Number, float_from_bits, float_to_bits
-from vyreir.dialect.semantics import convert, elementwise, uniform
-from vyreir.dialect.signatures import ELEMENTWISE
+from vyreir.dialect.semantics import convert, elementwise, folds_exactly, uniform
+from vyreir.dialect.signatures import COMMUTATIVE, ELEMENTWISE, NEGATED
 from vyreir.dialect.types import I1, ValueType, vector_type
 from vyreir.formats.cuda.importer.cursors import Position, Refusal
 
@@ -51,8 +51,6 @@ class Value:
 
 
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
-_COMMUTATIVE = ("add", "mul", "and", "or", "xor")
-_OPPOSITE = {"lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}
 
 
 class Draft:
@@ -150,7 +148,9 @@ class Draft:
         if not type.is_float and (simpler := self._simplified(kind, *args)):
             return simpler
         result = I1 if ELEMENTWISE[kind].is_test else type
-        return self._folded(elementwise(kind, type), result, args) or self.pure(kind, result, *args)
+        if folds_exactly(kind) and (folded := self._folded(elementwise(kind, type), result, args)):
+            return folded
+        return self.pure(kind, result, *args)
 
     def _folded(self, function: Function, type: ValueType, args: Sequence[Value]) -> Value | None:
         """A NaN is left to the op, since a Python float may not keep its bits."""
@@ -165,9 +165,9 @@ class Draft:
             if kind == "not" and left.op == "not":
                 return left.args[0]
             if kind == "not" and left.op == "cmp" and not left.args[0].type.is_float:
-                return self.cmp(_OPPOSITE[left.detail], *left.args)
+                return self.cmp(NEGATED[left.detail], *left.args)
             return None
-        if kind in _COMMUTATIVE and left.number is not None:
+        if kind in COMMUTATIVE and left.number is not None:
             left, right = right, left
         if right.number is None:
             return left if left is right and kind in ("and", "or") else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vyreir.dialect.types import I1, SI32, SI64
+from vyreir.formats.cuda.importer.choices import CASTS, conditional, is_a_read
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType
@@ -149,13 +150,14 @@ def _explicit_cast(context: Context, node: Node) -> Result:
     type, source = context.types.of(node), node.operands[-1]
     if source.kind == "InitListExpr":
         return _braces(context, source)
-    result = context.lower(source)
     # The type of a cast to a reference shows no `&`. But any other cast first reads its operand,
     # or copies it, and that is a node of its own.
     while source.kind == "ParenExpr":
         source = source.operands[0]
-    is_read = source.kind == "UnexposedExpr"
-    if isinstance(result, Place) and not is_read and type.kind != "void":
+    if type.kind != "void" and is_a_read(context, source):
+        return _converted(context, context.value(source), source, type)
+    result = context.lower(source)
+    if isinstance(result, Place) and source.kind != "UnexposedExpr" and type.kind != "void":
         _require_base_at_start(result.type, type)
         return result if result.type is type else Place(result.pointer, type)
     return _converted(context, result, source, type)
@@ -324,37 +326,14 @@ def _short_circuit(context: Context, node: Node) -> Result:
     return context.read(result)
 
 
-def _conditional(context: Context, node: Node) -> Result:
-    test, if_true, if_false = node.operands
-    condition, type = context.condition(test), context.types.of(node)
-    if condition.number is not None:
-        return context.lower(if_true if condition.number else if_false)
-    if type.kind == "void":
-        context.flow.branch(
-            condition, lambda: context.lower(if_true), lambda: context.lower(if_false)
-        )
-        return None
-    result = context.memory.allocate(("choice", context.key(node)), "", type.decayed)
-    context.flow.branch(
-        condition,
-        lambda: initialise(context, result, if_true),
-        lambda: initialise(context, result, if_false),
-    )
-    return context.read(result)
-
-
 _LITERALS = (
     *("IntegerLiteral", "FloatingLiteral", "CharacterLiteral", "CXXBoolLiteralExpr"),
     *("CXXNullPtrLiteralExpr", "GNUNullExpr", "UnaryExpr", "SizeOfPackExpr"),
 )
-_CASTS = (
-    *("CStyleCastExpr", "CXXFunctionalCastExpr", "CXXStaticCastExpr"),
-    *("CXXReinterpretCastExpr", "CXXConstCastExpr"),
-)
 
 RULES: dict[str, Callable[[Context, Node], Result]] = {
     **dict.fromkeys(_LITERALS, _literal),
-    **dict.fromkeys(_CASTS, _explicit_cast),
+    **dict.fromkeys(CASTS, _explicit_cast),
     "DeclRefExpr": _name,
     "MemberRefExpr": _member,
     "CXXThisExpr": _this,
@@ -366,5 +345,5 @@ RULES: dict[str, Callable[[Context, Node], Result]] = {
     "UnaryOperator": _unary,
     "BinaryOperator": _binary,
     "CompoundAssignOperator": _compound_assignment,
-    "ConditionalOperator": _conditional,
+    "ConditionalOperator": conditional,
 }

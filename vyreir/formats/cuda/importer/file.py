@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from math import prod
@@ -18,16 +20,30 @@ from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
 from vyreir.formats.cuda.importer.kernel import Lowered, lower_kernel
 from vyreir.formats.cuda.importer.launches import Launch, launch_bounds
 from vyreir.formats.cuda.importer.selection import Choice, Selection
-from vyreir.formats.cuda.importer.sizes import first_past_the_limit
+from vyreir.formats.cuda.importer.sizes import first_past_the_limit, past_the_limit_as_typed
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.options import ReadOptions
 
 _USUAL_THREADS = 256
 _MOST_HEADERS_NAMED = 4
+_HOW_OPS_COUNT = "statements and operators are counted, with macros expanded and calls inlined"
 # What our own writer puts above a kernel.
 _LAUNCH_COMMENT = re.compile(
     rb"// Launch with blocks of (\d{1,4}) x (\d{1,4}) x (\d{1,4}) threads.*\n(?://.*\n)*\Z"
 )
+
+# Importing changes the interpreter's recursion limit and hooks, and it forks, which must not
+# happen while another thread holds one of clang's locks.
+_one_at_a_time = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class ImportedFile(NamedTuple):
@@ -51,12 +67,18 @@ def import_file(
             check_launch("workgroup", options.block)
         except Invalid as fault:
             raise VyreError.at(Location(source.name), fault.message) from None
-    selection = Selection(source, options)
+    if pinned is None and (where := past_the_limit_as_typed(source, options.kernel)):
+        raise VyreError.at(where, TOO_MANY_OPS, _HOW_OPS_COUNT)
+    with _one_at_a_time:
+        return _import_chosen(Selection(source, options), pinned)
+
+
+def _import_chosen(selection: Selection, pinned: Mapping[str, Pinned] | None) -> ImportedFile:
+    options = selection.options
     choices = [each for each in selection.choices() if pinned is None or each.name in pinned]
     functions = [each.function for each in choices if isinstance(each.function, Node)]
     if last := first_past_the_limit(functions):
-        how = "statements and operators are counted, with macros expanded and calls inlined"
-        raise VyreError.at(selection.unit.locate(last.position), TOO_MANY_OPS, how)
+        raise VyreError.at(selection.unit.locate(last.position), TOO_MANY_OPS, _HOW_OPS_COUNT)
     importer = _Importer(selection, functions)
     kernels, refusals = [], []
     for choice in choices:

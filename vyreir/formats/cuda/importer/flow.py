@@ -25,6 +25,7 @@ from vyreir.formats.cuda.importer.pointers import (
     Scalar,
     Target,
     distance_type,
+    is_visible,
     targets_of,
 )
 
@@ -134,7 +135,7 @@ class Flow:
         for cell in {**sides[0], **sides[1]}:
             ends = [side.get(cell, self.memory.get(cell)) for side in sides]
             some = ends[0] or ends[1]
-            if some is None or ends[0] == ends[1] or (None in ends and _is_visible(some)):
+            if some is None or ends[0] == ends[1] or (None in ends and is_visible(some)):
                 self.memory.set(cell, some)
                 continue
             pointers = [end for end in ends if isinstance(end, Pointer)]
@@ -272,7 +273,7 @@ class Flow:
 def _covering(pointers: list[Pointer]) -> Moving:
     """Its base is the part that they have in common."""
     first, last = pointers[0].offset, pointers[-1].offset
-    shared = (term for term in first.terms if term in last.terms and _is_visible(term[0]))
+    shared = (term for term in first.terms if term in last.terms and is_visible(term[0]))
     base = Offset(0, tuple(shared))
     unit = gcd(*(each.offset.plus(base, -1).granule for each in pointers))
     return Moving(targets_of(*pointers), base, unit or _ANY_UNIT)
@@ -295,11 +296,3 @@ def _including(last: Scalar, shape: Shape | None, entry: Scalar | None) -> Shape
     assert isinstance(known, Moving)
     unit = gcd(known.unit, last.offset.plus(known.base, -1).granule) or _ANY_UNIT
     return Moving(tuple(dict.fromkeys((*known.targets, *last.targets))), known.base, unit)
-
-
-def _is_visible(value: Scalar) -> bool:
-    """Whether it can be used here, and was not made inside a region that has ended."""
-    if isinstance(value, Value):
-        return value.home is None or value.home.is_open
-    choice = [value.target.which] if isinstance(value.target, Among) else []
-    return all(map(_is_visible, (*choice, *(term for term, _ in value.offset.terms))))

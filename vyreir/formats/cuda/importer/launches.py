@@ -6,11 +6,12 @@ import operator
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from vyreir.dialect.ops import Dims
 from vyreir.formats.cuda.importer.cursors import Node, Position
+from vyreir.formats.cuda.importer.host_changes import HostChanges, writers_of_arguments
 from vyreir.formats.cuda.importer.objects import is_construction
 from vyreir.formats.cuda.importer.unit import Unit
 
@@ -23,11 +24,6 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 }
 _DEEPEST = 24
 _BOUND = re.compile(r"__attribute__\(\(launch_bounds\((.*?)\)\)\) ")
-_CHANGE = re.compile(
-    rb"(?<![\w\x80-\xff])([\w\x80-\xff]++)"
-    rb"(?=\s*+(?:\.\s*[xyz]\s*)?(?:(?:[-+*/%|&^]|<<|>>)?=(?!=)|\+\+|--))"
-    rb"|(?:(?<!&)&|\+\+|--|>>)\s*+(?=([\w\x80-\xff]+))"
-)
 
 
 class Launch(NamedTuple):
@@ -40,11 +36,12 @@ def find_launches(unit: Unit) -> dict[Node, list[Launch]]:
     """By the definition of the kernel that they start."""
     found: dict[Node, list[Launch]] = {}
     marks: dict[int, list[int]] = {}
+    writers = cache(partial(writers_of_arguments, unit))
     for declaration in unit.declarations:
         file = declaration.extent.file
         if file and file not in marks:
             marks[file] = [mark.start() for mark in re.finditer(rb"<<<", unit.code(file))]
-        host = _Host(unit, declaration)
+        host = _Host(unit, declaration, writers)
         for call, configuration in _launches_in(declaration, marks.get(file, [])):
             _, block, shared, *_ = [*configuration.operands[1:], None, None, None]
             size = host.integer(shared) if shared else None
@@ -84,8 +81,9 @@ def _launches_in(root: Node, marks: list[int]) -> Iterator[tuple[Node, Node]]:
 class _Host:
     """One host function. Its expressions fold through local variables that are never changed."""
 
-    def __init__(self, unit: Unit, function: Node) -> None:
+    def __init__(self, unit: Unit, function: Node, writers: Callable[[], set[str]]) -> None:
         self.unit, self.function = unit, function
+        self._changes = HostChanges(unit, function, writers)
 
     def kernels_named(self, callee: Node) -> list[Node]:
         """A launch through a function pointer may start any kernel that is assigned to it."""
@@ -148,22 +146,11 @@ class _Host:
         return None
 
     def _unchanged(self, use: Node) -> Node | None:
-        """The text decides, because clang drops host statements that it cannot understand."""
+        """The initialiser of a variable that keeps its first value."""
         variable = use.referenced
         if variable is None or variable.kind != "VarDecl":
             return None
         file, start, end = self.function.extent
         if variable.extent.file != file or not start <= variable.extent.start < end:
             return variable.initializer if variable.printed.startswith("const") else None
-        is_changed = self._last_changes.get(variable.name, -1) >= variable.extent.end
-        return None if is_changed else variable.initializer
-
-    @cached_property
-    def _last_changes(self) -> dict[str, int]:
-        """For each name, the last offset at which it is assigned to or has its address taken."""
-        file, start, end = self.function.extent
-        changes = _CHANGE.finditer(self.unit.code(file), start, end)
-        return {
-            (each[1] or each[2]).decode("utf-8", "surrogateescape"): each.start()
-            for each in changes
-        }
+        return None if self._changes.may_change(variable) else variable.initializer

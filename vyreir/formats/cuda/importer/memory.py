@@ -9,7 +9,7 @@ are kept as `Lessons` and the kernel is lowered again.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -28,10 +28,12 @@ from vyreir.formats.cuda.importer.pointers import (
     Scalar,
     Target,
     Variable,
+    is_visible,
 )
 
 Cell = tuple[Variable, int]
 Changes = dict[Cell, Scalar | None]
+Branch = Callable[[Value, Callable[[], None], Callable[[], None]], None]
 
 _MOST_CELLS = 256
 
@@ -44,11 +46,10 @@ class Lessons:
 
 
 class Memory:
-    def __init__(self, draft: Draft, lessons: Lessons) -> None:
-        self.draft, self.lessons = draft, lessons
+    def __init__(self, draft: Draft, lessons: Lessons, branch: Branch) -> None:
+        """`branch` drafts an `if` and merges what its two sides wrote."""
+        self.draft, self.lessons, self._branch = draft, lessons, branch
         self.buffers: dict[Hashable, Buffer] = {}
-        self.stand_ins: set[Hashable] = set()
-        """The keys of copies that stand for another object, which a write to them would miss."""
         self._variables: dict[Hashable, Variable] = {}
         self._numbers: dict[Target, int] = {None: 0}
         self._clock = 0
@@ -67,7 +68,6 @@ class Memory:
 
     def allocate(self, key: Hashable, name: str, type: CxxType) -> Place:
         """A local object that holds nothing yet. `key` is the same each time it is lowered."""
-        self.stand_ins.discard(key)
         if key in self.lessons.in_memory or type.leaf_count > _MOST_CELLS:
             buffer = self.buffer(key, name or "temporary", "private", type, type.size)
             return Place(Pointer(buffer), type)
@@ -116,6 +116,11 @@ class Memory:
             self._journals = journals
 
     def load(self, place: Place) -> Scalar | Aggregate:
+        if _may_be_in_cells(place):
+            chosen = self.variable(("chosen", place.type), "", place.type.leaves)
+            copy = Place(Pointer(chosen), place.type)
+            self._at_each_target(place, lambda one: self.store(copy, self.load(one)))
+            return self.load(copy)
         values: Aggregate = []
         for run in self._runs(place):
             pointer = place.pointer.moved(run[0].offset)
@@ -131,8 +136,9 @@ class Memory:
         return values[0] or self.zero(place.type.leaves[0])
 
     def store(self, place: Place, value: Scalar | Aggregate) -> None:
-        if any(each and each.key in self.stand_ins for each in place.pointer.targets):
-            raise Refusal("changing the object that '?:' chose is not supported")
+        if _may_be_in_cells(place):
+            self._at_each_target(place, lambda one: self.store(one, value))
+            return
         values = iter(value if isinstance(value, list) else [value])
         for run in self._runs(place):
             pointer = place.pointer.moved(run[0].offset)
@@ -145,6 +151,26 @@ class Memory:
                 self.draft.bitcast(part, type.scalar) for part in parts if isinstance(part, Value)
             ]
             self.access("store", pointer, type, self.draft.pack(elements))
+
+    def _at_each_target(self, place: Place, action: Callable[[Place], None]) -> None:
+        """Branch on which object a place is in, so that variables can stay in their cells."""
+        pointer, which = place.pointer, self.which(place.pointer)
+        *others, last = (target for target in pointer.targets if target)
+        one = Pointer(last, pointer.offset, pointer.at)
+        if isinstance(last, Variable):
+            if not all(is_visible(each) for each in last.cells.values() if each):
+                self._move_to_memory(last)  # it was made in a branch that has ended
+            if list(last.leaves) == [leaf.offset for leaf in place.type.leaves]:
+                one = Pointer(last)  # the whole of it, whatever the offset is in the others
+        if not others:
+            action(Place(one, place.type))
+            return
+        rest = Place(Pointer(Among(tuple(others), which), pointer.offset, pointer.at), place.type)
+        self._branch(
+            self.draft.cmp("eq", which, self.which(one)),
+            lambda: action(Place(one, place.type)),
+            lambda: self._at_each_target(rest, action),
+        )
 
     def zero(self, leaf: Leaf) -> Scalar:
         return self.draft.const(0, leaf.scalar) if leaf.scalar else Pointer(None)
@@ -259,6 +285,12 @@ class Memory:
                 self._learn_element(buffer, used)
             if (buffer.bytes or 0) // buffer.element.bytes > UI32.maximum:
                 raise Refusal(f"'{buffer.name}' has over {UI32.maximum:,} elements", at=buffer.at)
+
+
+def _may_be_in_cells(place: Place) -> bool:
+    """Whether it is in one of several objects, of which some are variables."""
+    target = place.pointer.target
+    return isinstance(target, Among) and any(isinstance(each, Variable) for each in target.targets)
 
 
 def _access_type(run: list[Leaf]) -> ValueType:

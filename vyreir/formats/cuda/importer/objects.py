@@ -36,6 +36,13 @@ def initialise(context: Context, place: Place, source: Node) -> None:
 
 def referent(context: Context, source: Node, reference: CxxType) -> Place:
     """What a reference is bound to."""
+    braces = source.bare()
+    if braces.kind == "InitListExpr" and len(braces.operands) == 1:
+        # `T &r{x}` names x itself, if x is a T or derives from one.
+        type: CxxType | None = context.types.of(braces.operands[0])
+        while type and type is not reference.inner:
+            type = type.base if type.kind == "record" else None
+        source = braces.operands[0] if type else source
     if can_write_through(reference.raw):
         return context.lvalue(source)
     return context.materialise(context.lower(source), source)
@@ -157,7 +164,7 @@ def construct(context: Context, place: Place, node: Node) -> None:
             context, node, place, lambda one: _run_constructor(context, one, constructor, node)
         )
     elif arguments:
-        copy(context, place, context.materialise(context.lower(arguments[0]), arguments[0]))
+        copy(context, place, to_copy(context, arguments[0]))
     else:
         # `T()` clears the object. `T x;` need not, but looks the same, and may.
         _by_default(context, place, node, is_cleared=True)
@@ -165,6 +172,10 @@ def construct(context: Context, place: Place, node: Node) -> None:
 
 def is_compiler_written(function: Node) -> bool:
     return (function.definition or function).ask("CXXMethod_isDefaulted")
+
+
+def to_copy(context: Context, source: Node) -> Place:
+    return context.materialise(context.lower_to_read(source), source)
 
 
 def copy(context: Context, target: Place, source: Place) -> None:

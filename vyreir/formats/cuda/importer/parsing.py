@@ -8,8 +8,10 @@ times as long to parse as a usual file, so it is parsed once and kept as a preco
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,13 +23,16 @@ from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
-from vyreir.formats.cuda.importer.cursors import Tree, call
+from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
 from vyreir.formats.options import ReadOptions
+
+if sys.platform != "win32":
+    import resource
 
 CLANG_SECONDS = 10
 CLANG_MEBIBYTES = 1024
 # On the clock, for a header that never arrives, such as a pipe.
-_WAITING_FACTOR = 6
+WAITING_SECONDS = 60
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
 _NOWHERE = _PRELUDE.with_name("no-toolkit")
@@ -97,8 +102,9 @@ def _rehearse(run: Callable[[Any], Tree]) -> None:
     # A new index installs handlers for crashes, and the host may have its own. None must run.
     for fault in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT):
         signal.signal(fault, signal.SIG_DFL)
-    for node in run(index).root.children:
-        call("getCursorPrettyPrinted", node.cursor, None)
+    tree = run(index)
+    for cursor in child_cursors(tree.root.cursor):
+        call("getCursorPrettyPrinted", cursor, None)
 
 
 def _signal_that_ends(action: Callable[[], None]) -> int:
@@ -122,18 +128,21 @@ def _signal_that_ends(action: Callable[[], None]) -> int:
 
 
 def _run_as_child(action: Callable[[], None]) -> NoReturn:
+    """
+    A lock that another thread held at the fork is never released here. So nothing in the child may
+    import, use a `cached_property`, or collect the host's garbage, whose finalisers could lock.
+    """
     try:
-        import resource
-
+        gc.disable()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         for number in (signal.SIGPROF, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, CLANG_SECONDS)
-        signal.setitimer(signal.ITIMER_REAL, CLANG_SECONDS * _WAITING_FACTOR)
+        signal.setitimer(signal.ITIMER_REAL, WAITING_SECONDS)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # Only Linux says how much is in use. A lower limit that is already set stays.
         with suppress(OSError, ValueError):
-            pages = int(Path("/proc/self/statm").read_text().split()[0])
+            pages = int(os.read(os.open("/proc/self/statm", os.O_RDONLY), 256).split()[0])
             most = pages * resource.getpagesize() + (CLANG_MEBIBYTES << 20)
             soft, hard = resource.getrlimit(resource.RLIMIT_AS)
             if soft == resource.RLIM_INFINITY or soft > most:
@@ -146,8 +155,12 @@ def _run_as_child(action: Callable[[], None]) -> NoReturn:
 
 
 def _past_a_limit(where: Location, fatal: int) -> VyreError:
-    advice = "look for a macro, a template or an #include that multiplies itself"
-    if fatal in (signal.SIGPROF, signal.SIGALRM):
+    advice = "split a file that is very long; else look for a macro, a template or an #include"
+    advice += " that multiplies itself"
+    if fatal == signal.SIGALRM:
+        message = f"clang had not read the file after {WAITING_SECONDS} seconds on the clock"
+        advice = "look for an #include of a pipe or a device, or try when the machine is less busy"
+    elif fatal == signal.SIGPROF:
         message = f"clang needs more than the limit of {CLANG_SECONDS} seconds to read the file"
     elif fatal in (signal.SIGABRT, signal.SIGKILL):
         message = f"clang ran out of memory on the file; its limit is {CLANG_MEBIBYTES:,} MiB"

@@ -154,3 +154,11 @@ class Place(NamedTuple):
 Scalar = Value | Pointer
 Aggregate = list[Scalar | None]
 """A struct or an array as a value: one entry for each leaf of its type, None if never set."""
+
+
+def is_visible(value: Scalar) -> bool:
+    """Whether it can be used here, and was not made inside a region that has ended."""
+    if isinstance(value, Value):
+        return value.home is None or value.home.is_open
+    choice = [value.target.which] if isinstance(value.target, Among) else []
+    return all(map(is_visible, (*choice, *(term for term, _ in value.offset.terms))))
