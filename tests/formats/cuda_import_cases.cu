@@ -436,6 +436,8 @@ CASE(chosen_structs) {
   o[7] = w.x - w.y;
 }
 
+__device__ int next_of(const int p[]) { const int *const &r = p; p++; return *r; }
+
 CASE(bound_or_copied) {
   int x = a;
   int &braced{x};
@@ -446,6 +448,7 @@ CASE(bound_or_copied) {
   base.base = b;
   o[0] = x, o[1] = seen, o[2] = cast, o[3] = named, o[4] = counter.base;
   o[5] = after_writes({x}, x, x);
+  o[6] = next_of(in + t);
 }
 
 struct Captor {

@@ -8,7 +8,7 @@ from vyreir.dialect.types import I1, SI32, SI64
 from vyreir.formats.cuda.importer.choices import CASTS, conditional, is_a_read
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
-from vyreir.formats.cuda.importer.cxx_types import CxxType
+from vyreir.formats.cuda.importer.cxx_types import CxxType, is_const
 from vyreir.formats.cuda.importer.declarations import find_variable
 from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.objects import initialise
@@ -123,7 +123,15 @@ def _implicit(context: Context, node: Node) -> Result:
         return _literal(context, node)
     if len(node.operands) != 1 or node.child("MemberRef"):
         raise Refusal("this kind of expression is not supported")
-    return _converted(context, context.lower(node.operands[0]), node.operands[0], type)
+    result = context.lower(node.operands[0])
+    if (
+        isinstance(result, Place)
+        and result.type.kind == type.kind == "pointer"
+        and result.type.inner is type.inner
+        and is_const(node.raw_type)
+    ):
+        return result  # the same pointer under another type, for a reference to bind to
+    return _converted(context, result, node.operands[0], type)
 
 
 def _converted(context: Context, result: Result, source: Node, type: CxxType) -> Result:
