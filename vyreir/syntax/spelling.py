@@ -13,7 +13,15 @@ from vyreir.diagnostics import one_of
 from vyreir.dialect.attributes import RecordAttr
 from vyreir.dialect.literals import format_number, literal_value, parse_integer
 from vyreir.dialect.ops import OP_NAMES
-from vyreir.dialect.types import F64, I1, SCALARS, describe, is_vector_width, vector_type
+from vyreir.dialect.types import (
+    F64,
+    I1,
+    SCALARS,
+    describe,
+    describe_buffer,
+    is_vector_width,
+    vector_type,
+)
 
 _BARE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
@@ -85,8 +93,12 @@ def read_type(text: str) -> Attribute:
 
 
 def write_type(type: Attribute) -> str:
-    described = describe(type)
-    return str(type) if described is None else described.name
+    """The usual types are written here, since loading xDSL's printer would slow every start."""
+    if described := describe(type):
+        return described.name
+    if (buffer := describe_buffer(type)) and type == buffer.attr:
+        return f"memref<{'?' if buffer.length is None else buffer.length}x{buffer.element}>"
+    return str(type)
 
 
 def write_attribute(attr: Attribute) -> str:
