@@ -136,16 +136,23 @@ def extremes(scratch, corpus):
   %at = vyre.add %v3, %g : ui32
   %x = vyre.load %src[%at] : ui32
   vyre.store %x, %tile[%v0] : ui32 }}}"""
-    inputs = {
-        "200,000 ops": _ops(66_667),
-        "three nested loops of 10^9 trips, 2^31 workgroups": _kernel(
-            billion + loops + inner, grid=2**31
+    heavy = ("vyre-audit", "optimize-memory")
+    every = ("round trip", "bank-pad", *heavy)
+    inputs = [
+        ("200,000 ops of arithmetic", _ops(66_667), every),
+        ("200,000 ops in one index's chain", _chain(200_000), heavy),
+        ("200,000 ops, 80,000 of them accesses", _accesses(40_000), heavy),
+        ("20,000 ops, 6,666 of them bindings", _bindings(6_666), heavy),
+        (
+            "Three nested loops of 10^9 trips, 2^31 workgroups",
+            _kernel(billion + loops + inner, grid=2**31),
+            every,
         ),
-    }
+    ]
     rows = []
-    for what, text in inputs.items():
+    for what, text, names in inputs:
         (path := scratch / "extreme.vyre").write_text(text)
-        for name in ("round trip", "bank-pad", "vyre-audit", "optimize-memory"):
+        for name in names:
             seconds, mebibytes = once([*COMMANDS[name], path])
             rows.append([what, f"`{name}`", f"{seconds:.1f}", f"{mebibytes:.0f}"])
     table(["Input", "Command", "CPU s", "MiB"], *rows)

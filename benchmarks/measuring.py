@@ -11,6 +11,7 @@ import venv
 from pathlib import Path
 from typing import NamedTuple
 
+from vyreir.cli import collect_rarely
 from vyreir.cli.driver import run_command
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,7 +53,8 @@ def in_a_fork(command):
     """One of our commands, without the imports that this process has made already."""
     name, *arguments = map(str, command)
     if not (child := os.fork()):
-        gc.disable()
+        gc.freeze()
+        collect_rarely()
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)

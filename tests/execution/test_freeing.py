@@ -1,4 +1,4 @@
-"""The commands turn the garbage collector off, so a run has to free its memory by itself."""
+"""The commands seldom collect garbage, so a run has to free its memory by itself."""
 
 import gc
 

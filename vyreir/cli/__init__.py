@@ -9,10 +9,15 @@ from typing import NoReturn
 from vyreir.cli.interrupts import ctrl_c_ends
 
 
+def collect_rarely() -> None:
+    """Never in a short run. A long one drops whole kernels and traces, which are full of cycles."""
+    gc.set_threshold(500_000, 1, 1)
+
+
 def _start(command: str) -> NoReturn:
-    # A command is short-lived and its IR stays alive to the end, so collecting garbage, tearing
-    # the interpreter down and starting BLAS threads would be a third of its time, all wasted.
-    gc.disable()
+    # Most commands are short, and their IR stays alive to the end. Collecting garbage, tearing the
+    # interpreter down and starting BLAS threads would be a third of their time, all wasted.
+    collect_rarely()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     with ctrl_c_ends(f"vyre-{command}"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 _DESCRIPTOR_KEY = re.compile(r'"(?:slots|workgroup_size|child_bodies)"\s*:')
 # A header that only declares kernels has no match.
 _KERNEL_DEFINITION = re.compile(r"\b__global__\b(?![^;{}]{0,2000};)")
-_COLLECT_AFTER_OBJECTS = 300_000
 
 
 @dataclass
@@ -65,9 +63,6 @@ class Job(NamedTuple):
             outcome.diagnostics += error.diagnostics
         except MemoryError:
             outcome.diagnostics.append(Diagnostic("error", "out of memory", Location(input.path)))
-        # Commands run with the collector off, and IR is full of cycles.
-        if gc.get_count()[0] > _COLLECT_AFTER_OBJECTS:
-            gc.collect()
         return outcome
 
     def _read(self, input: Input, source: Source, outcome: Outcome) -> ModuleOp | None:

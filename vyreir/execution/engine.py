@@ -115,7 +115,7 @@ class Engine(ABC):
             with np.errstate(all="ignore"):
                 self.execute(self.program.body, (), EVERYONE)
         finally:
-            # They refer back to the engine, and the commands run with no collector of cycles.
+            # They refer back to the engine, and the commands seldom collect cycles.
             self._handlers = {}
 
     def execute(self, body: Body, arguments: Values, mask: Array) -> Values | None:
