@@ -252,6 +252,16 @@ def generic_kernel(body):
     }}) {{gpu.kernel, known_block_size = array<i32: 1, 1, 1>}} : () -> () }}"""
 
 
+def test_an_indented_split_marker_is_only_a_comment():
+    assert len(kernels(read("k.mlir", generic_kernel("// -----")))) == 1
+
+
+def test_a_cluster_wider_than_any_targets_subgroup_is_refused():
+    options = "cluster_size = 128 : i32, op = #gpu<all_reduce_op or>"
+    text = generic_kernel(f'%r = "gpu.subgroup_reduce"(%p) <{{{options}}}> : (i1) -> i1')
+    assert "its cluster does not fit a subgroup" in refusal(read, "k.mlir", text)
+
+
 def test_vector_ops_are_counted_by_element_before_any_is_imported():
     type = "vector<1024xi32>"
     square = f'%v{{}} = "arith.muli"(%v, %v) : ({type}, {type}) -> {type}\n'

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from vyreir.syntax.printer import print_module
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
+
+_MARKER = re.compile(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -68,7 +71,9 @@ def main(args: argparse.Namespace, console: Console) -> int:
 
     job = _Job(args, console, passes)
     source = console.open(args.input)
-    outputs = [job.run(part) for part in (source.split() if args.split_input_file else [source])]
+    outputs = [
+        job.run(part) for part in (source.split(_MARKER) if args.split_input_file else [source])
+    ]
     console.write(f"{SPLIT_MARKER}\n".join(outputs), args.output)
     if args.timing:
         for step, seconds in [*job.seconds.items(), ("total", sum(job.seconds.values()))]:

@@ -56,10 +56,10 @@ class Source:
             reason = (getattr(error, "strerror", None) or str(error)).lower()
             raise VyreError.at(Location(name), f"cannot read the file: {reason}") from None
 
-    def split(self) -> list[Source]:
-        """The parts between lines of `SPLIT_MARKER`, each of which keeps its line numbers."""
+    def split(self, marker: re.Pattern[str]) -> list[Source]:
+        """The parts between markers, each of which keeps its line numbers."""
         parts, line = [], self.first_line
-        for text in re.split(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$", self.text):
+        for text in marker.split(self.text):
             parts.append(Source(self.name, text, line))
             line += text.count("\n")
         return parts

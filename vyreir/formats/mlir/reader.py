@@ -10,6 +10,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
+from vyreir.diagnostics.source import SPLIT_MARKER
 from vyreir.dialect.op_rules import Invalid
 from vyreir.formats.launch import unknown_kernel
 from vyreir.formats.mlir.importer.kernel import import_kernel
@@ -17,9 +18,12 @@ from vyreir.formats.mlir.parsing import generic, mlir_opt
 from vyreir.formats.mlir.parsing.launches import Function, kernel_functions
 from vyreir.formats.options import NoKernelError, ReadOptions
 
+# Files are split unasked, so an indented one stays a comment.
+_MARKER = re.compile(rf"(?m)^{SPLIT_MARKER}$")
+
 
 def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
-    found = [each for part in source.split() for each in _functions(part)]
+    found = [each for part in source.split(_MARKER) for each in _functions(part)]
     if not found and not re.fullmatch(r"(?:\s++|//[^\n]*+)*+", source.text):
         advice = "a kernel is a gpu.func marked 'kernel', or the body of a gpu.launch"
         raise NoKernelError.at(Location(source.name), "the input holds no GPU kernel", advice)

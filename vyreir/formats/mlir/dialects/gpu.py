@@ -20,6 +20,7 @@ from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Op
 from vyreir.hardware.targets import MOST_LANES
 
+_LARGEST_CLUSTER = 64
 _WHOLE_WARP = 31
 
 
@@ -115,7 +116,8 @@ def _subgroup_reduce(scalars: Scalars, op: Op, args: list[Scalar]) -> Scalar:
     if "cluster_size" in op.attributes:
         size = text.integer(op.attributes["cluster_size"])
         stride = text.integer(op.attributes.get("cluster_stride", "1"))
-        if size.bit_count() != 1 or stride.bit_count() != 1 or not 0 < size * stride <= MOST_LANES:
+        are_powers_of_two = size.bit_count() == stride.bit_count() == 1
+        if not are_powers_of_two or not 0 < size * stride <= _LARGEST_CLUSTER:
             raise Invalid("its cluster does not fit a subgroup")
         for bit in range(size.bit_length() - 1):
             partner = scalars.apply("xor", builder.lane_id(), scalars.const(stride << bit))
