@@ -25,6 +25,10 @@ class Usage(NamedTuple):
     seconds: float
     mebibytes: float
 
+    @classmethod
+    def of(cls, rusage):
+        return cls(rusage.ru_utime + rusage.ru_stime, rusage.ru_maxrss / 1024)
+
 
 class Missing(Exception):
     """A section cannot run on this machine."""
@@ -46,7 +50,7 @@ def once(command, cwd=None):
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{complaints.decode()[-2000:]}")
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Usage.of(usage)
 
 
 def in_a_fork(command):
@@ -66,7 +70,7 @@ def in_a_fork(command):
     _, status, usage = os.wait4(child, 0)
     if status:
         sys.exit(f"{name} {' '.join(arguments)} failed")
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Usage.of(usage)
 
 
 def interleaved(commands, rounds, cwd=None):

@@ -1,6 +1,6 @@
 """Rewriting a kernel under `--check`, and counting what it then costs on real data."""
 
-import ast
+from indices import emit_index
 
 import vyreir
 from vyreir.analysis.plans.cost import Cost, site_cost, total
@@ -38,25 +38,11 @@ def tile_kernel(threads, length, accesses, element="f32", trips=1):
     direction, its vector width, and its index as a Python expression in t (the thread) and k.
     """
     lines, names = [], iter(range(10**6))
-    kinds = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "div", ast.Mod: "rem"}
-
-    def emit(node):
-        if isinstance(node, ast.Name):
-            return f"%{node.id}"
-        if isinstance(node, ast.Constant):
-            text = f"const {node.value}"
-        else:
-            text = f"{kinds[type(node.op)]} {emit(node.left)}, {emit(node.right)}"
-        lines.append(f"%v{(name := next(names))} = vyre.{text} : ui32")
-        return f"%v{name}"
-
     for position, (direction, width, expression) in enumerate(accesses):
         accessed = element if width == 1 else f"vector<{width}x{element}>"
         lines.append("vyre.for %k = %c0 to %trips step %c1 {")
-        index = emit(ast.parse(expression, mode="eval").body)
-        own = emit(
-            ast.parse(f"(({position} * {trips} + k) * {threads} + t) * 16", mode="eval").body
-        )
+        index = emit_index(expression, lines, names)
+        own = emit_index(f"(({position} * {trips} + k) * {threads} + t) * 16", lines, names)
         if direction == "store":
             lines.append(f"%x = vyre.load %src[{own}] : {accessed}")
             lines.append(f"vyre.store %x, %tile[{index}] : {accessed}")

@@ -150,13 +150,16 @@ def test_one_patch_covers_every_kernel_and_instance():
     assert re.findall("in '(.*)' to use", said) == ["k", "t<float, 32>", "t<double, 16>"]
 
 
+DYNAMIC = """__global__ void k(float *p) {
+  extern __shared__ float s[];
+  s[threadIdx.x * STRIDE] = 1;
+  __syncthreads();
+  p[threadIdx.x] = s[(31 - threadIdx.x) * STRIDE];
+}"""
+
+
 def test_growth_of_dynamic_shared_memory_is_stated():
-    text = """__global__ void k(float *p) {
-          extern __shared__ float s[];
-          s[threadIdx.x * 24] = 1;
-          __syncthreads();
-          p[threadIdx.x] = s[(31 - threadIdx.x) * 24];
-        }"""
+    text = DYNAMIC.replace("STRIDE", "24")
     data, said = patched(text, shared_bytes=2992, **WARP)
     grown = int(re.search(r"must grow by (\d+) bytes", said)[1])
     assert f"launch it with {2992 + grown} bytes" in said
@@ -167,12 +170,7 @@ def test_growth_of_dynamic_shared_memory_is_stated():
 
 
 def test_dynamic_shared_memory_does_not_grow_where_a_swizzle_saves_as_much():
-    text = """__global__ void k(float *p) {
-          extern __shared__ float s[];
-          s[threadIdx.x * 32] = 1;
-          __syncthreads();
-          p[threadIdx.x] = s[(31 - threadIdx.x) * 32];
-        }"""
+    text = DYNAMIC.replace("STRIDE", "32")
     data, said = patched(text, shared_bytes=4096, **WARP)
     assert "+0 bytes" in said and "must grow" not in said
     assert worst_ways(data, shared_bytes=4096, **WARP) == 1

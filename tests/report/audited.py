@@ -1,7 +1,8 @@
 """Small kernels from Python expressions, and their audits."""
 
-import ast
 from itertools import count
+
+from indices import emit_index
 
 from vyreir import formats
 from vyreir.analysis.facts import KernelFacts
@@ -10,18 +11,6 @@ from vyreir.dialect.navigation import only_kernel
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import TARGETS
 from vyreir.report.audit import AuditOptions, audit_module
-
-_OPS = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.FloorDiv: "div",
-    ast.Mod: "rem",
-    ast.BitXor: "xor",
-    ast.LShift: "shl",
-    ast.Lt: "cmp lt,",
-    ast.Eq: "cmp eq,",
-}
 
 
 def kernel_text(
@@ -42,24 +31,10 @@ def kernel_text(
     """
     lines, names = [], count()
 
-    def value(node):
-        if isinstance(node, ast.Name):
-            return f"%{node.id}"
-        if isinstance(node, ast.Constant):
-            text = f"const {node.value}"
-        elif isinstance(node, ast.Subscript):
-            text = f"load %data[{value(node.slice)}]"
-        elif isinstance(node, ast.Compare):
-            text = f"{_OPS[node.ops[0].__class__]} {value(node.left)}, {value(node.comparators[0])}"
-        else:
-            text = f"{_OPS[node.op.__class__]} {value(node.left)}, {value(node.right)}"
-        lines.append(f"%v{(name := next(names))} = vyre.{text} : ui32")
-        return f"%v{name}"
-
     if when:
-        lines.append(f"vyre.if {value(ast.parse(when, mode='eval').body)} {{")
+        lines.append(f"vyre.if {emit_index(when, lines, names)} {{")
     for index in indices:
-        at = f"%m[{value(ast.parse(index, mode='eval').body)}] : {type}"
+        at = f"%m[{emit_index(index, lines, names)}] : {type}"
         lines.append(
             {
                 "load": f"%r{next(names)} = vyre.load {at}",

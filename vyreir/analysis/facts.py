@@ -9,7 +9,7 @@ from vyreir.analysis.proofs.forms import Forms
 from vyreir.analysis.proofs.ranges import Ranges
 from vyreir.dialect.ops import KernelOp
 from vyreir.execution.dependence import Dependence
-from vyreir.hardware.targets import Target, shared_footprint
+from vyreir.hardware.targets import Target, padded_size
 
 if TYPE_CHECKING:
     from vyreir.execution.trace import Trace
@@ -46,4 +46,4 @@ class KernelFacts:
     def shared_bytes(self) -> int:
         """A buffer that is sized at launch counts as nothing."""
         shared = (each for each in self.kernel.bindings if each.space.data == "shared")
-        return sum(shared_footprint(each.buffer.bytes or 0) for each in shared)
+        return sum(padded_size(each.buffer.bytes or 0) for each in shared)

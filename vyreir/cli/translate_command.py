@@ -8,8 +8,7 @@ from vyreir import formats
 from vyreir.cli.console import Console
 from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import Parser, add_input_argument
-from vyreir.diagnostics import VyreError
-from vyreir.dialect.navigation import kernels, location_of
+from vyreir.dialect.navigation import require_kernels
 from vyreir.hardware.targets import get_target
 
 
@@ -20,9 +19,8 @@ def add_arguments(parser: Parser) -> None:
 
 def main(args: argparse.Namespace, console: Console) -> int:
     module = console.load(args.input, args)
-    # In a pipe this means that the command before it failed, so the old output has to stay.
-    if not kernels(module):
-        raise VyreError.at(location_of(module), "the input holds no kernel")
+    # In a pipe, empty input means that the command before failed, so the old output has to stay.
+    require_kernels(module)
     text = formats.write(module, args.to, get_target(args.target))
     console.report_all(formats.caveats(module, args.to))
     console.write(text, args.output)

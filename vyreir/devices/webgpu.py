@@ -17,12 +17,11 @@ from vyreir.dialect.semantics import storage_dtype, uniform
 from vyreir.dialect.types import I1, UI32, type_of
 from vyreir.execution.launch import Launch
 from vyreir.execution.outcomes import Trapped
-from vyreir.formats.source_text.arithmetic import padded
 from vyreir.formats.wgsl.buffers import Buffer
 from vyreir.formats.wgsl.entry_point import WORKGROUP_STORAGE, Allowances, Entry
 from vyreir.formats.wgsl.kernel import LOOP_CUT_SHORT
 from vyreir.formats.wgsl.writer import SUBGROUP_DIRECTIVES, Shader, write_shader
-from vyreir.hardware.targets import Target
+from vyreir.hardware.targets import Target, padded_size
 
 
 def run(kernel: ops.KernelOp, launch: Launch, target: Target, timed: bool) -> DeviceRun:
@@ -70,7 +69,7 @@ def _dtype(buffer: Buffer) -> np.dtype[np.generic]:
 
 def _padded(data: bytes) -> bytes:
     """WebGPU binds no empty buffer."""
-    return data.ljust(padded(len(data) or 1), b"\0")
+    return data.ljust(padded_size(len(data) or 1), b"\0")
 
 
 def _length(binding: ops.BindingOp, launch: Launch) -> int:
@@ -88,7 +87,7 @@ def _bytes(buffer: Buffer, launch: Launch) -> int:
 
 def _shared_bytes(entry: Entry, launch: Launch) -> int:
     sized = (_length(each, launch) * max(each.buffer.element.bytes, 4) for each in entry.overrides)
-    return entry.limits[WORKGROUP_STORAGE] + sum(map(padded, sized))
+    return entry.limits[WORKGROUP_STORAGE] + sum(map(padded_size, sized))
 
 
 def _resources(entry: Entry, launch: Launch) -> list[Resource]:

@@ -16,11 +16,16 @@ def kernels(module: ModuleOp) -> list[KernelOp]:
     return [op for op in module.ops if isinstance(op, KernelOp)]
 
 
+def require_kernels(module: ModuleOp) -> list[KernelOp]:
+    """The kernels of a module that has to hold some."""
+    if not (found := kernels(module)):
+        raise VyreError.at(location_of(module), "the input holds no kernel")
+    return found
+
+
 def only_kernel(module: ModuleOp) -> KernelOp:
     """The kernel of a module that has to hold exactly one."""
-    found = kernels(module)
-    if not found:
-        raise VyreError.at(location_of(module), "the input holds no kernel")
+    found = require_kernels(module)
     if len(found) > 1:
         names = ", ".join(kernel.sym_name.data for kernel in found)
         message = f"the input holds {len(found)} kernels: {names}"

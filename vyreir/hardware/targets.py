@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vyreir.diagnostics import VyreError, did_you_mean
 
 KIB = 1024
-SHARED_ALIGNMENT = 16
+BUFFER_ALIGNMENT = 16
 MOST_LANES = 128
 """No target has, or may ever have, a wider subgroup: proofs rely on it."""
 DEFAULT_TARGET = "sm_90"
@@ -192,6 +192,11 @@ def get_target(name: str) -> Target:
     return TARGETS[name]
 
 
-def shared_footprint(size: int) -> int:
-    """The room that a shared buffer takes, since the next starts on a boundary."""
-    return -(-size // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
+def padded_size(size: int) -> int:
+    """
+    The room that a buffer takes, since the next starts where the widest access may.
+
+    >>> [padded_size(size) for size in (0, 1, 16, 36)]
+    [0, 16, 16, 48]
+    """
+    return -(-size // BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vyreir.hardware.targets import SHARED_ALIGNMENT, Target, shared_footprint
+from vyreir.hardware.targets import BUFFER_ALIGNMENT, Target, padded_size
 from vyreir.layout.search import Choice, Score, Search
 
 _MOST_ALTERNATIVES = 12
@@ -29,11 +29,11 @@ class Budget(NamedTuple):
     @property
     def spare(self) -> int:
         """A layout that takes no more memory is allowed even where the kernel is over budget."""
-        return max(self.limit - self.used, 0) // SHARED_ALIGNMENT * SHARED_ALIGNMENT
+        return max(self.limit - self.used, 0) // BUFFER_ALIGNMENT * BUFFER_ALIGNMENT
 
     def room(self, search: Search) -> int:
         """The spare bytes, and those that alignment leaves unused after this buffer."""
-        return shared_footprint(search.buffer.bytes) - search.buffer.bytes + self.spare
+        return padded_size(search.buffer.bytes) - search.buffer.bytes + self.spare
 
     def lost_occupancy(self, extra_bytes: int) -> int:
         resident = self.target.resident_workgroups
@@ -84,4 +84,4 @@ def _alternatives(search: Search, choice: Choice | None) -> Iterator[Choice | No
 
 def _growth(search: Search, choice: Choice | None) -> int:
     size, extra = search.buffer.bytes, choice.score.extra_bytes if choice else 0
-    return shared_footprint(size + extra) - shared_footprint(size)
+    return padded_size(size + extra) - padded_size(size)

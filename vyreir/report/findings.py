@@ -18,7 +18,7 @@ from vyreir.analysis.sites import (
     severity_of,
 )
 from vyreir.dialect.ops import AccessOp, ParamOp
-from vyreir.execution.trace import CERTAINTIES
+from vyreir.execution.trace import least_certain
 from vyreir.report.codes import RULES
 from vyreir.report.model import AnySite, Finding, Fix
 from vyreir.report.totals import Totals
@@ -175,7 +175,7 @@ class _Finder:
             location=first.site.location,
             binding=first.site.binding,
             op_indices=tuple(site.op_index for site in sites),
-            certainty=max((site.certainty for site in sites), key=CERTAINTIES.index),
+            certainty=least_certain(sites),
             cost=totals.describe(),
             excess=excess,
             fix=fix,

@@ -21,7 +21,7 @@ from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import UI32
 from vyreir.execution.trace import Site
 from vyreir.hardware.requests import WORD_BYTES
-from vyreir.hardware.targets import shared_footprint
+from vyreir.hardware.targets import padded_size
 from vyreir.layout.layouts import Padding
 from vyreir.layout.traffic import placed
 
@@ -38,7 +38,7 @@ class StagedTile(NamedTuple):
     @property
     def bytes(self) -> int:
         element = self.tile.binding.buffer.element
-        return shared_footprint(tile_length(self.tile, self.pad) * element.bytes)
+        return padded_size(tile_length(self.tile, self.pad) * element.bytes)
 
 
 class TilePlan(NamedTuple):

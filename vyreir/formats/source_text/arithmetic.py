@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from vyreir.diagnostics import VyreError
 from vyreir.dialect.literals import Number
 from vyreir.dialect.navigation import location_of
-from vyreir.dialect.types import MAX_VECTOR_BYTES, ValueType, integer_type
+from vyreir.dialect.types import ValueType, integer_type
 from vyreir.formats.source_text.expressions import Expr, Operand, binary
 from vyreir.formats.source_text.names import HELPER_PREFIX
 
@@ -111,13 +111,3 @@ def type_word(type: ValueType) -> str:
 def unsigned_digits(number: int) -> str:
     """A large one is most often a pattern of bits, so it is written in hexadecimal."""
     return f"0x{number:X}" if number >= 1 << 24 else str(number)
-
-
-def padded(size: int) -> int:
-    """
-    Bytes, up to a multiple of the widest access.
-
-    >>> [padded(size) for size in (0, 1, 16, 36)]
-    [0, 16, 16, 48]
-    """
-    return -(-size // MAX_VECTOR_BYTES) * MAX_VECTOR_BYTES

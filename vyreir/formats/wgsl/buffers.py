@@ -7,11 +7,11 @@ from typing import Literal
 
 from vyreir.dialect import ops
 from vyreir.dialect.types import F32, I1, SI32, UI32, ValueType, vector_type
-from vyreir.formats.source_text.arithmetic import Lacking, padded
+from vyreir.formats.source_text.arithmetic import Lacking
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name, unary
 from vyreir.formats.wgsl.arithmetic import WgslArithmetic
 from vyreir.formats.wgsl.elementwise import apply
-from vyreir.hardware.targets import KIB
+from vyreir.hardware.targets import KIB, padded_size
 
 _UNIFORM_BYTES = 64 * KIB
 _WIDEST_VEC = 4
@@ -73,7 +73,7 @@ class Buffer:
     @property
     def bytes(self) -> int:
         """Padded to 16, as WebGPU counts it. Zero if it is sized at launch."""
-        return padded((self.length or 0) * self.stored.bytes)
+        return padded_size((self.length or 0) * self.stored.bytes)
 
     def takes_constant_indices(self, end: int) -> bool:
         """Whether WGSL will accept constant indices below `end`."""

@@ -18,9 +18,8 @@ from vyreir.dialect.navigation import kernels, location_of
 from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
 from vyreir.formats.cuda.writer.function import Entry, Function
 from vyreir.formats.cuda.writer.names import is_reserved_globally
-from vyreir.formats.source_text.arithmetic import padded
 from vyreir.formats.source_text.names import Names
-from vyreir.hardware.targets import KIB, Target
+from vyreir.hardware.targets import KIB, Target, padded_size
 
 __all__ = ["CudaFile", "Entry", "write", "write_file"]
 
@@ -53,7 +52,7 @@ def write_file(all_kernels: Iterable[ops.KernelOp], target: Target) -> CudaFile:
 def _check_constants(constants: list[ops.BindingOp]) -> None:
     total = 0
     for binding in constants:
-        total += padded(binding.buffer.bytes or 1)
+        total += padded_size(binding.buffer.bytes or 1)
         if total > _CONSTANT_BYTES:
             raise VyreError.at(
                 location_of(binding),

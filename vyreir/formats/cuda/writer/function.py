@@ -12,10 +12,9 @@ from vyreir.dialect.types import MAX_VECTOR_BYTES, UI32, type_of
 from vyreir.formats.cuda.writer.arithmetic import CudaArithmetic
 from vyreir.formats.cuda.writer.kernel import CudaKernelWriter
 from vyreir.formats.cuda.writer.names import is_reserved
-from vyreir.formats.source_text.arithmetic import padded
 from vyreir.formats.source_text.expressions import Expr, binary, name
 from vyreir.formats.source_text.names import Names, renaming_note
-from vyreir.hardware.targets import KIB, Target
+from vyreir.hardware.targets import KIB, Target, padded_size
 
 _STATIC_SHARED_BYTES = 48 * KIB
 _MOST_THREADS_IN_Z = 64
@@ -44,7 +43,7 @@ class Entry(NamedTuple):
             else each.buffer.bytes
             for each in self.dynamic_shared
         )
-        return sum(map(padded, sizes))
+        return sum(map(padded_size, sizes))
 
 
 class Function:
@@ -164,7 +163,7 @@ class Function:
 
     def _padded_size(self, binding: ops.BindingOp) -> Expr:
         if binding.buffer.bytes is not None:
-            return self._arithmetic.literal(padded(binding.buffer.bytes), UI32)
+            return self._arithmetic.literal(padded_size(binding.buffer.bytes), UI32)
         size = f"{self._body.length(binding)} * {binding.buffer.element.bytes}u"
         unit = MAX_VECTOR_BYTES
         return Expr(f"({size} + {unit - 1}u) / {unit}u * {unit}u")
@@ -218,5 +217,5 @@ def _is_constant_array(binding: ops.BindingOp) -> bool:
 def _dynamic_shared(shared: list[ops.BindingOp]) -> list[ops.BindingOp]:
     """Those that are sized at launch come last. Fixed ones join them if too large to be static."""
     fixed = [each for each in shared if each.buffer.length is not None]
-    fits = sum(padded(each.buffer.bytes or 1) for each in fixed) <= _STATIC_SHARED_BYTES
+    fits = sum(padded_size(each.buffer.bytes or 1) for each in fixed) <= _STATIC_SHARED_BYTES
     return [*([] if fits else fixed), *(each for each in shared if each.buffer.length is None)]
