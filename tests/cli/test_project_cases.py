@@ -1,0 +1,44 @@
+"""Each path of data/cases/projects gives its right answer with only `--fail-on warning`."""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+from helpers.commands import vyre
+from helpers.support import DATA, package
+
+PROJECTS = DATA / "cases/projects"
+
+
+class Right(NamedTuple):
+    status: int
+    kernels: int | None = None
+    """How many are audited."""
+    warnings: tuple[str, ...] | None = None
+    """Each as `FILE:LINE CODE`."""
+    says: str = ""
+    """On standard error."""
+
+
+ANSWERS = {
+    # Launches
+    # Sizes
+    # The language
+    # Libraries and other languages
+    # Headers and files
+    "hipmix/ok.cu": Right(0, kernels=1, warnings=()),
+}
+
+
+@pytest.mark.parametrize("path", ANSWERS)
+def test_answer(path, monkeypatch):
+    package("clang")
+    monkeypatch.chdir(PROJECTS)
+    right, done = ANSWERS[path], vyre("audit", path, "--fail-on=warning", "--format=json")
+    assert done.status == right.status and right.says in done.err, done.err
+    kernels = json.loads(done.out or '{"kernels": []}')["kernels"]
+    assert right.kernels in (None, len(kernels))
+    findings = [f for kernel in kernels for f in kernel["findings"] if f["severity"] != "note"]
+    warnings = [f"{f['location']['file']}:{f['location']['line']} {f['code']}" for f in findings]
+    assert right.warnings in (None, tuple(warnings))
