@@ -81,7 +81,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     errors = [each for each in said if each.severity == "error"]
     report = Report(
         tuple(kernel for outcome in outcomes for kernel in outcome.kernels),
-        tuple(Failure(message=each.message, location=each.location) for each in errors),
+        tuple(map(Failure.of, errors)),
     )
     # Unlike other commands' output, a report is worth having when some input was bad.
     if report.kernels or not report.errors:

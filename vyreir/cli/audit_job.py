@@ -92,7 +92,8 @@ class Job(NamedTuple):
             try:
                 report = audit_kernel(kernel, target, options)
             except VyreError as error:
-                outcome.diagnostics += error.diagnostics
+                name = kernel.sym_name.data
+                outcome.diagnostics += [each._replace(kernel=name) for each in error.diagnostics]
                 continue
             if self.previews:
                 from vyreir.report.preview import preview_fixes

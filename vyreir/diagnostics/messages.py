@@ -27,6 +27,8 @@ class Diagnostic(NamedTuple):
     location: Location | None = None
     help: str | None = None
     notes: tuple[Diagnostic, ...] = ()
+    kernel: str | None = None
+    """The kernel that an error refuses."""
 
     def __str__(self) -> str:
         where = f"{self.location}: " if self.location else ""

@@ -38,7 +38,7 @@ def headline(location: Location | None, severity: str, message: str, colour: boo
 
 def render(diagnostic: Diagnostic, sources: Mapping[str, Source], colour: bool = False) -> str:
     """Source lines come from `sources` only: a location in the input never opens a file."""
-    severity, message, location, advice, notes = diagnostic
+    severity, message, location, advice, notes, _ = diagnostic
     lines = [headline(location, severity, message[:_LONGEST_MESSAGE], colour)]
     if location and (shown := excerpt(location, sources)):
         code, marker = shown

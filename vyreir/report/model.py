@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from vyreir.analysis.sites import Severity
-from vyreir.diagnostics import Location
+from vyreir.diagnostics import Diagnostic, Location
 from vyreir.execution.sites import Certainty
 from vyreir.report import codec
 from vyreir.transforms.bank_pad.analysis import BankConflictReport, BankSite
@@ -52,6 +52,12 @@ class Finding:
     advice: str | None
     """What to do by hand."""
     silenced: bool
+    condition: str | None = None
+    """Where it holds only for some values, as in `when 'ld' is a multiple of 32`."""
+    instances: tuple[str, ...] = ()
+    """Where a kernel has several instances or launches, those that have this finding."""
+    repeated: bool = False
+    """Another instance has it too, and it is reported there."""
 
     @property
     def level(self) -> Literal["note", "warning"]:
@@ -88,6 +94,8 @@ class KernelReport:
     grid_assumed: bool
     as_written: bool = False
     """The compiler was taken to change nothing, and the GPU to have no cache."""
+    launch: Location | None = None
+    """The launch in the source that was counted."""
     sampled: bool = False
     """Some workgroups or trips stand for the rest, so a fault in another may have been missed."""
     assumptions: tuple[Assumption, ...] = ()
@@ -112,7 +120,8 @@ class KernelReport:
 
     @property
     def open_findings(self) -> list[Finding]:
-        return [finding for finding in self.findings if not finding.silenced]
+        """Those to report here."""
+        return [each for each in self.findings if not (each.silenced or each.repeated)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +130,14 @@ class Failure:
 
     message: str
     location: Location | None
+    kernel_id: str | None = None
+    """Of a refused kernel."""
+    silenced: bool = False
+    """The baseline holds it."""
+
+    @classmethod
+    def of(cls, error: Diagnostic) -> Failure:
+        return cls(message=error.message, location=error.location, kernel_id=error.kernel)
 
 
 @dataclass(frozen=True)

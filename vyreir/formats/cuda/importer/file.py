@@ -89,7 +89,7 @@ def _import_chosen(selection: Selection) -> ImportedFile:
             message = f"cannot import '{choice.name}': {refusal.message}"
             guessed = "its template arguments are a guess: give them with --kernel 'NAME<...>'"
             advice = refusal.help or (guessed if choice.is_guess else None)
-            refusals.append(Diagnostic("error", message, where, advice))
+            refusals.append(Diagnostic("error", message, where, advice, kernel=choice.name))
     notes = [*missing_header_notes(selection.unit), *importer.notes()]
     asked = [each.name for each in choices if not selection.makes(each)]
     return ImportedFile(selection, kernels, notes, refusals, asked)
