@@ -19,6 +19,27 @@ def _ignore(path: str) -> None:
     """Not a lambda, since options pass between processes."""
 
 
+class KernelOptions(NamedTuple):
+    """What a settings file says of one kernel's launch."""
+
+    name: str | None = None
+    """A template's name covers its instances, and None every kernel."""
+    grid: Dims | None = None
+    block: Dims | None = None
+    args: Mapping[str, str] = {}
+    shared_bytes: int | None = None
+
+    def covers(self, kernel: str) -> bool:
+        """
+        >>> [KernelOptions(name).covers("ns::sum<int, 4>") for name in ("sum", "sum<int,4>", "ns")]
+        [True, True, False]
+        """
+        if self.name is None:
+            return True
+        name, whole = ("".join(each.split()) for each in (self.name, kernel))
+        return any(f"::{each}".endswith(f"::{name}") for each in (whole, whole.partition("<")[0]))
+
+
 class ReadOptions(NamedTuple):
     kernel: str | None = None
     """Keep this kernel only."""
@@ -35,6 +56,19 @@ class ReadOptions(NamedTuple):
     """Allow `args` that name no parameter, as when one command line serves many files."""
     on_include: Callable[[str], None] = _ignore
     """Called with each file that the input includes, once it is parsed. It may raise VyreError."""
+    per_kernel: Sequence[KernelOptions] = ()
+    """The first that says a thing wins, and the fields above win over all."""
+
+    def for_kernel(self, name: str) -> ReadOptions:
+        """With what `per_kernel` says of this one filled in."""
+        for each in (each for each in self.per_kernel if each.covers(name)):
+            self = self._replace(
+                grid=self.grid or each.grid,
+                block=self.block or each.block,
+                args={**each.args, **self.args},
+                shared_bytes=each.shared_bytes if self.shared_bytes is None else self.shared_bytes,
+            )
+        return self
 
 
 def launch_dims(sizes: Sequence[int]) -> Dims:
