@@ -571,7 +571,7 @@ def test_a_pointer_that_keeps_moving_keeps_its_place():
 
 
 def test_each_loop_of_a_nest_is_lowered_twice_however_deep_it_lies(monkeypatch):
-    from vyreir.formats.cuda.importer.flow import Flow
+    from vyreir.formats.drafting.flow import Flow
 
     lowered, lower = [], Flow._lower
     monkeypatch.setattr(Flow, "_lower", lambda *args: lowered.append(args[1]) or lower(*args))

@@ -10,15 +10,15 @@ from typing import Any
 
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import F32, F64, I1, UI16, UI32, UI64, ValueType
-from vyreir.formats.cuda.importer import tensor
 from vyreir.formats.cuda.importer.asm_text import AsmText, asm_text
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import Leaf
-from vyreir.formats.cuda.importer.draft import Value
-from vyreir.formats.cuda.importer.made import made
-from vyreir.formats.cuda.importer.memory import Cell
-from vyreir.formats.cuda.importer.pointers import Place, Pointer, is_visible
+from vyreir.formats.drafting import tensor
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.made import made
+from vyreir.formats.drafting.memory import Cell
+from vyreir.formats.drafting.pointers import Place, Pointer, is_visible
 from vyreir.formats.ptx import instructions
 from vyreir.formats.ptx.machine import TYPES, Marks, Step
 from vyreir.formats.ptx.special import special_register

@@ -22,7 +22,7 @@ from vyreir.formats.cuda.importer.objects import (
     is_compiler_written,
     to_copy,
 )
-from vyreir.formats.cuda.importer.pointers import Place, Pointer
+from vyreir.formats.drafting.pointers import Place, Pointer
 
 
 def _call(context: Context, node: Node) -> Result:

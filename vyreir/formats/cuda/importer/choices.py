@@ -7,9 +7,9 @@ from functools import partial
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf, is_qualified
-from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.objects import initialise
-from vyreir.formats.cuda.importer.pointers import Place
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.pointers import Place
 
 CASTS = (
     *("CStyleCastExpr", "CXXFunctionalCastExpr", "CXXStaticCastExpr"),

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from vyreir.dialect.types import I1, SI32, ValueType
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_volatile
-from vyreir.formats.cuda.importer.draft import NO_ATTRIBUTES, Draft, Value
 from vyreir.formats.cuda.importer.edges import converted
-from vyreir.formats.cuda.importer.flow import Flow
-from vyreir.formats.cuda.importer.memory import Cell, Lessons, Memory
-from vyreir.formats.cuda.importer.pointers import VOLATILE, Aggregate, Place, Pointer, Scalar
 from vyreir.formats.cuda.importer.soundness import Soundness
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, Value
+from vyreir.formats.drafting.flow import Flow
+from vyreir.formats.drafting.memory import Cell, Lessons, Memory
+from vyreir.formats.drafting.pointers import VOLATILE, Aggregate, Place, Pointer, Scalar
 
 if TYPE_CHECKING:
-    from vyreir.formats.cuda.importer.addresses import Addresses
+    from vyreir.formats.drafting.addresses import Addresses
 
 Result = Place | Scalar | Aggregate | None
 """libclang does not say whether an expression is an lvalue, so what it gives has to."""
@@ -83,7 +83,7 @@ class Context:
 
     @cached_property
     def addresses(self) -> Addresses:
-        from vyreir.formats.cuda.importer.addresses import Addresses
+        from vyreir.formats.drafting.addresses import Addresses
 
         self.has_addresses = True
         return Addresses(self.memory)

@@ -11,10 +11,10 @@ from vyreir.dialect.ops.tensor import COPY_SIZES
 from vyreir.dialect.types import UI32, UI64, integer_type, vector_type
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.draft import Value
-from vyreir.formats.cuda.importer.made import made
-from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Pointer
-from vyreir.formats.cuda.importer.tensor import async_copy, uncounted
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.made import made
+from vyreir.formats.drafting.pointers import Buffer, Offset, Pointer
+from vyreir.formats.drafting.tensor import async_copy, uncounted
 
 _MOST_PENDING = 8
 """The libraries wait for older groups than these, whatever they are asked."""

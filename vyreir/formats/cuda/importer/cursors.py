@@ -20,6 +20,8 @@ from clang import cindex
 from clang.cindex import Cursor, SourceLocation, SourceRange, Type
 
 from vyreir.dialect.collecting import preorder
+from vyreir.formats.drafting.draft import Position as Position
+from vyreir.formats.drafting.draft import Refusal as Refusal
 
 
 class _String(ctypes.Structure):
@@ -120,15 +122,6 @@ def _take_frames(count: int) -> None:
 @cache
 def _kind_name(kind: int) -> str:
     return str(call("getCursorKindSpelling", kind))
-
-
-class Position(NamedTuple):
-    """`file` is libclang's handle, 0 for none. Columns and offsets count bytes."""
-
-    file: int
-    line: int
-    column: int
-    offset: int
 
 
 class Extent(NamedTuple):
@@ -408,11 +401,3 @@ def functions_in(scope: Node) -> Iterator[Node]:
         return [] if node.is_function else [n for n in node.own_children if not n.is_expression]
 
     return (node for node in preorder(scope, declared) if node.is_function)
-
-
-class Refusal(Exception):
-    """Code that cannot be imported faithfully. Whoever catches it knows where the work stood."""
-
-    def __init__(self, message: str, help: str | None = None, at: Position | None = None) -> None:
-        super().__init__(message)
-        self.message, self.help, self.at = message, help, at

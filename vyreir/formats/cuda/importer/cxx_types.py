@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
+from vyreir.formats.drafting.pointers import Leaf as Leaf
 
 _FLOATS = {"Float16": F16, "Half": F16, "BFloat16": BF16, "Float": F32, "Double": F64}
 _UNSIGNED = ("Char_U", "UChar", "Char16", "Char32", "UShort", "UInt", "ULong", "ULongLong")
@@ -25,21 +26,6 @@ MOST_LEAVES = 4096
 _MOST_PARTS = 100_000
 MOST_UNROLLED = 16
 """A longer array in memory is initialised or copied by a loop."""
-
-
-class Leaf(NamedTuple):
-    """One scalar in an object. A pointer or reference has no `scalar`."""
-
-    offset: int
-    scalar: ValueType | None
-    path: str
-    type: CxxType | None = None
-    is_volatile: bool = False
-    """It lies in a member that is declared so."""
-
-    @property
-    def bytes(self) -> int:
-        return self.scalar.bytes if self.scalar else 8
 
 
 class CxxType:

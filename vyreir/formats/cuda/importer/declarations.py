@@ -15,8 +15,8 @@ from vyreir.formats.cuda.importer.objects import (
     is_construction,
     referent,
 )
-from vyreir.formats.cuda.importer.pointers import Place, Pointer, Variable, bytes_of
-from vyreir.formats.cuda.importer.subscripts import strides_of
+from vyreir.formats.drafting.pointers import Place, Pointer, Variable, bytes_of
+from vyreir.formats.drafting.subscripts import strides_of
 
 DYNAMIC_SHARED = "extern __shared__"
 """The key of the one buffer that all such arrays are, whatever their names and types."""

@@ -7,7 +7,7 @@ C++ leaves these cases undefined, and nvcc compiles each to a PTX instruction th
 from __future__ import annotations
 
 from vyreir.dialect.types import BF16, F16, F32, F64, UI32, ValueType, integer_type
-from vyreir.formats.cuda.importer.draft import Draft, Value
+from vyreir.formats.drafting.draft import Draft, Value
 
 SHIFTS = {"shl": "shift_left", "shr": "shift_right"}
 """The names of their intrinsics."""

@@ -10,10 +10,10 @@ from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_qualified
 from vyreir.formats.cuda.importer.declarations import find_variable
-from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.edges import SHIFTS, shifted
 from vyreir.formats.cuda.importer.objects import initialise
-from vyreir.formats.cuda.importer.pointers import (
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.pointers import (
     Aggregate,
     Offset,
     Place,
@@ -23,7 +23,7 @@ from vyreir.formats.cuda.importer.pointers import (
     is_global,
     targets_of,
 )
-from vyreir.formats.cuda.importer.subscripts import note_array
+from vyreir.formats.drafting.subscripts import note_array
 from vyreir.formats.source_text.expressions import SYMBOLS
 
 _OPERATIONS = {symbol: name for name, symbol in SYMBOLS.items()}

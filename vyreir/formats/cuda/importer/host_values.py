@@ -14,12 +14,12 @@ from vyreir.dialect.ops import Dims
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import VARIABLES, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_const
-from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.kernel import RULES
-from vyreir.formats.cuda.importer.memory import Lessons
 from vyreir.formats.cuda.importer.objects import initialise
-from vyreir.formats.cuda.importer.pointers import Pointer, Scalar
 from vyreir.formats.cuda.importer.soundness import Soundness
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.memory import Lessons
+from vyreir.formats.drafting.pointers import Pointer, Scalar
 
 Numbers = tuple[Number, ...]
 """The scalars of an object. A null pointer is 0."""

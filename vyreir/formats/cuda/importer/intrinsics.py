@@ -11,10 +11,10 @@ from vyreir.formats.cuda.importer.choices import CASTS
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, Leaf
-from vyreir.formats.cuda.importer.draft import Region, Value
 from vyreir.formats.cuda.importer.objects import copy
-from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place, Scalar
 from vyreir.formats.cuda.importer.reporting import lower_assert, lower_printf
+from vyreir.formats.drafting.draft import Region, Value
+from vyreir.formats.drafting.pointers import Buffer, Offset, Place, Scalar
 
 _BUILTINS = {
     "__builtin_expect": "first",

@@ -23,12 +23,12 @@ from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import Leaf, is_restrict
 from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
-from vyreir.formats.cuda.importer.emit import Emitter
-from vyreir.formats.cuda.importer.memory import Lessons
-from vyreir.formats.cuda.importer.pointers import Buffer, Place, Pointer, Scalar
 from vyreir.formats.cuda.importer.soundness import Soundness
-from vyreir.formats.cuda.importer.subscripts import sign_wrapping_subscripts
 from vyreir.formats.cuda.importer.unreachable import drop_unreachable_edges
+from vyreir.formats.drafting.emit import Emitter
+from vyreir.formats.drafting.memory import Lessons
+from vyreir.formats.drafting.pointers import Buffer, Place, Pointer, Scalar
+from vyreir.formats.drafting.subscripts import sign_wrapping_subscripts
 
 RULES = {**expressions.RULES, **calls.RULES, **statements.RULES}
 _PYTHON_FRAMES = 20_000
@@ -69,10 +69,10 @@ def lower_kernel(
     location = location_attr(soundness.unit.locate(function.position))
     flags = {"in_bounds": UnitAttr(), "may_fuse": UnitAttr()}
     kernel = new_kernel(name, block, None, flags, location)
-    emitter = Emitter(soundness.unit, kernel, context.draft.root)
+    emitter = Emitter(soundness.unit.locate, kernel, context.draft.root)
     emitter.run(context.memory.buffers.values(), parameters)
     if context.has_addresses:
-        from vyreir.formats.cuda.importer.placement import note_guesses
+        from vyreir.formats.drafting.placement import note_guesses
 
         note_guesses(emitter)
     drop_unreachable_edges(kernel)

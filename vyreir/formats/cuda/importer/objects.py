@@ -13,8 +13,8 @@ from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
 from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, can_write_through
-from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Place, Pointer, Variable, bytes_of
 from vyreir.formats.cuda.importer.sizes import DEEPEST_CALL
+from vyreir.formats.drafting.pointers import Buffer, Offset, Place, Pointer, Variable, bytes_of
 
 _MOST_RECURSIVE_CALLS = 10_000
 _MAKE_AN_OBJECT = ("CallExpr", "InitListExpr", "CXXFunctionalCastExpr")

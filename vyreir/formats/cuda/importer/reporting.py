@@ -11,7 +11,7 @@ from vyreir.dialect.printf import argument_types
 from vyreir.dialect.types import SI32
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.draft import Value
+from vyreir.formats.drafting.draft import Value
 
 _CONVERSION = re.compile(rb"%([-+ #0-9.*hljzt]*)(.?)", re.DOTALL)
 _PLAIN_STRING = re.compile(rb"%-?[0-9]{,3}(\.[0-9]{,3})?s")

@@ -9,11 +9,11 @@ from vyreir.dialect.types import I1
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import declare
-from vyreir.formats.cuda.importer.draft import Value
 from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.objects import copy, initialise
-from vyreir.formats.cuda.importer.pointers import Offset, Place
 from vyreir.formats.cuda.importer.unrolling import unroll_mark
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.pointers import Offset, Place
 
 
 def _sequence(context: Context, statements: Sequence[Node], start: int = 0) -> None:

@@ -10,8 +10,8 @@ from vyreir.dialect import ops
 from vyreir.dialect.builder import erase_unused
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import type_of
-from vyreir.formats.cuda.importer.counting import ENDLESS
 from vyreir.formats.cuda.importer.edges import SHIFTS
+from vyreir.formats.drafting.counting import ENDLESS
 
 
 def drop_unreachable_edges(kernel: ops.KernelOp) -> None:

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.ir import Attribute
 
 from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.importer.draft import NO_ATTRIBUTES, Attributes
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes
 
 _LOOPS = ("ForStmt", "WhileStmt", "DoStmt")
 _LAUNCH_VECTORS = {"threadIdx", "blockIdx", "blockDim", "gridDim"}

@@ -13,10 +13,10 @@ from vyreir.dialect.keywords import Major, Role, Space
 from vyreir.dialect.types import F16, F32, I1, ValueType, vector_type
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.draft import Value
-from vyreir.formats.cuda.importer.made import Element, made
-from vyreir.formats.cuda.importer.pointers import Place, Pointer
-from vyreir.formats.cuda.importer.tensor import at_element, uncounted
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.made import Element, made
+from vyreir.formats.drafting.pointers import Place, Pointer
+from vyreir.formats.drafting.tensor import at_element, uncounted
 
 _ROLES = {"matrix_a": Role.A, "matrix_b": Role.B, "accumulator": Role.ACCUMULATOR}
 _MAJORS = {"row_major": Major.ROW, "col_major": Major.COLUMN}

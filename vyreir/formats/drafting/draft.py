@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import gcd
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute
 
@@ -19,11 +19,27 @@ from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_O
 from vyreir.dialect.identities import Folder, Term
 from vyreir.dialect.literals import Number
 from vyreir.dialect.types import I1, ValueType
-from vyreir.formats.cuda.importer.cursors import Position, Refusal
 
 Attributes = Mapping[str, Attribute]
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
 _MOST_KNOWN = 256
+
+
+class Position(NamedTuple):
+    """`file` is the reader's handle, 0 for none. Columns and offsets count bytes."""
+
+    file: int
+    line: int
+    column: int
+    offset: int
+
+
+class Refusal(Exception):
+    """Code that cannot be imported faithfully. Whoever catches it knows where the work stood."""
+
+    def __init__(self, message: str, help: str | None = None, at: Position | None = None) -> None:
+        super().__init__(message)
+        self.message, self.help, self.at = message, help, at
 
 
 class Region:

@@ -11,6 +11,7 @@ from typing import Any, cast
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
+from vyreir.diagnostics import Location
 from vyreir.dialect import ops
 from vyreir.dialect.builder import Builder, narrow_rights, word
 from vyreir.dialect.collecting import claim, reachable
@@ -22,12 +23,10 @@ from vyreir.dialect.locations import location_attr
 from vyreir.dialect.navigation import set_name
 from vyreir.dialect.signatures import VOTING_BARRIERS
 from vyreir.dialect.types import I1, SI64
-from vyreir.formats.cuda.importer.cursors import Position
-from vyreir.formats.cuda.importer.draft import Region, Value
-from vyreir.formats.cuda.importer.made import Element
-from vyreir.formats.cuda.importer.pointers import Buffer
-from vyreir.formats.cuda.importer.subscripts import binding_type, source_element
-from vyreir.formats.cuda.importer.unit import Unit
+from vyreir.formats.drafting.draft import Position, Region, Value
+from vyreir.formats.drafting.made import Element
+from vyreir.formats.drafting.pointers import Buffer
+from vyreir.formats.drafting.subscripts import binding_type, source_element
 
 # A loop that only waits for another thread's store has no result, and must stay.
 _EFFECTS = (
@@ -98,13 +97,15 @@ def _needs(value: Value) -> list[Value]:
 
 
 class Emitter:
-    def __init__(self, unit: Unit, kernel: ops.KernelOp, root: Region) -> None:
+    def __init__(
+        self, locate: Callable[[Position], Location], kernel: ops.KernelOp, root: Region
+    ) -> None:
         self.kernel, self.root = kernel, root
         self.live = live_values(root)
         self.builder = Builder(kernel.block, kernel.location)
         self.bindings: dict[Buffer, SSAValue] = {}
         self.values: dict[Value, SSAValue] = {}
-        self._location = cache(lambda at: location_attr(unit.locate(at)))
+        self._location = cache(lambda at: location_attr(locate(at)))
         self._suffixes: dict[str, int] = {}
         self.labels: dict[str, Buffer] = {}
         self._label_counts: dict[str, int] = {}

@@ -16,11 +16,10 @@ from typing import NamedTuple
 from vyreir.dialect.collecting import preorder, reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import SI32, SI64, UI8, UI32, UI64, ValueType
-from vyreir.formats.cuda.importer.cursors import Refusal
-from vyreir.formats.cuda.importer.draft import Value
-from vyreir.formats.cuda.importer.made import is_opaque, opaque
-from vyreir.formats.cuda.importer.memory import Memory
-from vyreir.formats.cuda.importer.pointers import Among, Buffer, Offset, Pointer, Variable
+from vyreir.formats.drafting.draft import Refusal, Value
+from vyreir.formats.drafting.made import is_opaque, opaque
+from vyreir.formats.drafting.memory import Memory
+from vyreir.formats.drafting.pointers import Among, Buffer, Offset, Pointer, Variable
 
 _MOST_TERMS = 64
 _MOST_APART = 255

@@ -11,7 +11,7 @@ from __future__ import annotations
 from vyreir.dialect.builder import word
 from vyreir.dialect.signatures import MIRRORED
 from vyreir.dialect.types import SI32, UI32, ValueType
-from vyreir.formats.cuda.importer.draft import Attributes, Draft, Region, Value
+from vyreir.formats.drafting.draft import Attributes, Draft, Region, Value
 
 ENDLESS = "this loop never ends: its counter wraps before it passes its bound"
 

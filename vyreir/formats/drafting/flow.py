@@ -14,10 +14,10 @@ from math import gcd
 from typing import NamedTuple
 
 from vyreir.dialect.types import ValueType
-from vyreir.formats.cuda.importer.counting import as_counted_loop
-from vyreir.formats.cuda.importer.draft import NO_ATTRIBUTES, Attributes, Region, Value
-from vyreir.formats.cuda.importer.memory import Cell, Changes, Memory
-from vyreir.formats.cuda.importer.pointers import (
+from vyreir.formats.drafting.counting import as_counted_loop
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Region, Value
+from vyreir.formats.drafting.memory import Cell, Changes, Memory
+from vyreir.formats.drafting.pointers import (
     Among,
     Offset,
     Pointer,

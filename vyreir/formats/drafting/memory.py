@@ -14,17 +14,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, ValueType, vector_type
-from vyreir.formats.cuda.importer.cursors import Refusal
-from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
-from vyreir.formats.cuda.importer.draft import NO_ATTRIBUTES, Attributes, Draft, Value
-from vyreir.formats.cuda.importer.pointers import (
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Draft, Refusal, Value
+from vyreir.formats.drafting.pointers import (
     VOLATILE,
     Aggregate,
     Among,
     Buffer,
+    Leaf,
     Offset,
     Place,
     Pointer,
@@ -33,7 +33,10 @@ from vyreir.formats.cuda.importer.pointers import (
     Variable,
     is_visible,
 )
-from vyreir.formats.cuda.importer.subscripts import subscripts
+from vyreir.formats.drafting.subscripts import subscripts
+
+if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.cxx_types import CxxType
 
 Cell = tuple[Variable, int]
 Changes = dict[Cell, Scalar | None]

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import UI16, UI32, ValueType, vector_type
-from vyreir.formats.cuda.importer.cursors import Refusal
-from vyreir.formats.cuda.importer.draft import Draft, Value
-from vyreir.formats.cuda.importer.made import Element, made, opaque
-from vyreir.formats.cuda.importer.memory import Memory
-from vyreir.formats.cuda.importer.pointers import Buffer, Pointer, Scalar, Variable, targets_of
+from vyreir.formats.drafting.draft import Draft, Refusal, Value
+from vyreir.formats.drafting.made import Element, made, opaque
+from vyreir.formats.drafting.memory import Memory
+from vyreir.formats.drafting.pointers import Buffer, Pointer, Scalar, Variable, targets_of
 
 _MATRIX_ROW = vector_type(UI16, 8)
 

@@ -6,18 +6,35 @@ import builtins
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from math import gcd
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
 
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.literals import array_literal
 from vyreir.dialect.types import SI32, SI64, UI32, ValueType
-from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
-from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf
-from vyreir.formats.cuda.importer.draft import NO_ATTRIBUTES, Attributes, Draft, Value
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Draft, Position, Refusal, Value
+
+if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.cursors import Node
+    from vyreir.formats.cuda.importer.cxx_types import CxxType
 
 VOLATILE: Attributes = {"volatile": UnitAttr()}
+
+
+class Leaf(NamedTuple):
+    """One scalar in an object. A pointer or reference has no `scalar`."""
+
+    offset: int
+    scalar: ValueType | None
+    path: str
+    type: CxxType | None = None
+    is_volatile: bool = False
+    """It lies in a member that is declared so."""
+
+    @property
+    def bytes(self) -> int:
+        return self.scalar.bytes if self.scalar else 8
 
 
 @dataclass(eq=False)

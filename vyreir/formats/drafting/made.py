@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.types import ValueType
-from vyreir.formats.cuda.importer.draft import Draft, Value
-from vyreir.formats.cuda.importer.pointers import Buffer
+from vyreir.formats.drafting.draft import Draft, Value
+from vyreir.formats.drafting.pointers import Buffer
 
 Method = Callable[..., Sequence[SSAValue] | None]
 

@@ -13,16 +13,16 @@ from functools import cache
 from vyreir.analysis.ranges import Ranges
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.keywords import Space
-from vyreir.formats.cuda.importer.addresses import (
+from vyreir.formats.drafting.addresses import (
     address_bits,
     is_distance,
     roots,
     sources,
 )
-from vyreir.formats.cuda.importer.draft import Value
-from vyreir.formats.cuda.importer.emit import Emitter, live_values
-from vyreir.formats.cuda.importer.made import is_opaque
-from vyreir.formats.cuda.importer.pointers import Buffer
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.emit import Emitter, live_values
+from vyreir.formats.drafting.made import is_opaque
+from vyreir.formats.drafting.pointers import Buffer
 
 _KEEP_IT = ("copy", "offset", "select", "pack", "extract", "intrinsic", "if", "loop")
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from xdsl.ir import SSAValue
 
@@ -20,10 +21,12 @@ from vyreir.analysis.ranges import Ranges
 from vyreir.dialect import ops
 from vyreir.dialect.builder import builder_before
 from vyreir.dialect.types import MAX_RANK, SI32, SI64, UI32, UI64, BufferType
-from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.importer.cxx_types import CxxType
-from vyreir.formats.cuda.importer.draft import Draft, Value
-from vyreir.formats.cuda.importer.pointers import Buffer, Offset, Pointer, is_visible
+from vyreir.formats.drafting.draft import Draft, Value
+from vyreir.formats.drafting.pointers import Buffer, Offset, Pointer, is_visible
+
+if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.cursors import Node
+    from vyreir.formats.cuda.importer.cxx_types import CxxType
 
 
 def strides_of(buffer: Buffer) -> list[int]:
