@@ -356,7 +356,7 @@ def test_a_result_that_depends_on_where_an_array_lies_is_a_guess(body):
             "outside the block",
         ),
         ("r = lds(t * 4);", "comes from no pointer"),
-        ("a[0] = SHARED(b); r = lds(a[0]);", "comes from no pointer"),
+        ("r = lds(*in);", "comes from no pointer"),
     ],
 )
 def test_refusals(body, message):

@@ -14,6 +14,7 @@ from vyreir.diagnostics import Source, VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import kernels, location_of, only_kernel, walk
 from vyreir.dialect.types import F32, F64, SI16, SI32, SI64, BufferType
+from vyreir.dialect.understood import why_not_understood
 from vyreir.execution.compare import first_difference
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import prepare_launch
@@ -374,8 +375,8 @@ REFUSALS = {
     ),
     "prelude": ("", "*__shfl_sync(~0u, p, 1) = 0;", "__shfl_sync"),
     "unrelated": ("", "__shared__ int s[2]; *p = p < s;", "different objects"),
-    "pointer_table": ("", "*((int **)p)[0] = 1;", "kept in memory"),
-    "forged": ("", "*(int *)64 = 1;", "comes from no pointer"),
+    "pointer_table": ("", "*((int **)p)[0] = 1;", "'*p' is taken to be"),
+    "forged": ("", "*(int *)64 = 1;", "aligned global memory"),
     "null": ("", "int *q = nullptr; *q = 1;", "null"),
     "goto": ("", "again: if (p[0]--) goto again;", "goto"),
     "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
@@ -430,6 +431,25 @@ REFUSALS = {
     ),
     "too_deep": ("", "if (*p) " * 120 + "*p = 1;", "limit of 100 levels"),
 }
+NOT_EVEN_AUDITED = [
+    "assembly",
+    "cub",
+    "texture",
+    "launch",
+    "vanished",
+    "in_macro",
+    "repaired",
+    "shrunk",
+    "enumerator",
+    "undeclared",
+    "recursion",
+    "operator",
+    "prelude",
+    "goto",
+    "nested_case",
+    "switch_init",
+    "too_deep",
+]
 
 
 @pytest.fixture(scope="module")
@@ -449,15 +469,16 @@ def refused():
 @pytest.mark.parametrize("name", REFUSALS)
 def test_refused_by_name_and_line(refused, name):
     found, messages, lines = refused
-    [error] = [each for each in messages if f"'k_{name}'" in each.message]
+    errors = [each for each in messages if f"import 'k_{name}'" in each.message]
+    assert bool(errors) == (name in NOT_EVEN_AUDITED) == (f"k_{name}" not in found)
+    error = (errors or why_not_understood(found[f"k_{name}"]))[0]
     assert error.severity == "error" and REFUSALS[name][2] in error.message
     is_in_callee = name in ("recursion", "copied_this", "copied_pointer")
     assert error.location.line == lines[name] - 2 * is_in_callee
-    assert f"k_{name}" not in found
 
 
 def test_refusals_do_not_stop_other_kernels(refused):
-    assert list(refused[0]) == ["child", "good"]
+    assert not why_not_understood(refused[0]["good"])
 
 
 @pytest.mark.parametrize(

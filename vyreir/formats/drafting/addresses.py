@@ -11,15 +11,18 @@ number tells them apart.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vyreir.dialect.collecting import preorder, reachable
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.types import SI32, SI64, UI8, UI32, UI64, ValueType
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI32, SI64, UI8, UI32, UI64, ValueType
 from vyreir.formats.drafting.draft import Refusal, Value
 from vyreir.formats.drafting.made import is_opaque, opaque
 from vyreir.formats.drafting.memory import Memory
 from vyreir.formats.drafting.pointers import Among, Buffer, Offset, Pointer, Variable
+
+if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.cxx_types import CxxType
 
 _MOST_TERMS = 64
 _MOST_APART = 255
@@ -33,6 +36,7 @@ class _Use(NamedTuple):
     space: str | None
     assumed: list[Buffer]
     may_be_null: bool
+    may_lead_elsewhere: bool
 
 
 class _Pin(NamedTuple):
@@ -69,8 +73,30 @@ class Addresses:
     def _base(self, buffer: Buffer) -> int:
         return self.lessons.apart.get(buffer.key, 0) * _span(buffer)
 
-    def pointer(self, address: Value, key: Hashable, space: str | None = None) -> Pointer:
-        """`key` names this use, alike each time that it is lowered."""
+    def elsewhere(self, address: Value, name: str, pointee: CxxType | None) -> Pointer:
+        """Into a global buffer of its own, since nothing shows which object it leads to."""
+        draft = self.draft
+        draft.guess(f"'{name}' is taken to be aligned global memory, apart from the other buffers")
+        buffer = self.memory.buffer(("elsewhere", name), name, Space.GLOBAL, pointee, None)
+        buffer.may_alias, buffer.alignment = True, pointee.alignment if pointee else 1
+        which = draft.select(
+            draft.cast(address, I1), self.memory.which(Pointer(buffer)), draft.const(0)
+        )
+        vectors = draft.apply("div", address, draft.const(MAX_VECTOR_BYTES, address.type))
+        return Pointer(Among((buffer, None), which), Offset.scaled(vectors, MAX_VECTOR_BYTES))
+
+    def pointer(
+        self,
+        address: Value,
+        key: Hashable,
+        space: str | None = None,
+        name: str = "",
+        pointee: CxxType | None = None,
+    ) -> Pointer:
+        """
+        `key` names this use, alike each time that it is lowered. With a `name`, an address that
+        comes from no pointer leads `elsewhere`.
+        """
         draft = self.draft
         if (found := as_pointer(address)) and space in (None, _buffer_of(found).space):
             return found
@@ -78,7 +104,10 @@ class Addresses:
         learned = [each for each in self.memory.buffers.values() if each.key in known]
         buffers = _within(space, [*roots([address]), *learned])
         may_be_null = None in known or _may_be_null(address, space)
-        draft.effect("use", [address], _Use(key, space, buffers, may_be_null)).is_pure = True
+        use = _Use(key, space, buffers, may_be_null, bool(name))
+        draft.effect("use", [address], use).is_pure = True
+        if name and not buffers:
+            return self.elsewhere(address, name, pointee)
         if not buffers:  # `settle` refuses this draft, or learns better
             return Pointer(Buffer(key, "", space or Space.SHARED, UI8, None, None))
         if len(buffers) > 1 or may_be_null:
@@ -154,7 +183,7 @@ class Addresses:
         elif found and not use.assumed:
             where = f"'{found[0].name}', which is not in {use.space} memory"
             raise Refusal(f"this address leads into {where}", at=op.at)
-        elif not found:
+        elif not found and not use.may_lead_elsewhere:
             raise Refusal("an address that comes from no pointer is not supported", at=op.at)
 
 

@@ -42,6 +42,10 @@ class Refusal(Exception):
         self.message, self.help, self.at = message, help, at
 
 
+class PastALimit(Refusal):
+    """It costs the whole kernel, where another refusal may cost only one expression."""
+
+
 class Region:
     def __init__(self) -> None:
         self.parameters: list[Value] = []
@@ -94,7 +98,7 @@ class Draft(Folder[Value]):
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
         if self._depth >= MAX_NESTING:
-            raise Refusal(TOO_DEEP)
+            raise PastALimit(TOO_DEEP)
         outer, was_open = self.region, region.is_open
         self.region, region.is_open = region, True
         self._depth += 1
@@ -118,7 +122,7 @@ class Draft(Folder[Value]):
     def count_work(self) -> None:
         self._work += 1
         if self._work > MAX_OPS:
-            raise Refusal(TOO_MANY_OPS)
+            raise PastALimit(TOO_MANY_OPS)
 
     def place(self, value: Value) -> Value:
         value.home = self.region

@@ -12,12 +12,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, ValueType, vector_type
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, UI64, ValueType, vector_type
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Draft, Refusal, Value
 from vyreir.formats.drafting.pointers import (
     VOLATILE,
@@ -37,6 +37,7 @@ from vyreir.formats.drafting.subscripts import subscripts
 
 if TYPE_CHECKING:
     from vyreir.formats.cuda.importer.cxx_types import CxxType
+    from vyreir.formats.drafting.addresses import Addresses
 
 Cell = tuple[Variable, int]
 Changes = dict[Cell, Scalar | None]
@@ -66,6 +67,7 @@ class Memory:
     def __init__(self, draft: Draft, lessons: Lessons, branch: Branch) -> None:
         """`branch` drafts an `if` and merges what its two sides wrote."""
         self.draft, self.lessons, self._branch = draft, lessons, branch
+        self.has_addresses = False
         self.buffers: dict[Hashable, Buffer] = {}
         self._variables: dict[Hashable, Variable] = {}
         self._numbers: dict[Target, int] = {None: 0}
@@ -73,18 +75,25 @@ class Memory:
         self._clock = 0
         self._journals: list[tuple[int, Changes]] = []
 
+    @cached_property
+    def addresses(self) -> Addresses:
+        from vyreir.formats.drafting.addresses import Addresses
+
+        self.has_addresses = True
+        return Addresses(self)
+
     def buffer(
-        self, key: Hashable, name: str, space: str, type: CxxType, size: int | None
+        self, key: Hashable, name: str, space: str, type: CxxType | None, size: int | None
     ) -> Buffer:
         if key not in self.buffers:
-            declared = type.narrowest or UI8
+            narrowest, parts = (type.narrowest, type.subscripted) if type else (None, ())
+            declared = narrowest or UI8
             element = self.lessons.elements.get(key, declared)
             buffer = self.buffers[key] = Buffer(key, name, space, element, size, self.draft.at)
             is_bytes = declared.is_integer and declared.bytes == 1
-            parts = type.subscripted
             has_rows = len(parts) > 1
             is_storage = is_bytes and space == Space.SHARED and not has_rows
-            buffer.is_raw = type.narrowest is None or is_storage
+            buffer.is_raw = narrowest is None or is_storage
             # Advice on shared memory has to count in the user's elements, so these are rows too.
             if (has_rows or space == Space.SHARED) and key not in self.lessons.flat:
                 buffer.parts = parts
@@ -166,10 +175,18 @@ class Memory:
                 values.append(self._read_cell(pointer.target, pointer.offset, run[0]))
                 continue
             loaded = self.access("load", pointer, _access_type(run), attributes=_marks(place, run))
-            values += (self._as(self.draft.extract(loaded, i), leaf) for i, leaf in enumerate(run))
+            for position, leaf in enumerate(run):
+                number = self._as(self.draft.extract(loaded, position), leaf)
+                values.append(number if leaf.scalar else self._kept_pointer(number, pointer, leaf))
         if place.type.kind in ("record", "array"):
             return values
         return values[0] or self.zero(place.type.leaves[0])
+
+    def _kept_pointer(self, address: Value, source: Pointer, leaf: Leaf) -> Pointer:
+        holder = next(each for each in source.targets if each)
+        key, name = (self.draft.at, holder.key, leaf.offset), holder.name + leaf.path
+        pointee = leaf.type and leaf.type.inner
+        return self.addresses.pointer(address, key, None, f"*{name.lstrip('*')}", pointee)
 
     def store(self, place: Place, value: Scalar | Aggregate) -> None:
         if _may_be_in_cells(place):
@@ -183,17 +200,17 @@ class Memory:
                 continue
             type = _access_type(run)
             parts = [next(values) or self.zero(leaf) for leaf in run]
-            numbers = (part for part in parts if isinstance(part, Value))
+            numbers = (p if isinstance(p, Value) else self.addresses.of(p) for p in parts)
             whole = self.draft.pack([self.draft.bitcast(each, type.scalar) for each in numbers])
             self.access("store", pointer, type, whole, attributes=_marks(place, run))
 
-    def _at_each_target(self, pointer: Pointer, action: Callable[[Pointer], None]) -> None:
+    def at_each_target(self, pointer: Pointer, action: Callable[[Pointer], None]) -> None:
         """Branch on which object it leads into."""
         which = self.which(pointer)
         *others, last = (target for target in pointer.targets if target)
         one, rest = pointer.into(last), pointer.into(Among(tuple(others), which))
         is_last = self.draft.cmp("eq", which, self.which(one)) if others else self.draft.truth(True)
-        self._branch(is_last, lambda: action(one), lambda: self._at_each_target(rest, action))
+        self._branch(is_last, lambda: action(one), lambda: self.at_each_target(rest, action))
 
     def in_each_target(
         self,
@@ -211,7 +228,7 @@ class Memory:
             for position, value in enumerate(action(one)):
                 self.set((held, position), value)
 
-        self._at_each_target(pointer, keep)
+        self.at_each_target(pointer, keep)
         return [self.number((held, leaf.offset)) for leaf in leaves]
 
     def _in_each_object(self, place: Place, action: Callable[[Place], None]) -> None:
@@ -225,7 +242,7 @@ class Memory:
                     one = Pointer(target)  # the whole of it, whatever the offset is in the others
             action(place._replace(pointer=one))
 
-        self._at_each_target(place.pointer, at)
+        self.at_each_target(place.pointer, at)
 
     def zero(self, leaf: Leaf) -> Scalar:
         return self.draft.const(0, leaf.scalar) if leaf.scalar else Pointer(None)
@@ -244,8 +261,7 @@ class Memory:
                 yield from ([leaf] for leaf in run)
 
     def _as(self, value: Value, leaf: Leaf) -> Value:
-        assert leaf.scalar is not None
-        return self.draft.bitcast(value, leaf.scalar)
+        return self.draft.bitcast(value, leaf.scalar or UI64)
 
     def _cell_leaf(self, variable: Variable, offset: Offset, wanted: Leaf) -> Leaf | None:
         if variable.is_image and not offset.terms:
@@ -305,7 +321,7 @@ class Memory:
             return draft.cast(again(pointer, UI8, *as_bytes), I1)
         outer, draft.at = draft.at, pointer.at or draft.at
         buffer, indices = self.element(pointer, type)
-        if buffer.space == Space.PRIVATE:
+        if buffer.space != Space.GLOBAL:
             buffer.stored += operands
         result = draft.effect(op, [*indices, *operands], (buffer, kind), type, attributes)
         draft.at = outer
@@ -373,7 +389,4 @@ def _marks(place: Place, run: list[Leaf]) -> Attributes:
 
 
 def _access_type(run: list[Leaf]) -> ValueType:
-    if any(leaf.scalar is None for leaf in run):
-        raise Refusal("a pointer that is kept in memory is not supported")
-    assert run[0].scalar is not None
-    return vector_type(run[0].scalar, len(run))
+    return vector_type(run[0].scalar or UI64, len(run))

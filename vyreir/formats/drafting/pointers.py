@@ -55,7 +55,7 @@ class Buffer:
     address_alignment: int = 1
     """Of a shared array, in full: what arithmetic on its address may rely on."""
     stored: list[Value] = field(default_factory=list)
-    """What is put into a private one, which may be addresses."""
+    """What is put into a private or shared one, which may be addresses."""
     is_raw: bool = False
     """Declared as bytes, so that only its accesses say what it holds."""
     narrowest_access: ValueType | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from vyreir.dialect.types import I1, SI32, ValueType
@@ -12,7 +12,7 @@ from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_volatile
 from vyreir.formats.cuda.importer.edges import converted
 from vyreir.formats.cuda.importer.soundness import Soundness
-from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, Value
+from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, PastALimit, Value
 from vyreir.formats.drafting.flow import Flow
 from vyreir.formats.drafting.memory import Cell, Lessons, Memory
 from vyreir.formats.drafting.pointers import VOLATILE, Aggregate, Place, Pointer, Scalar
@@ -34,6 +34,10 @@ _NAMES_OF_KINDS = {
 }
 
 
+def _unsupported(context: Context, node: Node) -> Result:
+    raise Refusal(f"{_NAMES_OF_KINDS.get(node.kind, node.kind)} is not supported")
+
+
 @dataclass
 class Frame:
     """One inlined call. `path` numbers the chain of calls that led to it."""
@@ -44,6 +48,8 @@ class Frame:
     this: Pointer | None = None
     result: Place | None = None
     variables: dict[Node, Place] = field(default_factory=dict)
+    unread: dict[Node, Refusal] = field(default_factory=dict)
+    """Variables whose declarations were passed over."""
     closures: dict[CxxType, dict[Node, Place]] = field(default_factory=dict)
 
     def and_callers(self) -> Iterator[Frame]:
@@ -73,20 +79,19 @@ class Context:
         self.clock: Value | None = None
         self.registers: dict[str, Cell] = {}
         """Those that assembly declares outside braces."""
-        self.reads_block_size = self.has_addresses = False
+        self.reads_block_size = False
         self.called = {kernel: None}
         self.recursive_calls = 0
+        self.passes_over = False
+        """Whether code that is refused becomes an opaque op."""
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
         self._paths: dict[Hashable, int] = {}
         self._only_read: Hashable = None
 
-    @cached_property
+    @property
     def addresses(self) -> Addresses:
-        from vyreir.formats.drafting.addresses import Addresses
-
-        self.has_addresses = True
-        return Addresses(self.memory)
+        return self.memory.addresses
 
     def key(self, node: Node) -> tuple[Node, int]:
         """Names a node within one inlined call, alike every time that the call is lowered."""
@@ -106,12 +111,17 @@ class Context:
 
     def lower(self, node: Node) -> Result:
         """Run a statement or an expression. After a refusal, `draft.at` is where it happened."""
-        outer = self.draft.at
+        outer, frame = self.draft.at, self.frame
         self.draft.at = self.position_of(node) or outer
-        rule = self._rules.get(node.kind)
-        if rule is None:
-            raise Refusal(f"{_NAMES_OF_KINDS.get(node.kind, node.kind)} is not supported")
-        result = rule(self, node)
+        try:
+            result = self._rules.get(node.kind, _unsupported)(self, node)
+        except Refusal as refusal:
+            if isinstance(refusal, PastALimit) or not self.passes_over or frame.function.in_prelude:
+                raise
+            from vyreir.formats.cuda.importer.unread import pass_over
+
+            self.frame = frame
+            result = pass_over(self, node, refusal)
         if isinstance(result, Place):
             result = self._qualified(result, node)
         self.draft.at = outer
@@ -165,14 +175,16 @@ class Context:
     def pointer(self, node: Node) -> Pointer:
         return self.as_pointer(self.value(node))
 
-    def as_pointer(self, value: Scalar | Aggregate) -> Pointer:
+    def as_pointer(self, value: Scalar | Aggregate, pointee: CxxType | None = None) -> Pointer:
+        """An address that leads into no known buffer gets one of this `pointee`."""
         if isinstance(value, Pointer):
             return value
         if isinstance(value, Value) and value.number == 0:
             return Pointer(None)
         if not isinstance(value, Value):
             raise Refusal("a struct cannot be used as a pointer")
-        return self.addresses.pointer(value, (self.draft.at, self.frame.path))
+        key, name = (self.draft.at, self.frame.path), f"*{value.name or 'address'}"
+        return self.addresses.pointer(value, key, None, name, pointee)
 
     def condition(self, node: Node) -> Value:
         return self.as_number(self.value(node), I1)
@@ -190,7 +202,7 @@ class Context:
         if type.scalar:
             return self.as_number(value, type.scalar)
         if type.kind in ("pointer", "array"):
-            return self.as_pointer(value)
+            return self.as_pointer(value, type.inner)
         if type.kind != "record" or not isinstance(value, list) or len(value) != len(type.leaves):
             raise type.unsupported()
         return value

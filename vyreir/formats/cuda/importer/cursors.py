@@ -269,6 +269,13 @@ class Node:
         """A function's variables and type aliases."""
         return [n for n in self.walk() if n.kind in ("VarDecl", "TypedefDecl", "TypeAliasDecl")]
 
+    @cached_property
+    def names(self) -> list[Node]:
+        """The functions and variables that its text refers to, as they are defined."""
+        used = (each.referenced for each in self.walk() if each.is_expression)
+        found = (each for each in used if each and (each.is_function or each.is_variable))
+        return list(dict.fromkeys(each.definition or each for each in found))
+
     @property
     def body(self) -> Node | None:
         return self.child("CompoundStmt")

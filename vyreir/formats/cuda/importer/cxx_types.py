@@ -7,6 +7,7 @@ from typing import Any
 
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
+from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.pointers import Leaf as Leaf
 
 _FLOATS = {"Float16": F16, "Half": F16, "BFloat16": BF16, "Float": F32, "Double": F64}
@@ -205,7 +206,7 @@ class CxxType:
         self.require_plain_layout()
         # libclang visits every one of them each time that it is asked for an offset.
         if self._nested_parts > _MOST_PARTS:
-            raise Refusal(f"'{self}' is over the limit of {_MOST_PARTS:,} fields, at all depths")
+            raise PastALimit(f"'{self}' is over the limit of {_MOST_PARTS:,} fields, at all depths")
         offsets = {}
         for field in self._field_nodes:
             if field.ask("Cursor_isBitField"):
@@ -251,7 +252,7 @@ class CxxType:
         if self.kind in ("other", "void"):
             raise self.unsupported()
         if self.leaf_count > MOST_LEAVES:
-            raise Refusal(f"a value of '{self}' is over the limit of {MOST_LEAVES:,} scalars")
+            raise PastALimit(f"a value of '{self}' is over the limit of {MOST_LEAVES:,} scalars")
         if self.kind == "array":
             return [
                 leaf

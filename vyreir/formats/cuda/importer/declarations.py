@@ -69,6 +69,8 @@ def find_variable(context: Context, variable: Node) -> Place | None:
     """None for a constant number, which clang knows better."""
     if variable in context.frame.variables:
         return context.frame.variables[variable]
+    if variable in context.frame.unread:
+        raise context.frame.unread[variable]
     if variable.has_attribute("shared"):
         return _shared(context, variable)
     variable = variable.definition or variable.related("getCanonicalCursor") or variable

@@ -54,7 +54,7 @@ def lower_kernel(
     lessons = Lessons()
     while True:
         context = Context(soundness, function, lessons, RULES)
-        context.shared_bytes = shared_bytes
+        context.shared_bytes, context.passes_over = shared_bytes, True
         learned = lessons.count
         try:
             with _deep_recursion():
@@ -71,7 +71,7 @@ def lower_kernel(
     kernel = new_kernel(name, block, None, flags, location)
     emitter = Emitter(soundness.unit.locate, kernel, context.draft.root)
     emitter.run(context.memory.buffers.values(), parameters)
-    if context.has_addresses:
+    if context.memory.has_addresses:
         from vyreir.formats.drafting.placement import note_guesses
 
         note_guesses(emitter)
@@ -147,7 +147,7 @@ def _run(context: Context, function: Node, block: Dims) -> list[Buffer]:
         context.lower(function.body)
     if draft.root.ops and draft.root.ops[-1].op == "return":
         draft.root.ops.pop()
-    if context.has_addresses:
+    if context.memory.has_addresses:
         context.addresses.settle()
     context.memory.settle()
     return parameters

@@ -14,6 +14,7 @@ from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, can_write_through
 from vyreir.formats.cuda.importer.sizes import DEEPEST_CALL
+from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.pointers import Buffer, Offset, Place, Pointer, Variable, bytes_of
 
 _MOST_RECURSIVE_CALLS = 10_000
@@ -87,7 +88,7 @@ def is_construction(node: Node) -> bool:
 
 def _require_few_steps(type: CxxType) -> None:
     if type.unrolled_count > MAX_OPS:
-        raise Refusal(TOO_MANY_OPS)
+        raise PastALimit(TOO_MANY_OPS)
 
 
 def _for_each_element(
@@ -350,7 +351,7 @@ def inlined(
         raise Refusal(f"'{callee.name}' has no definition that the importer can see")
     callers = [each.function for each in caller.and_callers()]
     if len(callers) > DEEPEST_CALL:
-        raise Refusal(f"'{callee.name}' is recursive, or over {DEEPEST_CALL} calls deep")
+        raise PastALimit(f"'{callee.name}' is recursive, or over {DEEPEST_CALL} calls deep")
     if len(arguments) != len(function.parameters):
         raise Refusal(f"'{callee.name}' takes a variable number of arguments")
     context.soundness.require(function)
@@ -358,7 +359,7 @@ def inlined(
     context.draft.count_work()
     context.recursive_calls += function in callers
     if context.recursive_calls > _MOST_RECURSIVE_CALLS:
-        raise Refusal(f"recursion goes past the limit of {_MOST_RECURSIVE_CALLS:,} calls")
+        raise PastALimit(f"recursion goes past the limit of {_MOST_RECURSIVE_CALLS:,} calls")
     frame = Frame(function, context.path_through((call, function)), caller, this)
     passed = zip(function.parameters, callee.parameters, arguments, strict=True)
     for parameter, declared, argument in passed:

@@ -112,11 +112,13 @@ def lower_assert(context: Context, call: Node) -> None:
         draft.guess(f"this assert cannot be kept: {why}", "add -D NDEBUG to leave every assert out")
         return
     condition, text = call.parameters
+    passes_over, context.passes_over = context.passes_over, False
     try:
         holds = context.condition(condition)
     except Refusal as refusal:
         lessons.unread[call] = refusal.message
         lessons.count += 1
         raise
+    context.passes_over = passes_over
     message = f"assertion failed: {(_literal(text) or b'').decode(errors='replace')}"
     context.flow.branch(draft.apply("not", holds), lambda: draft.effect("trap", detail=message))

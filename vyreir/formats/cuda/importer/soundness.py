@@ -74,6 +74,13 @@ class Soundness:
             raise self._refusal(f"the declaration of '{function.name}' is invalid", None)
         self._sound_functions.add(function)
 
+    def is_sound(self, function: Node) -> bool:
+        try:
+            self.require(function)
+        except Refusal:
+            return False
+        return True
+
     def error_in(self, extent: Extent) -> ClangError | None:
         index = bisect_left(self._errors, (extent.file, extent.start), key=_place)
         if index < len(self._errors) and _place(self._errors[index]) <= (extent.file, extent.end):

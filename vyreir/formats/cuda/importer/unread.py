@@ -1,0 +1,165 @@
+"""
+Code whose meaning is not known: a call into a library, or anything that cannot be lowered.
+
+It becomes one `vyre.opaque`, which takes every buffer that the code can reach. What it gives is
+unknown, and so is each variable that it may write. The rest of the kernel is lowered as usual.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from textwrap import shorten
+
+from vyreir.dialect.collecting import preorder, reachable
+from vyreir.dialect.keywords import Space
+from vyreir.dialect.types import UI64
+from vyreir.formats.cuda.importer.choices import is_a_read
+from vyreir.formats.cuda.importer.context import Context, Result
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf, is_const
+from vyreir.formats.cuda.importer.declarations import find_variable
+from vyreir.formats.drafting.addresses import roots
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.made import opaque
+from vyreir.formats.drafting.pointers import (
+    Aggregate,
+    Buffer,
+    Offset,
+    Place,
+    Pointer,
+    Scalar,
+    Target,
+    Variable,
+    is_visible,
+)
+
+_JUMPS = (
+    *("ReturnStmt", "BreakStmt", "ContinueStmt", "GotoStmt", "IndirectGotoStmt"),
+    *("CaseStmt", "DefaultStmt", "GCCAsmStmt"),
+)
+_LONGEST_NAME = 60
+
+
+def unknown(context: Context, name: str, operands: Sequence[Result], type: CxxType) -> Result:
+    """One opaque op, which gives a `type` and may write through any place or pointer given."""
+    leaves = [] if type.kind == "void" else type.decayed.leaves
+    values = _opaque(context, name, operands, leaves)
+    return values if type.kind == "record" else next(iter(values), None)
+
+
+def _opaque(
+    context: Context, name: str, operands: Sequence[Result], leaves: Sequence[Leaf]
+) -> Aggregate:
+    memory = context.memory
+    given = [scalar for each in operands for scalar in _scalars(each)]
+    targets = reachable((t for p in given if isinstance(p, Pointer) for t in p.targets), _behind)
+    variables = [each for each in targets if isinstance(each, Variable)]
+    held = [*given, *(value for each in variables for value in each.cells.values() if value)]
+    numbers = list(dict.fromkeys(n for each in held if is_visible(each) for n in _numbers(each)))
+    buffers = [each for each in (*targets, *roots(numbers)) if isinstance(each, Buffer)]
+    cells = [(each, leaf) for each in variables for leaf in each.leaves.values()]
+    types = [leaf.scalar or UI64 for leaf in (*leaves, *(leaf for _, leaf in cells))]
+    results = opaque(context.draft, name, list(dict.fromkeys(buffers)), numbers, types, True)
+
+    def as_scalar(leaf: Leaf, number: Value, old: Scalar | None = None) -> Scalar:
+        """A pointer is taken to stay in its object, which decides only what it costs."""
+        if leaf.scalar:
+            return number
+        if isinstance(old, Pointer) and isinstance(old.target, Buffer):
+            return Pointer(old.target, Offset.scaled(number, old.target.element.bytes))
+        pointee = leaf.type and leaf.type.inner
+        return context.addresses.elsewhere(number, f"*{name}", pointee)
+
+    for (variable, leaf), number in zip(cells, results[len(leaves) :], strict=True):
+        cell = variable, leaf.offset
+        memory.set(cell, as_scalar(leaf, number, memory.get(cell)))
+    return [as_scalar(leaf, number) for leaf, number in zip(leaves, results, strict=False)]
+
+
+def _scalars(result: Result) -> list[Scalar]:
+    if isinstance(result, Place):
+        return [result.pointer]
+    return [each for each in (result if isinstance(result, list) else [result]) if each]
+
+
+def _numbers(scalar: Scalar) -> list[Value]:
+    return [scalar] if isinstance(scalar, Value) else [term for term, _ in scalar.offset.terms]
+
+
+def _behind(target: Target) -> Sequence[Target]:
+    """What the pointers in an object lead to."""
+    if isinstance(target, Buffer):
+        return roots(target.stored)
+    held = target.cells.values() if target else ()
+    return [each for pointer in held if isinstance(pointer, Pointer) for each in pointer.targets]
+
+
+def pass_over(context: Context, node: Node, refusal: Refusal) -> Result:
+    """Stands in for a statement or an expression that was refused part of the way through."""
+    draft, type = context.draft, context.types.of(node)
+    gives = node.is_expression and type.kind != "void"
+    parts = preorder(node, lambda each: [] if each.kind == "LambdaExpr" else each.children)
+    if any(each.kind in _JUMPS for each in parts):
+        raise refusal
+    try:
+        leaves = type.leaves if gives else []
+    except Refusal:
+        raise refusal from None  # what stands around it may have a simpler type
+    at, draft.at = draft.at, refusal.at or draft.at
+    draft.guess(refusal.message, refusal.help)
+    draft.at = context.position_of(node) or at
+    values = _opaque(context, _name(context, node), list(_reached(context, node)), leaves)
+    for variable in node.children if node.kind == "DeclStmt" else ():
+        context.frame.unread[variable] = refusal
+    if not gives:
+        return None
+    place = context.memory.allocate(("unread", context.key(node)), "", type)
+    context.memory.store(place, values)
+    return place
+
+
+def _name(context: Context, node: Node) -> str:
+    if node.kind == "CallExpr" and node.name:
+        return node.name
+    file, start, end = node.extent
+    text = context.unit.code(file)[start:end].decode(errors="replace") if file else ""
+    return shorten(text.rstrip(";"), _LONGEST_NAME, placeholder=" ...") or node.kind
+
+
+def _reached(context: Context, node: Node) -> Iterator[Result]:
+    """The variables that it names, and those outside functions that its callees name."""
+    frame, memory = context.frame, context.memory
+    for variable, is_read in _uses(context, node, False):
+        if place := frame.variables.get(variable):
+            is_held = isinstance(place.pointer.target, Variable)
+            yield memory.load(place) if is_read and is_held else place
+            for maker in frame.and_callers():
+                yield from maker.closures.get(place.type, {}).values()
+    if any(
+        each.kind in ("CXXThisExpr", "MemberRefExpr") and not each.operands for each in node.walk()
+    ):
+        yield frame.this
+    for each in reachable([node], lambda code: code.names if not code.in_prelude else ()):
+        if each.is_variable and any(map(each.has_attribute, ("shared", "device", "constant"))):
+            with suppress(Refusal):
+                place = None if each.in_prelude else find_variable(context, each)
+                yield place if place and isinstance(place.pointer.target, Buffer) else None
+        elif each.is_function and not context.soundness.is_sound(each):
+            # Clang may have dropped the statements that name them.
+            yield from (
+                Pointer(b) for b in list(memory.buffers.values()) if b.space == Space.SHARED
+            )
+            yield context.addresses.elsewhere(context.draft.const(0, UI64), "other memory", None)
+
+
+def _uses(context: Context, node: Node, is_read: bool) -> Iterator[tuple[Node, bool]]:
+    """Each variable that is named, and whether it is only read there."""
+    if variable := node.named:
+        yield variable, is_read or is_const(node.raw_type)
+    is_kept = is_read and node.kind in ("ParenExpr", "MemberRefExpr")
+    is_viewed = node.kind == "UnexposedExpr" and is_const(node.raw_type)
+    for child in node.children:
+        is_decay = context.types.of(child).kind == "array"
+        reads = is_kept or is_viewed or is_a_read(context, node)
+        yield from _uses(context, child, reads and not is_decay)
