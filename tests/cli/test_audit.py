@@ -78,7 +78,7 @@ def test_so_does_a_block_comment(audit, before, after, status):
 def test_a_header_is_taken_for_cuda_whatever_its_suffix(audit):
     package("clang")
     status, _, err = audit("common.h", files={"common.h": "#pragma once\nint twice(int);"})
-    assert status == 1 and "defines no __global__ function" in err
+    assert status == 0 and "the input holds no kernel" in err
 
 
 def test_a_failed_gate_says_why_when_the_report_is_a_file(audit):
@@ -198,7 +198,7 @@ def test_a_diff_leaves_silenced_conflicts_alone(audit):
 def test_a_folder_may_hold_files_that_define_no_kernel(audit, name, text, status):
     package("clang")
     assert audit("d", files={f"d/{name}": text, "d/a.vyre": CONFLICT})[0] == status
-    assert audit(f"d/{name}", "d/a.vyre")[0] == 1
+    assert audit(f"d/{name}", "d/a.vyre")[0] == (name != "k.cuh")
     assert audit(f"d/{name}", "d/a.vyre", "--kernel=k")[0] == 0
 
 
@@ -217,11 +217,25 @@ def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
 
 
 @pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="workers must inherit")
-def test_a_worker_that_dies_is_an_error(audit, monkeypatch):
-    monkeypatch.setattr(audit_job, "audit_kernel", lambda *args: os._exit(9))
-    files = dict.fromkeys(["a.vyre", "b.vyre"], CONFLICT)
-    status, out, err = audit(*files, "-j2", files=files)
-    assert (status, out) == (1, "") and "a worker process died" in err
+@pytest.mark.parametrize("jobs", ["-j1", "-j2"])
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed, perhaps for want of memory"),
+        (lambda: 1 // 0, "crashed: ZeroDivisionError"),
+        (lambda: bytes(8 << 30), "out of memory"),
+        (lambda: [signal.setitimer(signal.ITIMER_PROF, 0.01), sum(range(1 << 40))], "300 seconds"),
+    ],
+)
+def test_a_file_that_fails_costs_only_its_own_report(audit, monkeypatch, jobs, fault, said):
+    def audit_kernel(kernel, *rest, real=audit_job.audit_kernel):
+        return fault() if kernel.sym_name.data == "bad" else real(kernel, *rest)
+
+    monkeypatch.setattr(audit_job, "audit_kernel", audit_kernel)
+    files = {"a.vyre": CONFLICT, "b.vyre": CONFLICT.replace("@k", "@bad"), "c.vyre": CONFLICT}
+    status, out, err = audit(*files, jobs, "--format=json", files=files)
+    assert status == 1 and err.startswith("b.vyre: error:") and said in err
+    assert [each["location"]["file"] for each in json.loads(out)["kernels"]] == ["a.vyre", "c.vyre"]
 
 
 def test_ctrl_c_stops_every_worker(tmp_path):

@@ -27,7 +27,8 @@ ANSWERS = {
     # The language
     # Libraries and other languages
     # Headers and files
-    "hipmix/ok.cu": Right(0, kernels=1, warnings=()),
+    "host_only.cu": Right(0, kernels=0),
+    "proj/inst/a.cu": Right(3, kernels=1, warnings=("proj/k.cuh:5 W-BANK-CONFLICT",)),
 }
 
 

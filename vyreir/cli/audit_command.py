@@ -15,6 +15,7 @@ from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
 from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable, wants_colour
+from vyreir.formats.cuda.project import Project
 from vyreir.report.audit import AuditOptions
 from vyreir.report.model import Failure, Report
 from vyreir.report.silence import Ignore
@@ -53,9 +54,14 @@ def add_arguments(parser: Parser) -> None:
         "-j",
         "--jobs",
         type=whole_number,
-        default=1,
+        default=0,
         metavar="N",
-        help="processes to share the files among; 0 is one for each core",
+        help="processes to share the files among (default: one for each core)",
+    )
+    add(
+        "--compile-commands",
+        metavar="FILE",
+        help="take -I and -D for each file from here (default: a compile_commands.json)",
     )
     for flag, space in (("--const-budget", "constant"), ("--shared-budget", "shared")):
         add(flag, type=whole_number, metavar="BYTES", help=f"for promotion to {space} memory")
@@ -72,8 +78,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     outcomes = []
     for outcome in run_jobs(job, inputs, args.jobs):
         outcomes.append(outcome)
-        if outcome.source:
-            console.sources[outcome.source.name] = outcome.source
+        console.sources |= {each.name: each for each in (outcome.source, *outcome.headers) if each}
         console.report_all(outcome.diagnostics)
     unmatched = [] if console.has_errors else _unmatched(job, outcomes)
     console.report_all(unmatched)
@@ -108,6 +113,7 @@ def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) ->
         previews=args.format == "html",
         patch=args.diff,
         compiler=compiler,
+        project=Project(args.inputs, args.compile_commands),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from vyreir import formats
 from vyreir.cli.audit_inputs import Input
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
+from vyreir.diagnostics.source import shown_path
+from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels
+from vyreir.formats.cuda.project import Build, Choice, Project
 from vyreir.formats.launch import params_by_name
 from vyreir.formats.options import NoKernelError, ReadOptions
 from vyreir.hardware.targets import Target, get_target
@@ -34,6 +38,12 @@ class Outcome:
     previews: list[Previews] = field(default_factory=list)
     diff: bytes = b""
     patch_notes: list[Diagnostic] = field(default_factory=list)
+    included: list[str] = field(default_factory=list)
+    """The path of each header that was read."""
+    headers: list[Source] = field(default_factory=list)
+    """Those of them that the kernels have code in, or that an error is about."""
+    unsure: list[Choice] = field(default_factory=list)
+    """Those that may be the wrong file of their name. No patch may rest on one."""
 
 
 class Job(NamedTuple):
@@ -45,6 +55,7 @@ class Job(NamedTuple):
     previews: bool
     patch: bool
     compiler: Compiler | None
+    project: Project
 
     @property
     def _target(self) -> Target:
@@ -56,38 +67,59 @@ class Job(NamedTuple):
         outcome = Outcome()
         try:
             source = outcome.source = Source.read(input.path)
-            if (module := self._read(input, source, outcome)) is None:
+            format = self.format or formats.format_of(source)
+            if self.patch and format != "cuda":
+                advice = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed"
+                message = "--diff patches CUDA source only"
+                raise VyreError.at(Location(source.name), message, f"{advice} file")
+            build = self.project.build(source, self.read) if format == "cuda" else Build(self.read)
+            if (module := self._read(input, source, format, build, outcome)) is None:
                 outcome = Outcome()
             else:
-                self._audit(module, source, outcome)
+                self._replace(read=build.options)._audit(module, source, outcome)
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         except MemoryError:
             outcome.diagnostics.append(Diagnostic("error", "out of memory", Location(input.path)))
         return outcome
 
-    def _read(self, input: Input, source: Source, outcome: Outcome) -> ModuleOp | None:
+    def _read(
+        self, input: Input, source: Source, format: str, build: Build, outcome: Outcome
+    ) -> ModuleOp | None:
         """None for a file that is beside the point, such as the host code in a folder."""
-        format = self.format or formats.format_of(source)
-        is_wanted = input.named or formats.seems_to_hold_a_kernel(source, format)
-        if format == "descriptor" and not is_wanted:
-            return None
-        if self.patch and format != "cuda":
-            advice = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed file"
-            raise VyreError.at(Location(source.name), "--diff patches CUDA source only", advice)
-        try:
-            return formats.read(source, format, self.read, outcome.diagnostics.append)
-        except NoKernelError:
-            if self.read.kernel is not None and self.is_one_of_many:
-                return None
-            # A kernel that `#if` or a parse error hides must not slip through a CI gate.
-            if is_wanted:
-                raise
+        is_wanted = formats.seems_to_hold_a_kernel(source, format)
+        is_wanted |= input.named and format != "cuda"
+        if not build.may_hold_a_kernel or (format == "descriptor" and not is_wanted):
             return None
 
+        def on_include(path: str) -> None:
+            self.read.on_include(path)
+            outcome.included += [path] if path not in outcome.included else []
+
+        module = None
+        try:
+            options = build.options._replace(on_include=on_include)
+            module = formats.read(source, format, options, outcome.diagnostics.append)
+        except NoKernelError:
+            # A kernel that `#if` or a parse error hides must not slip through a CI gate.
+            if is_wanted and (self.read.kernel is None or not self.is_one_of_many):
+                raise
+        finally:
+            read = set(map(os.path.realpath, outcome.included))
+            taken = [each for each in build.choices if os.path.realpath(each.path) in read]
+            outcome.diagnostics[:0] = [*build.notes, *(e.remark(source.name) for e in taken)]
+            outcome.unsure = [each for each in taken if each.rivals]
+        return module
+
     def _audit(self, module: ModuleOp, source: Source, outcome: Outcome) -> None:
-        ignores = self.audit.ignores | ignores_in(source, outcome.diagnostics.append)
-        target, options = self._target, self.audit._replace(ignores=ignores)
+        places = [first_line(op.location) for op in module.walk()]
+        places += [each.location for each in outcome.diagnostics]
+        named = {each.file for each in places if each}
+        headers = (shown_path(each, source.name) for each in outcome.included)
+        outcome.headers = [Source.read(e) for e in headers if e in named and os.path.isfile(e)]
+        found = (ignores_in(e, outcome.diagnostics.append) for e in (source, *outcome.headers))
+        target = self._target
+        options = self.audit._replace(ignores=frozenset(self.audit.ignores).union(*found))
         for kernel in kernels(module):
             try:
                 report = audit_kernel(kernel, target, options)
@@ -111,7 +143,9 @@ class Job(NamedTuple):
             for finding in kernel.open_findings
             if finding.code == "W-BANK-CONFLICT"
         }
-        if conflicts:
+        if conflicts and outcome.unsure:
+            outcome.patch_notes = [outcome.unsure[0].no_patch(source.name)]
+        elif conflicts:
             from vyreir.formats.cuda.patch import propose_patch
 
             patch = propose_patch(source, self.read, self._target, conflicts, self.compiler)

@@ -1,50 +1,125 @@
-"""Shares the files of `vyre-audit -j` among processes."""
+"""
+Shares the files of `vyre-audit` among processes, so that one that fails costs only its own report.
+
+The standard library's pools will not do: they break, or hang, when one worker dies.
+"""
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
+import traceback
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from vyreir.cli.audit_inputs import Input
 from vyreir.cli.audit_job import Job, Outcome
+from vyreir.cli.destinations import WouldOverwrite
 from vyreir.cli.interrupts import ctrl_c_put_off
-from vyreir.diagnostics import VyreError
+from vyreir.diagnostics import Diagnostic, Location
+from vyreir.diagnostics.limits import limit_process
 
-# A process pool on Windows takes no more.
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+FILE_SECONDS = 300
+FILE_MEBIBYTES = 4096
+# Windows can wait for no more.
 _MOST_PROCESSES = 61
+_ALONE = "audit this file alone, where it has no such limit"
 
 
 def run_jobs(job: Job, inputs: Sequence[Input], processes: int) -> Iterator[Outcome]:
-    """The outcomes in the order of the inputs, however many processes share the work."""
-    processes = min(processes or os.cpu_count() or 1, len(inputs), _MOST_PROCESSES)
-    if processes <= 1:
-        yield from map(job.run, inputs)
+    """
+    An outcome for each input, in one order however many processes share the work. Headers come
+    last, and one that another input included gives nothing: it was read there, with its launches.
+    """
+    if len(inputs) == 1:
+        yield job.run(inputs[0])
         return
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-    from multiprocessing import active_children
-
-    others = set(active_children())
-    pool = ProcessPoolExecutor(processes, initializer=_start_worker)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    pool = _Pool(job, min(processes or cores or 1, _MOST_PROCESSES))
+    included: set[str] = set()
     try:
-        # A worker must not be interrupted before it can ignore Ctrl-C.
-        with ctrl_c_put_off():
-            # Workers have no standard input.
-            futures = [None if each.path == "-" else pool.submit(job.run, each) for each in inputs]
-        for input, future in zip(inputs, futures, strict=True):
-            yield job.run(input) if future is None else future.result()
-    except BaseException as error:
-        for worker in set(active_children()) - others:
-            worker.terminate()
-        if isinstance(error, BrokenExecutor):
-            message = "a worker process died, perhaps for want of memory"
-            raise VyreError.at(None, message, "try again without -j") from None
-        raise
+        for outcome in pool.run([each for each in inputs if not _is_header(each)]):
+            included.update(() if job.patch else map(os.path.realpath, outcome.included))
+            yield outcome
+        headers = list(filter(_is_header, inputs))
+        left = [each for each in headers if os.path.realpath(each.path) not in included]
+        yield from (Outcome() for _ in range(len(headers) - len(left)))
+        yield from pool.run(left)
     finally:
-        pool.shutdown()
+        pool.close()
 
 
-def _start_worker() -> None:
+def _is_header(input: Input) -> bool:
+    return input.path.lower().endswith(".cuh")
+
+
+class _Pool:
+    def __init__(self, job: Job, size: int) -> None:
+        self._job, self._size = job, size
+        self._workers: dict[Any, Any] = {}
+        """Each process, by this end of its pipe."""
+
+    def run(self, inputs: Sequence[Input]) -> Iterator[Outcome]:
+        from multiprocessing.connection import wait
+
+        # Workers have no standard input.
+        waiting = deque(each for each in inputs if each.path != "-")
+        busy: dict[Any, Input] = {}
+        done: dict[str, Outcome] = {}
+        for input in inputs:
+            while input.path != "-" and input.path not in done:
+                while waiting and len(busy) < self._size:
+                    pipe = next((e for e in self._workers if e not in busy), None) or self._start()
+                    busy[pipe] = waiting.popleft()
+                    # If the worker is dead, the wait for its answer shows it.
+                    with suppress(OSError):
+                        pipe.send(busy[pipe])
+                for pipe in wait(busy):
+                    path = busy.pop(pipe).path
+                    done[path] = self._answer(pipe, path)
+            yield self._job.run(input) if input.path == "-" else done.pop(input.path)
+
+    def _start(self) -> Any:
+        from multiprocessing import Pipe, Process
+
+        ours, theirs = Pipe()
+        # A worker must not be interrupted before it can ignore Ctrl-C.
+        with ctrl_c_put_off(), theirs:
+            worker = self._workers[ours] = Process(target=_serve, args=(self._job, theirs))
+            worker.start()
+        return ours
+
+    def _answer(self, pipe: Any, path: str) -> Outcome:
+        try:
+            answer: Outcome | WouldOverwrite = pipe.recv()
+        except (EOFError, OSError):
+            worker = self._workers.pop(pipe)
+            worker.join()
+            if worker.exitcode == -getattr(signal, "SIGPROF", 0):
+                message = f"the audit needs more than the limit of {FILE_SECONDS} seconds"
+                return _failure(path, message, _ALONE)
+            return _failure(path, "the audit of this file crashed, perhaps for want of memory")
+        if isinstance(answer, WouldOverwrite):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.kill()
+            worker.join()
+
+
+def _failure(path: str, message: str, advice: str | None = None) -> Outcome:
+    return Outcome(diagnostics=[Diagnostic("error", message, Location(path), advice)])
+
+
+def _serve(job: Job, pipe: Connection) -> None:
     """Ctrl-C is the parent's to handle. If the parent is killed, its workers follow."""
     from multiprocessing import parent_process
     from threading import Thread
@@ -56,3 +131,18 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     Thread(target=follow_parent, daemon=True).start()
+    gc.freeze()
+    with suppress(EOFError, OSError):
+        while input := pipe.recv():
+            limit_process(FILE_SECONDS, FILE_MEBIBYTES)
+            try:
+                pipe.send(job.run(input))
+            except WouldOverwrite as refusal:
+                pipe.send(refusal)
+            except Exception as error:
+                fault = traceback.format_exception_only(error)[-1].strip()
+                advice = "this is a bug: audit the file alone to see where"
+                pipe.send(_failure(input.path, f"the audit of this file crashed: {fault}", advice))
+            # Python does not know how much memory a dead syntax tree holds.
+            if gc.get_count()[0] > 50_000:
+                gc.collect()

@@ -8,6 +8,7 @@ import re
 import sys
 from bisect import bisect_right
 from collections import defaultdict, deque
+from contextlib import suppress
 from functools import cached_property
 
 from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_LARGE
@@ -106,6 +107,13 @@ class Source:
         start = self._line_starts[number - self.first_line]
         end = self.text.find("\n", start)
         return self.text[start:] if end < 0 else self.text[start:end]
+
+
+def shown_path(path: str, like: str) -> str:
+    """From the working folder, unless `like`, which the user gave, is absolute."""
+    with suppress(ValueError):  # on another drive
+        return os.path.abspath(path) if os.path.isabs(like) else os.path.relpath(path)
+    return path
 
 
 def _encode(name: str, text: str) -> bytes:

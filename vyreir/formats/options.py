@@ -56,6 +56,10 @@ class ReadOptions(NamedTuple):
     """Allow `args` that name no parameter, as when one command line serves many files."""
     on_include: Callable[[str], None] = _ignore
     """Called with each file that the input includes, once it is parsed. It may raise VyreError."""
+    pre_includes: Sequence[str] = ()
+    """Headers that are read before the file, as with `-include`."""
+    standard: int = 17
+    """Of C++."""
     per_kernel: Sequence[KernelOptions] = ()
     """The first that says a thing wins, and the fields above win over all."""
 

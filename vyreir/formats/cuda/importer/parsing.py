@@ -12,7 +12,6 @@ import gc
 import os
 import re
 import signal
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,14 +22,11 @@ from typing import Any, NoReturn
 from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
-from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.diagnostics.limits import TOO_DEEP, limit_process
 from vyreir.formats.cuda.importer.broken_asserts import without_broken_asserts
 from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
-
-if sys.platform != "win32":
-    import resource
 
 CLANG_SECONDS = 10
 CLANG_MEBIBYTES = 1024
@@ -65,12 +61,14 @@ _TORCH_HEADERS = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/A
 
 def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = False) -> Tree:
     """`text` is read in place of the file that `source` names, by default as for the device."""
-    flags = [*_FLAGS, *_prelude_flags(), f"-I{_HEADERS}", "-include", str(_HEADERS / "assert.h")]
+    flags = [*_FLAGS, *_prelude_flags(options.standard)]
+    flags += [f"-I{_HEADERS}", "-include", str(_HEADERS / "assert.h")]
     flags += [f"-D{definition}" for definition in _arch_macros(get_target(options.target))]
     if _TENSOR.search(text) and not any(is_found(each, options) for each in _TORCH_HEADERS):
         flags += ["-include", str(_HEADERS.with_name("torch.h"))]
     flags += [f"-I{folder}" for folder in options.include_dirs if folder]
     flags += [f"-D{definition}" for definition in options.defines if definition]
+    flags += [word for header in options.pre_includes for word in ("-include", header)]
     flags += [f"-U{name}" for name in device_macros(options) if is_host]
     return without_broken_asserts(lambda more: _parse(source, text, [*flags, *more]))
 
@@ -145,17 +143,19 @@ def _index() -> Any:
 
 
 @cache
-def _prelude_flags() -> tuple[str, ...]:
+def _prelude_flags(standard: int) -> tuple[str, ...]:
     """The precompiled header is an open file with no name, so nothing is ever left behind."""
+    dialect = f"-std=c++{standard}"
     with suppress(OSError, cindex.TranslationUnitSaveError):
         with tempfile.TemporaryDirectory() as folder:
             saved, empty = os.path.join(folder, "prelude.pch"), os.fsencode(_NOWHERE / "empty.cu")
-            flags = [os.fsencode(flag) for flag in (*_FLAGS, *_PRELUDE_AS_TEXT)]
+            flags = [os.fsencode(flag) for flag in (*_FLAGS, dialect, *_PRELUDE_AS_TEXT)]
             _index().parse(empty, flags, [(empty, b"\n")]).save(os.fsencode(saved))
             opened = f"/dev/fd/{os.open(saved, os.O_RDONLY)}"
         if os.path.exists(opened):
-            return "-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", opened
-    return _PRELUDE_AS_TEXT
+            precompiled = ("-fno-validate-pch", "-include-pch", opened)
+            return dialect, *(word for each in precompiled for word in ("-Xclang", each))
+    return dialect, *_PRELUDE_AS_TEXT
 
 
 def _rehearse(run: Callable[[Any], Tree]) -> None:
@@ -197,18 +197,9 @@ def _run_as_child(action: Callable[[], None]) -> NoReturn:
     try:
         gc.disable()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        for number in (signal.SIGPROF, signal.SIGALRM):
-            signal.signal(number, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, CLANG_SECONDS)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, WAITING_SECONDS)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # Only Linux says how much is in use. A lower limit that is already set stays.
-        with suppress(OSError, ValueError):
-            pages = int(os.read(os.open("/proc/self/statm", os.O_RDONLY), 256).split()[0])
-            most = pages * resource.getpagesize() + (CLANG_MEBIBYTES << 20)
-            soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-            if soft == resource.RLIM_INFINITY or soft > most:
-                resource.setrlimit(resource.RLIMIT_AS, (most, hard))
+        limit_process(CLANG_SECONDS, CLANG_MEBIBYTES)
         action()
     except MemoryError:
         os.abort()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
+from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.collecting import grouped, preorder
 from vyreir.formats.cuda.importer.cursors import (
     SCOPES,
@@ -105,6 +105,7 @@ class Unit:
         self.types = Types(self.tree)
         self.main_file, self.path = self.tree.main_file, self.tree.path
         self.code = cache(self._code)
+        self._shown = cache(lambda file: shown_path(self.path(file), source.name))
         self.errors: list[ClangError] = []
         self.missing_headers: dict[str, Position] = {}
         """The first `#include` of each that is not a standard one."""
@@ -239,11 +240,7 @@ class Unit:
         if not at.file or self.is_appended(at):
             return Location(self.source.name)
         if at.file != self.main_file:
-            path = os.path.normpath(self.path(at.file))
-            beside = os.path.dirname(os.path.abspath(self.source.name)) + os.sep
-            if path.startswith(beside):
-                path = os.path.join(os.path.dirname(self.source.name), path[len(beside) :])
-            return Location(path, at.line, at.column)
+            return Location(self._shown(at.file), at.line, at.column)
         column = at.column
         if not self.source.text.isascii():
             before = self.text[at.offset - column + 1 : at.offset]

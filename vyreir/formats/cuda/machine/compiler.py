@@ -75,6 +75,8 @@ class Compiler(NamedTuple):
         flags = [
             *(_include_flag(each, folder) for each in options.include_dirs if each),
             *(_define_flag(each) for each in options.defines if each),
+            *(_include_flag(each, folder, "--pre-include=") for each in options.pre_includes),
+            f"-std=c++{options.standard}",
         ]
         with tempfile.TemporaryDirectory() as scratch:
             copy, out = Path(scratch, _COPY), Path(scratch, "out.ptx")
@@ -124,13 +126,13 @@ def _common(options: ReadOptions) -> list[str]:
     return [f"-arch={options.target}", "-lineinfo"]
 
 
-def _include_flag(path: str, folder: str) -> str:
+def _include_flag(path: str, folder: str, flag: str = "-I") -> str:
     """From the file's folder, so that the names above both need not pass through a shell."""
     path = os.path.realpath(path)
     path = path if _IS_WINDOWS else os.path.relpath(path, os.path.realpath(folder))
     _require_plain("-I", path, "\"'")
     # nvcc splits a value at its commas, unless it is quoted.
-    return f'-I"{path}"' if "," in path else f"-I{path}"
+    return f'{flag}"{path}"' if "," in path else f"{flag}{path}"
 
 
 def _define_flag(definition: str) -> str:
