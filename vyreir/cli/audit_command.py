@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.cli.audit_inputs import Input, inputs_of, protect
 from vyreir.cli.audit_job import Job, Outcome
+from vyreir.cli.audit_output import FORMATS, follow, render
 from vyreir.cli.audit_workers import run_jobs
 from vyreir.cli.console import Console
 from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
-from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable, wants_colour
+from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable
 from vyreir.formats.cuda.project import Project
 from vyreir.report.audit import AuditOptions
 from vyreir.report.model import Failure, Report
 from vyreir.report.silence import Ignore
-from vyreir.report.text import render_text
-
-_FORMATS = ("text", "json", "sarif", "html")
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="input", help="files and folders, or - for standard input")
-    add("--format", **parser.choice("--format", _FORMATS), default="text", help="default: text")
+    add("--format", **parser.choice("--format", FORMATS), default="text", help="default: text")
+    add("--verbose", action="store_true", help="also show clean kernels, and what was assumed")
     add(
         "--fail-on",
         **parser.choice("--fail-on", (*SEVERITIES, "warning")),
@@ -75,11 +73,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     inputs = inputs_of(args.inputs or ["-"], "cuda" if args.diff else args.from_format)
     protect(inputs, console.destinations)
     job = _job(inputs, args, console)
-    outcomes = []
-    for outcome in run_jobs(job, inputs, args.jobs):
-        outcomes.append(outcome)
-        console.sources |= {each.name: each for each in (outcome.source, *outcome.headers) if each}
-        console.report_all(outcome.diagnostics)
+    outcomes = follow(run_jobs(job, inputs, args.jobs), len(inputs), args, console)
     unmatched = [] if console.has_errors else _unmatched(job, outcomes)
     console.report_all(unmatched)
     said = [*(each for outcome in outcomes for each in outcome.diagnostics), *unmatched]
@@ -90,7 +84,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     )
     # Unlike other commands' output, a report is worth having when some input was bad.
     if report.kernels or not report.errors:
-        write_output(_render(report, outcomes, args, console), args.output)
+        write_output(render(report, outcomes, job.is_one_of_many, args, console), args.output)
     return SUCCESS if args.fail_on is None else _gate(report, args, console)
 
 
@@ -143,26 +137,3 @@ def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
         for name in job.read.args
         if job.is_one_of_many and name not in known
     ]
-
-
-def _render(
-    report: Report, outcomes: Sequence[Outcome], args: argparse.Namespace, console: Console
-) -> str:
-    if args.format == "json":
-        return report.to_json()
-    if args.format == "sarif":
-        from vyreir.report.sarif import render_sarif
-
-        return render_sarif(report)
-    if args.format == "html":
-        from vyreir.report.html import render_html
-
-        previews = [each for outcome in outcomes for each in outcome.previews]
-        return render_html(report, console.sources, previews)
-    if not args.diff:
-        colour = args.output is None and wants_colour(sys.stdout)
-        return render_text(report, console.sources, colour)
-    text = render_text(report, console.sources, wants_colour(sys.stderr), patching=True)
-    console.say(text.removesuffix("\n"))
-    console.report_all(note for outcome in outcomes for note in outcome.patch_notes)
-    return b"".join(outcome.diff for outcome in outcomes).decode("utf-8", "surrogateescape")

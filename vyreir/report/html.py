@@ -10,13 +10,14 @@ from vyreir.analysis.sites import Addresses
 from vyreir.diagnostics import Source, plural, printable
 from vyreir.hardware.targets import get_target
 from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.overview import by_definition, summary
 from vyreir.report.pictures import Picture, Request, draw
 from vyreir.report.preview import Previews
 from vyreir.report.totals import Totals
 from vyreir.report.wording import (
     access_name,
     caveats,
-    costliest_first,
+    claim_of,
     launch_of,
     merging_of,
     remedies,
@@ -45,7 +46,7 @@ def render_html(
     """`previews` has an entry for each kernel, from `preview_fixes`, or none at all."""
     gallery = _Gallery()
     previews_of = dict(zip(map(id, report.kernels), previews, strict=False))
-    kernels = costliest_first(report)
+    kernels = [each for instances in by_definition(report) for each in instances]
     sections = [
         _Section(f"k{number}", kernel, sources, previews_of.get(id(kernel), {}), gallery).render()
         for number, kernel in enumerate(kernels)
@@ -61,7 +62,7 @@ def render_html(
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>vyre-audit: {_e(subject)}</title>\n<style>\n{style}</style>\n</head>\n<body>",
-        f"<header><h1>vyre-audit</h1><p>{plural(len(kernels), 'kernel')}: {tally(*kernels)}.",
+        f"<header><h1>vyre-audit</h1><p>{summary(report)}.",
         "Every cost is modelled; nothing ran on a GPU.</p></header>\n<main>",
         *errors,
         *(_contents(kernels) if len(kernels) > 1 else ()),
@@ -169,7 +170,7 @@ class _Section:
         return (
             f'<article class="{finding.severity}">'
             f'<h3><span class="badge">{finding.severity}</span> '
-            f'{_e(finding.message)}</h3><p class="where">{where}<code>{finding.code}</code></p>'
+            f'{_e(claim_of(finding))}</h3><p class="where">{where}<code>{finding.code}</code></p>'
             f"<dl>{facts}</dl>{pictures}</article>"
         )
 

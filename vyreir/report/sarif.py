@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from vyreir import __version__
-from vyreir.diagnostics import Location, printable
+from vyreir.diagnostics import Location, Source, printable
 from vyreir.report.codec import dumps
 from vyreir.report.codes import RULES
 from vyreir.report.model import Finding, KernelReport, Report
@@ -21,7 +22,7 @@ _SCHEMA = (
 )
 
 
-def render_sarif(report: Report) -> str:
+def render_sarif(report: Report, sources: Mapping[str, Source] = {}) -> str:
     rules = [
         {
             "id": code,
@@ -88,6 +89,17 @@ def _message(text: str) -> Json:
     """In SARIF, `[text](target)` is a link; a name that looks like one must stay text."""
     lines = "\n".join(map(printable, text.split("\n")))
     return {"text": lines.replace("](", "] (")}
+
+
+def in_repository(file: str) -> Path:
+    """
+    As GitHub finds a file: with links resolved, and from the root of the repository that the
+    audit runs in, or else from the working folder. A file outside that keeps its whole path.
+    """
+    here = Path.cwd()
+    root = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+    path = Path(os.path.realpath(file.replace("\0", "")))
+    return path.relative_to(root) if path.is_relative_to(root) else path
 
 
 def _place(location: Location | None) -> list[Json]:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from vyreir.analysis.sites import Addresses
-from vyreir.diagnostics import Source, excerpt, plural, printable
+from vyreir.diagnostics import Source, all_of, excerpt, plural, printable
 from vyreir.diagnostics.render import headline, paint
 from vyreir.dialect.keywords import Space
 from vyreir.hardware.requests import LINE_BYTES, WORD_BYTES
 from vyreir.hardware.targets import Target, get_target
-from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.model import AnySite, KernelReport, Report
+from vyreir.report.overview import Ranked, by_definition, ranked, summary
 from vyreir.report.totals import Totals
 from vyreir.report.wording import (
+    Caveat,
     caveats,
-    costliest_first,
+    claim_of,
+    gaps,
+    kernel_of,
     lane_list,
     launch_of,
     remedies,
@@ -27,26 +32,58 @@ _PICTURE_COLUMNS = 96
 _LISTED_LINES = 8
 
 
-def render_text(
-    report: Report, sources: Mapping[str, Source] = {}, colour: bool = False, patching: bool = False
-) -> str:
+class Style(NamedTuple):
+    colour: bool = False
+    patching: bool = False
+    verbose: bool = False
+    """With a line for every kernel, and all that was assumed."""
+    many: bool = False
+    """Of a project: a note takes one line, and what was not counted is only summed up."""
+    has_hidden_notes: bool = False
+    """A reader assumed something that the report does not hold."""
+
+
+_PLAIN = Style()
+
+
+def render_text(report: Report, sources: Mapping[str, Source] = {}, style: Style = _PLAIN) -> str:
     """Source lines come from `sources` only: a location never opens a file."""
-    page = _Page(sources, colour, patching)
-    lines: list[str] = []
-    for kernel in costliest_first(report):
-        sites, target = kernel.sites, get_target(kernel.target)
-        for finding in kernel.open_findings:
-            if lines and lines[-1]:
-                lines.append("")
-            lines += [*page.finding(finding, [sites[n] for n in finding.op_indices], target), ""]
-        lines += [*page.caveats(kernel), _summary(kernel)]
-    if len(report.kernels) > 1:
-        failed = f"; {plural(len(report.errors), 'error')}" if report.errors else ""
-        lines += ["", f"{plural(len(report.kernels), 'kernel')}: {tally(*report.kernels)}{failed}"]
+    is_alone = len(report.kernels) == 1 and not (style.many or report.errors)
+    is_brief = style.many and not style.verbose
+    page, found = _Page(sources, style, is_alone), ranked(report)
+    short = [each for each in found if is_brief and each.finding.level == "note"]
+    blocks = [list(page.finding(each)) for each in found[: len(found) - len(short)]]
+    blocks.append([_headline(each, style.colour) for each in short])
+    closing: list[str] = []
+    for kernel in (each for instances in by_definition(report) for each in instances):
+        if not is_brief:
+            closing += page.caveats(caveats(kernel) if style.verbose else gaps(kernel))
+        if style.verbose or is_alone:
+            closing.append(_verdict(kernel))
+    if not is_alone:
+        closing.append(summary(report))
+    assumed = style.has_hidden_notes or any(each.assumptions for each in report.kernels)
+    missed = is_brief and any(each.not_counted for each in report.kernels)
+    hidden = ["what was assumed"] * assumed + ["what was not counted"] * missed
+    if hidden and not style.verbose:
+        closing.insert(-1, f"--verbose shows {all_of(hidden)}")
+    return "\n".join("".join(f"{line}\n" for line in each) for each in (*blocks, closing) if each)
+
+
+def render_concise(report: Report, colour: bool = False) -> str:
+    """A line for each finding, as editors read them."""
+    lines = [*(_headline(each, colour) for each in ranked(report)), summary(report)]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _summary(kernel: KernelReport) -> str:
+def _headline(found: Ranked, colour: bool) -> str:
+    kernel, finding, _ = found
+    grade = "" if finding.level == "note" else f" ({finding.severity})"
+    claim = f"{claim_of(finding)}{grade} [{finding.code}]"
+    return headline(finding.location or kernel.location, finding.level, claim, colour)
+
+
+def _verdict(kernel: KernelReport) -> str:
     where = f"{kernel.location.file}: " if kernel.location else ""
     totals = Totals(kernel.sites.values()).amounts() or "no accesses"
     verdict = f"{short_name(kernel)}: {tally(kernel)}; {totals} ({launch_of(kernel)})"
@@ -54,33 +91,37 @@ def _summary(kernel: KernelReport) -> str:
 
 
 class _Page:
-    def __init__(self, sources: Mapping[str, Source], colour: bool, patching: bool) -> None:
-        self._sources, self._colour, self._patching = sources, colour, patching
+    def __init__(self, sources: Mapping[str, Source], style: Style, is_alone: bool) -> None:
+        self._sources, self._style, self._is_alone = sources, style, is_alone
 
     def _labelled(self, label: str, text: str) -> Iterator[str]:
         """Advice to paste may take several lines."""
         first, *rest = map(printable, text.split("\n"))
-        yield f"{paint(f'{label}:'.rjust(7), label, self._colour)} {first}"
+        yield f"{paint(f'{label}:'.rjust(7), label, self._style.colour)} {first}"
         yield from (f"{'':8}{line}" for line in rest)
 
-    def caveats(self, kernel: KernelReport) -> Iterator[str]:
-        for location, words, advice in caveats(kernel):
-            yield headline(location, "note", words, self._colour)
+    def caveats(self, said: Iterable[Caveat]) -> Iterator[str]:
+        for location, words, advice in said:
+            yield headline(location, "note", words, self._style.colour)
             if advice:
                 yield from self._labelled("help", advice)
 
-    def finding(self, finding: Finding, sites: list[AnySite], target: Target) -> Iterator[str]:
-        grade = "" if finding.level == "note" else f" ({finding.severity})"
-        claim = f"{finding.message}{grade} [{finding.code}]"
-        yield headline(finding.location, finding.level, claim, self._colour)
+    def finding(self, found: Ranked) -> Iterator[str]:
+        kernel, finding, share = found
+        sites = [kernel.sites[index] for index in finding.op_indices]
+        yield _headline(found, self._style.colour)
         if finding.location and (shown := excerpt(finding.location, self._sources)):
             yield from shown
         if len(sites) > 1:
             yield from self._labelled("also", _others(sites))
+        if not self._is_alone:
+            yield from self._labelled("in", kernel_of(kernel, finding))
         yield from self._labelled("cost", finding.cost)
         if finding.level == "warning":
-            yield from _picture(sites[0].as_compiled, target)
-        for label, text in remedies(finding, self._patching):
+            if not self._is_alone and share >= 0.005:
+                yield from self._labelled("waste", f"{share:.0%} of the kernel's memory cost")
+            yield from _picture(sites[0].as_compiled, get_target(kernel.target))
+        for label, text in remedies(finding, self._style.patching):
             yield from self._labelled(label, text)
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 
 from vyreir.analysis.value_numbering import MAY_BE_WRITTEN
-from vyreir.diagnostics import Location, plural
+from vyreir.diagnostics import Location, all_of, plural
+from vyreir.dialect.collecting import grouped
 from vyreir.formats import format_by_suffix
 from vyreir.report.codes import RULES
-from vyreir.report.model import AnySite, Finding, KernelReport, Report
+from vyreir.report.model import AnySite, Finding, KernelReport
 from vyreir.transforms.vec_pack import BYTE_ALIGNED
 
+_NAMED_INSTANCES = 4
 _PREPOSITIONS = {"Load": "from", "Store": "to", "Atomic": "on"}
 _INSTRUCTIONS: dict[str | None, str] = {
     "ldmatrix": "ldmatrix",
@@ -66,41 +69,70 @@ def launch_of(kernel: KernelReport) -> str:
     return f"modelled{' as written' * kernel.as_written} for {kernel.target}, grid {grid}"
 
 
-def caveats(kernel: KernelReport) -> Iterator[tuple[Location | None, str, str | None]]:
-    """What its figures rest on or leave out: where, what, and how to settle it."""
-    figures = f"the figures of '{short_name(kernel)}'"
+def claim_of(finding: Finding) -> str:
+    return f"{finding.message} {finding.condition}" if finding.condition else finding.message
+
+
+def kernel_of(kernel: KernelReport, finding: Finding) -> str:
+    """The instances that have a finding, and the launch that its figures are of."""
+    block = ",".join(map(str, kernel.workgroup))
+    counted = f"{short_name(kernel)} ({launch_of(kernel)}, block {block})"
+    if len(finding.instances) < 2:
+        return counted
+    return f"{counted}\nfound in {all_of(finding.instances, _NAMED_INSTANCES)}"
+
+
+def details(kernel: KernelReport, finding: Finding) -> list[str]:
+    """What follows the claim, as plain lines."""
+    rows = [("in", kernel_of(kernel, finding)), ("cost", finding.cost), *remedies(finding)]
+    return "\n".join(f"{label}: {text}" for label, text in rows).split("\n")
+
+
+Caveat = tuple[Location | None, str, str | None]
+"""Where, what, and how to settle it."""
+
+
+def guesses(kernel: KernelReport) -> Iterator[Caveat]:
     for guess in kernel.assumptions:
-        yield guess.location, f"{figures} rest on a guess: {guess.message}", guess.advice
-    for op in kernel.not_counted:
-        yield op.location, f"not counted in {figures}: {op.reason}", None
+        words = f"the figures of '{short_name(kernel)}' rest on a guess: {guess.message}"
+        yield guess.location, words, guess.advice
 
 
-def tally(*kernels: KernelReport) -> str:
+def gaps(kernel: KernelReport) -> Iterator[Caveat]:
+    """One for each reason that an access has no figure."""
+    for reason, places in grouped((op.reason, op.location) for op in kernel.not_counted).items():
+        more = f" (and {len(places) - 1} more)" * (len(places) > 1)
+        words = f"not counted in the figures of '{short_name(kernel)}': {reason}{more}"
+        yield places[0], words, None
+
+
+def caveats(kernel: KernelReport) -> list[Caveat]:
+    """What its figures rest on or leave out."""
+    return [*guesses(kernel), *gaps(kernel)]
+
+
+def levels_of(findings: Iterable[Finding]) -> dict[str, str]:
+    """How many warnings, notes and silenced findings there are, in words."""
+    counts = Counter("silenced" if each.silenced else each.level for each in findings)
+    words = {level: plural(counts[level], level) for level in ("warning", "note")}
+    words["silenced"] = f"{counts['silenced']} silenced"
+    return {level: text for level, text in words.items() if counts[level]}
+
+
+def tally(kernel: KernelReport) -> str:
     """As in `2 warnings, 1 note, 1 silenced`."""
-    findings = [finding for kernel in kernels for finding in kernel.findings]
-    levels = [finding.level for finding in findings if not finding.silenced]
-    parts = [plural(levels.count(level), level) for level in ("warning", "note") if level in levels]
-    if missed := sum(len(kernel.not_counted) for kernel in kernels):
-        parts.append(f"{missed} not counted")
-    if not parts:
-        sampled = sum(kernel.is_sampled for kernel in kernels)
-        how = " in a sample" if sampled == len(kernels) else f" ({sampled} only in a sample)"
-        parts.append("clean" + how * bool(sampled))
-    silenced = len(findings) - len(levels)
-    return ", ".join([*parts, *([f"{silenced} silenced"] if silenced else [])])
+    levels = levels_of(kernel.findings)
+    silenced = levels.pop("silenced", None)
+    missed = f"{len(kernel.not_counted)} not counted" if kernel.not_counted else None
+    verdict = ", ".join(filter(None, (*levels.values(), missed)))
+    clean = "clean in a sample" if kernel.is_sampled else "clean"
+    return ", ".join(filter(None, (verdict or clean, silenced)))
 
 
 def short_name(kernel: KernelReport) -> str:
     """A descriptor's id is a hash of 64 digits, of which a few say enough."""
     name = kernel.kernel_id
     return name[:12] if len(name) == 64 and set(name) <= set("0123456789abcdef") else name
-
-
-def costliest_first(report: Report) -> list[KernelReport]:
-    def rank(kernel: KernelReport) -> float:
-        return -max((finding.excess for finding in kernel.open_findings), default=-1.0)
-
-    return sorted(report.kernels, key=rank)
 
 
 def remedies(finding: Finding, patching: bool = False) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,82 @@
+"""What `vyre-audit` shows: its progress, each file's messages, and the report."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterable, Sequence
+
+from vyreir.cli.audit_job import Outcome
+from vyreir.cli.console import Console
+from vyreir.diagnostics import wants_colour
+from vyreir.report.model import Report
+from vyreir.report.text import Style, render_concise, render_text
+
+FORMATS = ("text", "concise", "github", "json", "sarif", "html")
+
+
+def follow(
+    outcomes: Iterable[Outcome], files: int, args: argparse.Namespace, console: Console
+) -> list[Outcome]:
+    """Reports each file's messages as it is done, above a progress bar on a terminal."""
+    bar = None
+    if files > 1 and sys.stderr.isatty():
+        from tqdm import tqdm
+
+        # The importer forks, so there must be no monitor thread.
+        tqdm.monitor_interval = 0
+        bar = tqdm(
+            total=files, desc="auditing", unit="file", leave=False, mininterval=0, miniters=1
+        )
+    done = []
+    try:
+        for outcome in outcomes:
+            done.append(outcome)
+            console.sources |= {s.name: s for s in (outcome.source, *outcome.headers) if s}
+            said = [each for each in outcome.diagnostics if args.verbose or each.severity != "note"]
+            if bar is not None and said:
+                bar.clear()
+            console.report_all(said)
+            if bar is not None:
+                bar.update()
+    finally:
+        if bar is not None:
+            bar.close()
+    return done
+
+
+def render(
+    report: Report,
+    outcomes: Sequence[Outcome],
+    many: bool,
+    args: argparse.Namespace,
+    console: Console,
+) -> str:
+    """`many` says that the input was a folder, or several files."""
+    match args.format:
+        case "json":
+            return report.to_json()
+        case "concise":
+            return render_concise(report, args.output is None and wants_colour(sys.stdout))
+        case "github":
+            from vyreir.report.github import render_github
+
+            return render_github(report)
+        case "sarif":
+            from vyreir.report.sarif import render_sarif
+
+            return render_sarif(report, console.sources)
+        case "html":
+            from vyreir.report.html import render_html
+
+            previews = [each for outcome in outcomes for each in outcome.previews]
+            return render_html(report, console.sources, previews)
+    noted = any(each.severity == "note" for outcome in outcomes for each in outcome.diagnostics)
+    style = Style(verbose=args.verbose, many=many, has_hidden_notes=noted)
+    if not args.diff:
+        colour = args.output is None and wants_colour(sys.stdout)
+        return render_text(report, console.sources, style._replace(colour=colour))
+    style = style._replace(colour=wants_colour(sys.stderr), patching=True)
+    console.say(render_text(report, console.sources, style).removesuffix("\n"))
+    console.report_all(note for outcome in outcomes for note in outcome.patch_notes)
+    return b"".join(outcome.diff for outcome in outcomes).decode("utf-8", "surrogateescape")
