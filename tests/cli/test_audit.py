@@ -213,7 +213,8 @@ def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
     bad = "__device__ void elsewhere(float *);\n__global__ void bad(float *p) { elsewhere(p); }\n"
     files = {"d/k.cu": good + bad, "d/host.cuh": "int twice(int n);"}
     status, out, err = audit("d", "--block=32", files=files)
-    assert status == 1 and "good: clean" in out and "elsewhere" in err and "host.cuh" not in err
+    assert (status, out.splitlines()[-1]) == (1, "1 kernel audited: 1 clean; 1 refused")
+    assert "elsewhere" in err and "host.cuh" not in err
 
 
 @pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="workers must inherit")

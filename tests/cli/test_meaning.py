@@ -91,7 +91,7 @@ def test_a_guess_survives_a_pipe(words):
 
 def test_the_audit_goes_on_and_says_what_it_assumed():
     said = f"the figures of 'k' rest on a guess: {WHY}"
-    status, text, _ = vyre("audit", saved(GUESSING), "--fail-on", "note")
+    status, text, _ = vyre("audit", saved(GUESSING), "--fail-on", "note", "--verbose")
     assert status == 0 and text.startswith(f"k.vyre:4:1: note: {said}\n  help: add -I DIR\n")
     assert "k: clean; 1 sector" in text
     html, sarif, data = (
@@ -115,7 +115,7 @@ def test_another_block_than_the_one_built_in_is_only_priced():
         done = vyre(*words, "k.vyre", "--block", 2)
         assert done.status == 1 and done.err.startswith("k.vyre:1:1: error") and why in done.err
     assert why in vyre("run", saved(vyre("opt", "k.vyre", "--block", 2).out, "next.vyre")).err
-    done = vyre("audit", "k.vyre", "--block", 2)
+    done = vyre("audit", "k.vyre", "--block", 2, "--verbose")
     assert done.status == 0 and why in done.out
 
 
@@ -155,7 +155,7 @@ def test_a_bad_word_about_a_pointer(flags, said):
 
 def test_the_audit_of_many_files_takes_a_null_pointer():
     saved(wrapped(OUT + STORE, 4), "other.vyre")
-    done = vyre("audit", optional(False), "other.vyre", "--arg", "bias=null")
+    done = vyre("audit", optional(False), "other.vyre", "--arg", "bias=null", "--verbose")
     assert done.status == 0 and "k.vyre: k: clean; 1 sector" in done.out
 
 

@@ -132,8 +132,7 @@ def test_a_sample_is_not_called_clean_without_saying_so(when):
     assert "clean in a sample" in render_html(report)
     assert "'k' was counted only in a sample" in render_sarif(report)
     both = audit(large + kernel_text("x").replace("@k", "@small"))
-    assert "small: clean; " in render_text(both)
-    assert render_text(both).endswith("2 kernels: clean (1 only in a sample)\n")
+    assert render_text(both) == "2 kernels audited: 2 clean (1 in a sample)\n"
 
 
 def test_a_vector_that_would_be_hoisted_is_priced_once():

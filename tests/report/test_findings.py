@@ -9,7 +9,7 @@ from vyreir.hardware.targets import TARGETS
 from vyreir.report.audit import AuditOptions, audit_module
 from vyreir.report.codes import RULES
 from vyreir.report.silence import Ignore, ignores_in
-from vyreir.report.text import render_text
+from vyreir.report.text import Style, render_text
 from vyreir.syntax.printer import print_module
 
 
@@ -29,7 +29,8 @@ def test_the_costliest_finding_and_kernel_come_first():
     excesses = [each.excess for each in findings(EXAMPLES / "transpose_vec4.vyre")]
     assert excesses[:2] == [432, 224]
     names = ("matmul", "scan", "transpose")
-    text = render_text(audit("".join((EXAMPLES / f"{name}.vyre").read_text() for name in names)))
+    report = audit("".join((EXAMPLES / f"{name}.vyre").read_text() for name in names))
+    text = render_text(report, style=Style(verbose=True))
     assert re.findall(r"(?m)^k.vyre: (\w+):", text) == ["transpose", "scan", "matmul"]
 
 

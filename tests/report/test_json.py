@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -13,6 +14,7 @@ from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.hardware.targets import TARGETS
 from vyreir.report.audit import AuditOptions, audit_module
 from vyreir.report.model import Failure, Report
+from vyreir.report.overview import ranked
 from vyreir.report.sarif import render_sarif
 from vyreir.report.silence import Ignore
 
@@ -117,23 +119,27 @@ def test_sarif_fits_its_schema():
         jsonschema.validate(json.loads(render_sarif(everything()).replace("level", "lvl")), schema)
 
 
-def test_sarif_holds_every_finding_and_error():
+def test_sarif_holds_every_open_finding_and_error():
     (run,) = json.loads(render_sarif(everything()))["runs"]
-    findings = [finding for kernel in everything().kernels for finding in kernel.findings]
+    findings = [each.finding for each in ranked(everything())]
+    assert len(findings) < sum(len(kernel.findings) for kernel in everything().kernels)
     for result, finding in zip(run["results"], findings, strict=True):
         assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == finding.code
         region = result["locations"][0]["physicalLocation"]["region"]
         assert (region["startLine"], region["startColumn"]) == finding.location[1:]
-        assert len(result["relatedLocations"]) == len(finding.op_indices) - 1
-        assert bool(result["suppressions"]) == finding.silenced
-        assert "](" not in result["message"]["text"]
+        linked = re.findall(r"\]\((.*?)\)", result["message"]["text"])
+        assert linked == [str(each["id"]) for each in result["relatedLocations"]]
+        assert len(linked) == len(finding.op_indices) - 1
+    prints = {each["partialFingerprints"]["primaryLocationLineHash"] for each in run["results"]}
+    assert len(prints) == len(findings)
     (invocation,) = run["invocations"]
     assert not invocation["executionSuccessful"]
     place = invocation["toolExecutionNotifications"][0]["locations"][0]["physicalLocation"]
     assert place == {"artifactLocation": {"uri": "file:///a%20b.cu"}}
 
 
-def test_sarif_names_files_by_uri():
+def test_sarif_names_files_by_uri(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     module = read(Source("./a b/c:#é.vyre", kernel_text("x * 8")))
     assert '"uri": "a%20b/c%3A%23%C3%A9.vyre"' in render_sarif(
         audit_module(module, TARGETS["sm_90"], AuditOptions())

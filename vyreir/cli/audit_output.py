@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from vyreir.cli.audit_job import Outcome
 from vyreir.cli.console import Console
-from vyreir.diagnostics import wants_colour
+from vyreir.diagnostics import Diagnostic, wants_colour
 from vyreir.report.model import Report
 from vyreir.report.text import Style, render_concise, render_text
 
@@ -63,8 +63,11 @@ def render(
 
             return render_github(report)
         case "sarif":
-            from vyreir.report.sarif import render_sarif
+            from vyreir.report.sarif import MOST_RESULTS, render_sarif
 
+            if sum(len(kernel.open_findings) for kernel in report.kernels) > MOST_RESULTS:
+                kept = f"the SARIF holds only the {MOST_RESULTS:,} costliest findings"
+                console.report(Diagnostic("warning", f"{kept}, as GitHub takes no more"))
             return render_sarif(report, console.sources)
         case "html":
             from vyreir.report.html import render_html

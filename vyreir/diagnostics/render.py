@@ -60,10 +60,15 @@ def excerpt(location: Location, sources: Mapping[str, Source]) -> tuple[str, str
     end = start + _SHOWN_COLUMNS
     before = _spelled_out(("..." if start else "") + text[start:column])
     after = _spelled_out(text[column:end] + ("..." if end < len(text) else ""))
-    word = re.match(r"[%@#^]?[\w.$]+", after, re.ASCII)
-    marker = "^" + "~" * (word.end() - 1 if word else 0)
+    marker = "^".ljust(word_length(after), "~")
     number = f"{location.line:>4}"
     return f"{number} | {before}{after}", f"{' ' * len(number)} | {' ' * _width(before)}{marker}"
+
+
+def word_length(text: str) -> int:
+    """Of what a location at the start of `text` points to."""
+    word = re.match(r"[%@#^]?[\w.$]+", text, re.ASCII)
+    return word.end() if word else 1
 
 
 def _spelled_out(text: str) -> str:

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from vyreir import __version__
 from vyreir.diagnostics import Location, Source, printable
+from vyreir.diagnostics.render import word_length
 from vyreir.report.codec import dumps
 from vyreir.report.codes import RULES
-from vyreir.report.model import Finding, KernelReport, Report
-from vyreir.report.wording import access_name, caveats, launch_of, remedies, short_name
+from vyreir.report.identity import fingerprints
+from vyreir.report.model import Report
+from vyreir.report.overview import Ranked, ranked
+from vyreir.report.wording import access_name, caveats, claim_of, details, short_name
 
 Json = dict[str, Any]
+
+MOST_RESULTS = 25_000
+"""GitHub rejects a file with more."""
+_MOST_RELATED = 20
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -33,50 +41,56 @@ def render_sarif(report: Report, sources: Mapping[str, Source] = {}) -> str:
         }
         for code, rule in RULES.items()
     ]
-    said = [("error", each.message, each.location) for each in report.errors]
-    said += [("note", words, at) for kernel in report.kernels for at, words, _ in caveats(kernel)]
-    said += [
-        (
-            "note",
-            f"'{short_name(kernel)}' was counted only in a sample of its launch",
-            kernel.location,
-        )
-        for kernel in report.kernels
-        if kernel.is_sampled
-    ]
+    errors = [each for each in report.errors if not each.silenced]
+    said = [("error", each.message, each.location) for each in errors]
+    found, place, prints = ranked(report), _Places(sources), fingerprints(report)
+    if left_out := len(found[MOST_RESULTS:]):
+        said.append(("warning", f"the {left_out:,} least costly results are left out", None))
+    for kernel in report.kernels:
+        said += [("note", words, at) for at, words, _ in caveats(kernel)]
+        if kernel.is_sampled:
+            words = f"'{short_name(kernel)}' was counted only in a sample of its launch"
+            said.append(("note", words, kernel.location))
     notifications = [
-        {"level": level, "message": _message(words), "locations": _place(at)}
-        for level, words, at in said
+        {"level": level, "message": {"text": _text(words)}, "locations": place(at)}
+        for level, words, at in dict.fromkeys(said)
     ]
+    results = [_result(each, prints[id(each.finding)], place) for each in found[:MOST_RESULTS]]
+    invocation = {"executionSuccessful": not errors, "toolExecutionNotifications": notifications}
     run = {
         "tool": {"driver": {"name": "vyre-audit", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
-        "invocations": [
-            {"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}
-        ],
-        "results": [_result(kernel, each) for kernel in report.kernels for each in kernel.findings],
+        "invocations": [invocation],
+        "results": results,
     }
     return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
-def _result(kernel: KernelReport, finding: Finding) -> Json:
-    others = [kernel.sites[index] for index in finding.op_indices[1:]]
-    lines = [finding.message, f"cost: {finding.cost} ({launch_of(kernel)})"]
-    lines += [f"{label}: {text}" for label, text in remedies(finding)]
-    logical = {"logicalLocations": [{"name": kernel.kernel_id, "kind": "function"}]}
+def _result(found: Ranked, fingerprint: str, place: _Places) -> Json:
+    kernel, finding, _ = found
+    others = (kernel.sites[index] for index in finding.op_indices[1:])
+    by_place = {site.location: site for site in others if site.location != finding.location}
     related = [
-        {"id": site.op_index, **place, "message": _message(f"also the {access_name(site)}")}
-        for site in others
-        for place in _place(site.location)
+        {"id": site.op_index, **each, "message": {"text": _text(f"also the {access_name(site)}")}}
+        for site in list(by_place.values())[:_MOST_RELATED]
+        for each in place(site.location)
     ]
+    lines = list(map(_text, (claim_of(finding), *details(kernel, finding))))
+    # GitHub shows a related location only where the message links to it.
+    if links := [f"[access {n}]({each['id']})" for n, each in enumerate(related, 2)]:
+        lines.append(f"also: {', '.join(links)}")
+    logical = {"logicalLocations": [{"name": kernel.kernel_id, "kind": "function"}]}
     return {
         "ruleId": finding.code,
         "ruleIndex": list(RULES).index(finding.code),
         "level": finding.level,
-        "message": _message("\n".join(lines)),
-        "locations": [place | logical for place in _place(finding.location) or [{}]],
+        "message": {"text": "\n".join(lines)},
+        "locations": [
+            each | logical for each in place(finding.location or kernel.location) or [{}]
+        ],
         "relatedLocations": related,
-        "suppressions": [{"kind": "external"}] if finding.silenced else [],
+        # GitHub reads no other key.
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
         "properties": {
             "severity": finding.severity,
             "certainty": finding.certainty,
@@ -85,10 +99,9 @@ def _result(kernel: KernelReport, finding: Finding) -> Json:
     }
 
 
-def _message(text: str) -> Json:
+def _text(line: str) -> str:
     """In SARIF, `[text](target)` is a link; a name that looks like one must stay text."""
-    lines = "\n".join(map(printable, text.split("\n")))
-    return {"text": lines.replace("](", "] (")}
+    return printable(line).replace("](", "] (")
 
 
 def in_repository(file: str) -> Path:
@@ -102,14 +115,24 @@ def in_repository(file: str) -> Path:
     return path.relative_to(root) if path.is_relative_to(root) else path
 
 
-def _place(location: Location | None) -> list[Json]:
-    if location is None:
-        return []
-    path = Path(location.file)
-    name = os.path.normpath(path).replace(os.sep, "/").encode("utf-8", "surrogateescape")
-    physical: Json = {
-        "artifactLocation": {"uri": path.as_uri() if path.is_absolute() else quote(name)}
-    }
-    if location.line > 0:
-        physical["region"] = {"startLine": location.line, "startColumn": max(location.column, 1)}
-    return [{"physicalLocation": physical}]
+class _Places:
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources, self._path = sources, cache(in_repository)
+
+    def __call__(self, location: Location | None) -> list[Json]:
+        if location is None:
+            return []
+        file, line, column = location
+        path = self._path(file)
+        uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+        physical: Json = {"artifactLocation": {"uri": uri}}
+        if line > 0:
+            start, source = max(column, 1), self._sources.get(file)
+            text = (source and source.line(line)) or ""
+            physical["region"] = {
+                "startLine": line,
+                "startColumn": start,
+                "endLine": line,
+                "endColumn": start + word_length(text[start - 1 :]),
+            }
+        return [{"physicalLocation": physical}]
