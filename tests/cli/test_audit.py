@@ -210,7 +210,7 @@ def test_a_diff_is_for_cuda_only(audit):
 def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
     package("clang")
     good = "__global__ void good(float *p) { p[threadIdx.x] = 0; }\n"
-    bad = "__device__ void elsewhere(float *);\n__global__ void bad(float *p) { elsewhere(p); }\n"
+    bad = "__global__ void bad(float *p) { p[0] = elsewhere; }\n"
     files = {"d/k.cu": good + bad, "d/host.cuh": "int twice(int n);"}
     status, out, err = audit("d", "--block=32", files=files)
     assert (status, out.splitlines()[-1]) == (1, "1 kernel audited: 1 clean; 1 refused")
