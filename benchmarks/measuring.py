@@ -41,16 +41,22 @@ def program(name):
     return found
 
 
-def once(command, cwd=None):
+def attempt(command, cwd=None):
+    """Its status, its usage with that of its children, and its standard error."""
     command = [program(command[0]), *map(str, command[1:])]
     process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     with process.stderr:
         complaints = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{complaints.decode()[-2000:]}")
-    return Usage.of(usage)
+    return process.returncode, Usage.of(usage), complaints.decode(errors="replace")
+
+
+def once(command, cwd=None):
+    status, usage, complaints = attempt(command, cwd)
+    if status:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{complaints[-2000:]}")
+    return usage
 
 
 def in_a_fork(command):
