@@ -16,6 +16,7 @@ from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
 from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable
 from vyreir.formats.cuda.project import Project
+from vyreir.formats.options import KernelOptions
 from vyreir.report.audit import AuditOptions
 from vyreir.report.model import Failure, Report
 from vyreir.report.silence import Ignore
@@ -127,9 +128,12 @@ def _gate(report: Report, args: argparse.Namespace, console: Console) -> int:
 
 def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
     """One command line may serve many files, but each of its words must serve some file."""
-    if not any(outcome.kernels for outcome in outcomes):
-        if job.read.kernel is not None:
-            return [Diagnostic("error", f"no input has a kernel '{job.read.kernel}'")]
+    audited = {kernel.kernel_id for outcome in outcomes for kernel in outcome.kernels}
+    for name in job.read.kernels:
+        # An instance's full name may have default arguments that the user left out.
+        if not any(map(KernelOptions(name.partition("<")[0]).covers, audited)):
+            return [Diagnostic("error", f"no input has a kernel '{name}'")]
+    if not audited:
         return [Diagnostic("warning", "the input holds no kernel")]
     known = dict.fromkeys(name for outcome in outcomes for name in outcome.parameters)
     return [

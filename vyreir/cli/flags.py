@@ -102,7 +102,7 @@ def add_common_arguments(parser: Parser) -> None:
         **parser.choice("--from", INPUT_FORMATS),
         help="default: by suffix or content",
     )
-    add("--kernel", metavar="NAME", help="take this kernel only")
+    add("--kernel", action="append", metavar="NAME", help="take this kernel only; may be repeated")
     add("--grid", type=_dims, metavar="X,Y,Z", help="workgroups in a typical launch")
     add("--block", type=_dims, metavar="X,Y,Z", help="threads in a workgroup")
     add("--arg", **assignments("NAME=VALUE"), help="a parameter's typical value")

@@ -38,7 +38,7 @@ class InPlace:
         if named not in (None, "vyre") and not generic:
             raise self._losing("its generic form", "add --print-op-generic")
 
-    def check_text(self, kernel: str | None, split: bool = False) -> None:
+    def check_text(self, wanted: list[str] | None, split: bool = False) -> None:
         from vyreir.syntax.parser import parse
 
         for part in self.source.split(SPLIT_LINE) if split else [self.source]:
@@ -47,18 +47,18 @@ class InPlace:
                     raise self._losing(f"its comments, from line {part.locate(found.start()).line}")
             locations = dict(_locations(part.text))
             self.has_locations |= bool(locations)
-            if locations or kernel is not None:
-                self._check_module(parse(part), part, kernel, locations)
+            if locations or wanted:
+                self._check_module(parse(part), part, wanted, locations)
 
     def _check_module(
-        self, module: ModuleOp, part: Source, kernel: str | None, locations: dict[str, int]
+        self, module: ModuleOp, part: Source, wanted: list[str] | None, locations: dict[str, int]
     ) -> None:
         from vyreir.syntax.printer import print_module
 
         names = [each.sym_name.data for each in kernels(module)]
-        if kernel in names and len(names) > 1:
-            names.remove(kernel)
-            raise self._losing(f"the kernel '{names[0]}'", "leave --kernel out")
+        others = [name for name in names if name not in (wanted or names)]
+        if 0 < len(others) < len(names):
+            raise self._losing(f"the kernel '{others[0]}'", "leave --kernel out")
         printed = dict(_locations(print_module(module, generic=True, debuginfo=True)))
         for location, offset in locations.items():
             if location not in printed:

@@ -27,7 +27,7 @@ from vyreir.diagnostics import Diagnostic, Location, Reporter, Source
 from vyreir.dialect.navigation import kernels
 from vyreir.dialect.understood import require_understood
 from vyreir.dialect.verifier import verify
-from vyreir.formats.launch import apply_launch, select_kernel
+from vyreir.formats.launch import apply_launch, select_kernels
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import Target
 
@@ -146,11 +146,11 @@ def read(source: Source, format: str | None, options: ReadOptions, report: Repor
     """The verified module, with `--kernel`, `--grid`, `--block` and `--arg` applied."""
     name = format or format_of(source)
     module = _reader(name)(source, options, report)
-    # Our own parser has verified it already.
-    if name != "vyre":
+    # These two have verified each kernel already.
+    if name not in ("vyre", "cuda"):
         verify(module)
-    if options.kernel is not None and not FORMATS[name].selects_kernel:
-        select_kernel(module, options.kernel, Location(source.name))
+    if options.kernel and not FORMATS[name].selects_kernel:
+        select_kernels(module, options, Location(source.name))
     apply_launch(module, options, Location(source.name))
     return module
 

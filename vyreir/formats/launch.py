@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
@@ -35,26 +35,37 @@ def unknown_kernel(name: str, known: list[str], where: Location) -> VyreError:
     return NoKernelError.at(where, *_unknown("kernel", name, known))
 
 
-def select_kernel(module: ModuleOp, name: str, where: Location) -> None:
+def wanted_among(known: Collection[str], options: ReadOptions, where: Location) -> list[str]:
+    """Where one command line serves many files, each need have only some of its kernels."""
+    missing = [name for name in options.kernels if name not in known]
+    if missing and not (options.spare_args and len(missing) < len(options.kernels)):
+        raise unknown_kernel(missing[0], list(known), where)
+    return [name for name in known if name in (options.kernels or known)]
+
+
+def select_kernels(module: ModuleOp, options: ReadOptions, where: Location) -> None:
     by_name = {kernel.sym_name.data: kernel for kernel in kernels(module)}
-    if by_name.pop(name, None) is None:
-        raise unknown_kernel(name, list(by_name), where)
-    for other in by_name.values():
-        module.body.block.erase_op(other)
+    for name in by_name.keys() - wanted_among(by_name, options, where):
+        module.body.block.erase_op(by_name[name])
 
 
 def apply_launch(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
     """`where` is the place of an error that no op is to blame for."""
-    for what, dims in (("grid", options.grid), ("workgroup", options.block)):
-        if dims is not None:
-            with refused_at(where):
-                check_launch(what, dims)
-            for kernel in kernels(module):
+    for kernel in kernels(module):
+        own = options.for_kernel(kernel.sym_name.data)
+        for what, dims in (("grid", own.grid), ("workgroup", own.block)):
+            if dims is not None:
+                with refused_at(where):
+                    check_launch(what, dims)
                 if what == "workgroup":
                     _doubt_resize(kernel, dims)
                 kernel.attributes[what] = dims_attr(dims)
-    if options.args:
-        _apply_args(module, options, where)
+        _apply_args(kernel, own.args)
+    if not options.spare_args:
+        check_args_are_used(options, kernels(module), where)
+    for each in (each for each in options.per_kernel if each.name):
+        if covered := [kernel for kernel in kernels(module) if each.covers(kernel.sym_name.data)]:
+            check_args_are_used(options._replace(args=each.args), covered, location_of(covered[0]))
 
 
 def _doubt_resize(kernel: KernelOp, block: Dims) -> None:
@@ -104,17 +115,14 @@ def check_args_are_used(options: ReadOptions, by: list[KernelOp], where: Locatio
             raise VyreError.at(where, *_unknown("parameter", name, list(names)))
 
 
-def _apply_args(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
-    if not options.spare_args:
-        check_args_are_used(options, kernels(module), where)
-    for kernel in kernels(module):
-        values: dict[ParamOp, Attribute] = {}
-        for name, param in params_by_name(kernel).items():
-            if (text := options.args.get(name)) is not None:
-                param.default = value = _value_of(param, name, text)
-                if values.setdefault(param, value) != value:
-                    message = f"the argument '{name}' contradicts that of its pointer"
-                    raise VyreError.at(location_of(param), message, "leave one of the two out")
+def _apply_args(kernel: KernelOp, args: Mapping[str, str]) -> None:
+    values: dict[ParamOp, Attribute] = {}
+    for name, param in params_by_name(kernel).items():
+        if (text := args.get(name)) is not None:
+            param.default = value = _value_of(param, name, text)
+            if values.setdefault(param, value) != value:
+                message = f"the argument '{name}' contradicts that of its pointer"
+                raise VyreError.at(location_of(param), message, "leave one of the two out")
 
 
 def _value_of(param: ParamOp, name: str, text: str) -> Attribute:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
@@ -37,12 +38,13 @@ class KernelOptions(NamedTuple):
         if self.name is None:
             return True
         name, whole = ("".join(each.split()) for each in (self.name, kernel))
-        return any(f"::{each}".endswith(f"::{name}") for each in (whole, whole.partition("<")[0]))
+        bare = re.sub(r"<.*|\.\d+$", "", whole)  # overloads are numbered
+        return any(f"::{each}".endswith(f"::{name}") for each in (whole, bare))
 
 
 class ReadOptions(NamedTuple):
-    kernel: str | None = None
-    """Keep this kernel only."""
+    kernel: str | Sequence[str] | None = None
+    """Keep this kernel only, or these."""
     grid: Dims | None = None
     block: Dims | None = None
     args: Mapping[str, str] = {}
@@ -62,6 +64,12 @@ class ReadOptions(NamedTuple):
     """Of C++."""
     per_kernel: Sequence[KernelOptions] = ()
     """The first that says a thing wins, and the fields above win over all."""
+    every_launch: bool = False
+    """For the audit: a kernel for each distinct launch, so that several may have one name."""
+
+    @property
+    def kernels(self) -> list[str]:
+        return [self.kernel] if isinstance(self.kernel, str) else list(self.kernel or ())
 
     def for_kernel(self, name: str) -> ReadOptions:
         """With what `per_kernel` says of this one filled in."""

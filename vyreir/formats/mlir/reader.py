@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.diagnostics.source import SPLIT_MARKER
 from vyreir.dialect.op_rules import refused_at
-from vyreir.formats.launch import unknown_kernel
+from vyreir.formats.launch import wanted_among
 from vyreir.formats.mlir.importer.kernel import import_kernel
 from vyreir.formats.mlir.parsing import generic, mlir_opt
 from vyreir.formats.mlir.parsing.launches import Function, kernel_functions
@@ -47,11 +47,8 @@ def chosen(found: Sequence[Function], options: ReadOptions, source: Source) -> d
         advice = "a kernel is a gpu.func marked 'kernel', or the body of a gpu.launch"
         raise NoKernelError.at(Location(source.name), "the input holds no GPU kernel", advice)
     by_name = _by_distinct_name(found)
-    if not by_name or (wanted := options.kernel) is None:
-        return by_name
-    if wanted not in by_name:
-        raise unknown_kernel(wanted, list(by_name), Location(source.name))
-    return {wanted: by_name[wanted]}
+    wanted = wanted_among(by_name, options, Location(source.name)) if by_name else []
+    return {name: by_name[name] for name in wanted}
 
 
 def functions_in(source: Source) -> list[Function]:

@@ -70,7 +70,7 @@ def import_file(source: Source, options: ReadOptions) -> ImportedFile:
     if options.block is not None:
         with refused_at(Location(source.name)):
             check_launch("workgroup", options.block)
-    if where := past_the_limit_as_typed(source, options.kernel):
+    if where := past_the_limit_as_typed(source, options.kernels):
         raise VyreError.at(where, TOO_MANY_OPS, _HOW_OPS_COUNT)
     with one_at_a_time():
         return _import_chosen(Selection(source, options))

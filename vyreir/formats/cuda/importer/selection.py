@@ -17,7 +17,7 @@ from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.parsing import device_macros
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unit import Unit
-from vyreir.formats.launch import unknown_kernel
+from vyreir.formats.launch import wanted_among
 from vyreir.formats.options import ReadOptions
 
 _PROBE = "__vyre_probe_"
@@ -44,12 +44,8 @@ class Selection:
         self.source, self.options, self._is_host = source, options, is_host
         self.host: Selection | None = None
         """The file as nvcc reads it for the host, where that may launch otherwise."""
-        name, bracket, rest = (options.kernel or "").partition("<")
-        self._wanted, self._arguments = name.strip(), bracket + rest.rstrip()
-        if bracket and not (_ARGUMENTS.fullmatch(self._arguments) and _is_name(self._wanted)):
-            message = f"'{options.kernel}' is not a kernel's name with template arguments"
-            raise VyreError.at(Location(source.name), message, "as in 'reduce<float, 256>'")
-        self._parse([self._wanted + self._arguments] if bracket else [])
+        self._wanted = [_split(each, source) for each in options.kernels]
+        self._parse([name + arguments for name, arguments in self._wanted if arguments])
         if not is_host and self._host_may_differ():
             host = self.host = Selection(source, options, is_host=True)
             host._instantiate(chain(*host._made.values()))
@@ -111,9 +107,9 @@ class Selection:
 
     def choices(self) -> list[Choice]:
         """For a template, the instances that are launched, or failing those any other."""
-        more = (name for each in self._declared() for name in self._to_instantiate(each))
+        more = (name for each in self._declared() for name in self._to_instantiate(*each))
         self._instantiate([*chain(*self._made.values()), *more])
-        found = [choice for each in self._declared() for choice in self._choices_for(each)]
+        found = [choice for each in self._declared() for choice in self._choices_for(*each)]
         return _named_apart(found if self._wanted else [*found, *self._unparsed()])
 
     def every_instance(self, names: Container[str], more: Sequence[str]) -> list[Choice]:
@@ -152,20 +148,22 @@ class Selection:
     def _all(self) -> list[Node]:
         return [k for k in self.unit.kernels if k.body or self.soundness.error_in(k.extent)]
 
-    def _declared(self) -> list[Node]:
-        kernels = self._all()
-        if not self._wanted:
-            return kernels
-        chosen = [each for each in kernels if self._wanted == each.qualified_name]
-        chosen = chosen or [each for each in kernels if self._wanted == each.name]
-        if not chosen:
-            names = list(dict.fromkeys(each.qualified_name for each in kernels))
-            raise unknown_kernel(self._wanted, names, Location(self.source.name))
-        return chosen[:1] if self._arguments else chosen
+    def _declared(self) -> list[tuple[Node, str]]:
+        """Those that are wanted, each with the template arguments that the user gives."""
+        kernels, found = self._all(), []
+        known = dict.fromkeys(each.qualified_name for each in kernels)
+        for name, arguments in self._wanted:
+            chosen = [each for each in kernels if name == each.qualified_name]
+            chosen = chosen or [each for each in kernels if name == each.name]
+            found += [(each, arguments) for each in (chosen[:1] if arguments else chosen)]
+            known |= {name: None} if chosen else {}
+        names = [name for name, _ in self._wanted]
+        wanted_among(known, self.options._replace(kernel=names), Location(self.source.name))
+        return found if names else [(each, "") for each in kernels]
 
-    def _to_instantiate(self, kernel: Node) -> list[str]:
-        if self._arguments:
-            return [kernel.qualified_name + self._arguments]
+    def _to_instantiate(self, kernel: Node, arguments: str) -> list[str]:
+        if arguments:
+            return [kernel.qualified_name + arguments]
         if kernel.kind != "FunctionTemplate" or kernel in self._launched or self._made_of(kernel):
             return []
         return [*self._spelled(kernel), *self._guessed(kernel)]
@@ -208,11 +206,11 @@ class Selection:
         reasons = (f": {each.message}" for each in errors if self.unit.is_appended(each.at))
         return Refusal(f"'{spelling}' names no single instance{next(reasons, '')}")
 
-    def _choices_for(self, kernel: Node) -> list[Choice]:
+    def _choices_for(self, kernel: Node, arguments: str) -> list[Choice]:
         name, at = kernel.qualified_name, kernel.position
-        if self._arguments:
-            function = self._instance(name + self._arguments)
-            return [Choice(_instance_name(function) or name + self._arguments, at, function)]
+        if arguments:
+            function = self._instance(name + arguments)
+            return [Choice(_instance_name(function) or name + arguments, at, function)]
         if kernel.kind != "FunctionTemplate":
             return [Choice(_instance_name(kernel), at, kernel)]
         named = self._made_of(kernel) or self._spelled(kernel)
@@ -253,8 +251,14 @@ class Selection:
         return found
 
 
-def _is_name(text: str) -> bool:
-    return all(part.isidentifier() for part in text.split("::"))
+def _split(wanted: str, source: Source) -> tuple[str, str]:
+    """A kernel's name, and its template arguments if it has any."""
+    name, bracket, rest = wanted.partition("<")
+    name, arguments = name.strip(), bracket + rest.rstrip()
+    if bracket and not (_ARGUMENTS.fullmatch(arguments) and name.replace("::", "_").isidentifier()):
+        message = f"'{wanted}' is not a kernel's name with template arguments"
+        raise VyreError.at(Location(source.name), message, "as in 'reduce<float, 256>'")
+    return name, arguments
 
 
 def _may_run_on_host(function: Node) -> bool:

@@ -56,7 +56,7 @@ def _as_inlined(function: Node, known: dict[Node, int], depth: int = 0) -> int:
     return known.get(function, 0)
 
 
-def past_the_limit_as_typed(source: Source, wanted: str | None) -> Location | None:
+def past_the_limit_as_typed(source: Source, wanted: Sequence[str]) -> Location | None:
     """
     The kernel that takes the total over the limit, told before clang spends seconds on the file.
     Only what is surely code of a chosen kernel counts, so None proves nothing.
@@ -70,7 +70,7 @@ def past_the_limit_as_typed(source: Source, wanted: str | None) -> Location | No
         end = 0
         while head := _PLAIN_KERNEL.search(piece, end):
             size, end = _body(piece, head.end())
-            total += size if wanted in (None, head[1]) else 0
+            total += size if not wanted or head[1] in wanted else 0
             if total > MAX_OPS:
                 before = text[: start + head.start(1)].decode("utf-8", "surrogateescape")
                 line = source.first_line + before.count("\n")
