@@ -1,12 +1,15 @@
 """The page, as a browser shows it."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from helpers.audited import kernel_text
+from helpers.audited import audit, kernel_text
 from helpers.commands import vyre
 from helpers.support import EXAMPLES, package, program
+from vyreir.report.html import render_html
+from vyreir.report.model import Failure, Report
 
 HOSTILE = "</code></title><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
@@ -113,6 +116,31 @@ def test_names_and_source_stay_text_and_nothing_is_fetched(show, tab, tmp_path):
     assert requests == [page.url]
     broken = "links => links.filter(a => !document.querySelector(a.getAttribute('href'))).length"
     assert page.locator("a, use").evaluate_all(broken) == 0
+
+
+def test_a_report_of_200_kernels_opens_with_a_table_by_waste(tab, tmp_path):
+    strides = [1, 2, 32, 4, 16, 8] * 33 + [1, 1]
+    made = {n: audit(kernel_text(f"x * {n}", space="shared")).kernels[0] for n in set(strides)}
+    kernels = [replace(made[n], kernel_id=f"k{i}_{n}" * 9) for i, n in enumerate(strides)]
+    kernels.append(replace(kernels[1], kernel_id=f"{kernels[1].kernel_id}<int>", findings=()))
+    refused = Failure(message="no <b>way</b>", location=None, kernel_id="bad")
+    (path := tmp_path / "many.html").write_text(render_html(Report(tuple(kernels), (refused,))))
+    tab.goto(path.as_uri())
+    assert "200 kernels audited in 201 instances: 165 with" in tab.locator("header").inner_text()
+    *rows, last = (row.split("\t") for row in tab.locator("tbody tr").all_inner_texts())
+    shares = [f"{1 - 1 / n:.0%}" * (n > 1) for n in sorted(strides, reverse=True)]
+    assert [row[2].strip() for row in rows] == shares
+    assert rows[0][4].startswith("32-way") and rows[-1][3] == "clean"
+    assert last == ["bad", "", "Not audited: no <b>way</b>"]
+    assert tab.locator("tbody tr").first.bounding_box()["y"] < 200
+    tab.locator("tbody a").nth(150).click()
+    heading = tab.locator("section:target h2")
+    assert rows[150][0].startswith(heading.inner_text()) and 0 <= heading.bounding_box()["y"] < 50
+    tab.locator("section:target .back").click()
+    assert 0 <= tab.locator("tbody tr").first.bounding_box()["y"] < 200
+    for width in (400, 1280):
+        tab.set_viewport_size({"width": width, "height": 900})
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_kernel_on_one_line_has_a_row_for_each_access(show, tmp_path):

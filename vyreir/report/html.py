@@ -9,8 +9,8 @@ from importlib.resources import files
 from vyreir.analysis.sites import Addresses
 from vyreir.diagnostics import Source, plural, printable
 from vyreir.hardware.targets import get_target
-from vyreir.report.model import AnySite, Finding, KernelReport, Report
-from vyreir.report.overview import by_definition, summary
+from vyreir.report.model import AnySite, Failure, Finding, KernelReport, Report
+from vyreir.report.overview import by_definition, summary, waste_of
 from vyreir.report.pictures import Picture, Request, draw
 from vyreir.report.preview import Previews
 from vyreir.report.totals import Totals
@@ -46,17 +46,17 @@ def render_html(
     """`previews` has an entry for each kernel, from `preview_fixes`, or none at all."""
     gallery = _Gallery()
     previews_of = dict(zip(map(id, report.kernels), previews, strict=False))
-    kernels = [each for instances in by_definition(report) for each in instances]
+    groups = by_definition(report)
     sections = [
-        _Section(f"k{number}", kernel, sources, previews_of.get(id(kernel), {}), gallery).render()
-        for number, kernel in enumerate(kernels)
+        _Section(f"k{n}" + f"i{m}" * bool(m), each, sources, previews_of.get(id(each), {}), gallery)
+        for n, instances in enumerate(groups)
+        for m, each in enumerate(instances)
+        # A template may have hundreds of instances that say nothing new.
+        if not m or each.open_findings
     ]
-    subject = short_name(kernels[0]) if len(kernels) == 1 else plural(len(kernels), "kernel")
+    is_alone = len(groups) == 1 and not report.errors
+    subject = short_name(groups[0][0]) if is_alone else plural(len(groups), "kernel")
     style = files("vyreir.report").joinpath("page.css").read_text("utf-8")
-    errors = [
-        f'<p class="error"><b>Not audited:</b> {_e(each.location or "")} {_e(each.message)}</p>'
-        for each in report.errors
-    ]
     lines = [
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -64,9 +64,8 @@ def render_html(
         f"<title>vyre-audit: {_e(subject)}</title>\n<style>\n{style}</style>\n</head>\n<body>",
         f"<header><h1>vyre-audit</h1><p>{summary(report)}.",
         "Every cost is modelled; nothing ran on a GPU.</p></header>\n<main>",
-        *errors,
-        *(_contents(kernels) if len(kernels) > 1 else ()),
-        *sections,
+        *(() if is_alone else _contents(groups, report.errors)),
+        *(each.render(is_alone) for each in sections),
         f'</main>\n<svg class="defs" aria-hidden="true">{_HATCH}{gallery.symbols()}</svg>',
         "</body>\n</html>\n",
     ]
@@ -77,14 +76,32 @@ def _e(text: object) -> str:
     return escape(printable(str(text).replace("\t", "    ")))
 
 
-def _contents(kernels: list[KernelReport]) -> Iterator[str]:
-    yield '<nav aria-label="Kernels"><table><tr><th>Kernel<th>File<th>Findings<th>Cost'
-    for number, kernel in enumerate(kernels):
-        file = kernel.location.file if kernel.location else ""
-        cost = Totals(kernel.sites.values()).amounts()
-        link = f'<a href="#k{number}">{_e(short_name(kernel))}</a>'
-        yield f"<tr><td>{link}<td>{_e(file)}<td>{tally(kernel)}<td>{cost}"
+def _contents(groups: list[list[KernelReport]], errors: Sequence[Failure]) -> Iterator[str]:
+    yield (
+        '<nav id="kernels" aria-label="Kernels"><table><caption>Waste is the share of its memory '
+        "cost that a kernel's warnings account for, in its worst instance.</caption>"
+        "<thead><tr><th>Kernel<th>File<th>Waste<th>Findings<th>First finding<tbody>"
+    )
+    for number, (kernel, *others) in enumerate(groups):
+        name = f'<a href="#k{number}">{_e(short_name(kernel))}</a>'
+        name += f" <small>and {plural(len(others), 'more instance')}</small>" * bool(others)
+        where = f"{at.file}:{at.line}" if (at := kernel.location) and at.line else at or ""
+        waste = waste_of(kernel)
+        bar = f'<span class="bar" aria-hidden="true">{_bar("wasted", 100 * waste)}</span>'
+        share = f'<span class="share">{waste:.0%}{bar}</span>' * bool(waste)
+        said = [claim_of(each) for each in kernel.findings if not each.silenced]
+        first = [*said, *(each.reason for each in kernel.not_counted), ""][0]
+        yield f"<tr><td>{name}<td>{_e(where)}<td>{share}<td>{tally(kernel)}<td>{_e(first)}"
+    for each in errors:
+        yield (
+            f'<tr class="error"><td>{_e(each.kernel_id or "")}<td>{_e(each.location or "")}'
+            f'<td colspan="3"><b>Not audited:</b> {_e(each.message)}'
+        )
     yield "</table></nav>"
+
+
+def _bar(style: str, percent: float) -> str:
+    return f'<span class="{style}" style="width:{percent:.1f}%"></span>'
 
 
 class _Gallery:
@@ -138,16 +155,18 @@ class _Section:
             self._anchors[site.op_index] = f"{id}-{row[0].op_index}"
         self._dearest = max((Totals(row).weighted(self._weights) for row in rows), default=0)
 
-    def render(self) -> str:
+    def render(self, is_alone: bool) -> str:
         kernel = self._kernel
         totals = Totals(self._sites.values()).amounts() or "no accesses"
         workgroup = ",".join(map(str, kernel.workgroup))
         facts = f"{tally(kernel)}; {totals} ({launch_of(kernel)}, workgroup {workgroup})"
-        parts = [f'<section id="{self._id}"><h2>{_e(short_name(kernel))}</h2><p>{_e(facts)}</p>']
+        back = "" if is_alone else '<a class="back" href="#kernels">All kernels</a>'
+        parts = [f'<section id="{self._id}">{back}<h2>{_e(short_name(kernel))}</h2>']
+        parts.append(f"<p>{_e(facts)}</p>")
         for location, words, advice in caveats(kernel):
             said = "; ".join(filter(None, (words, advice)))
             parts.append(f'<p class="where">{_e(location or "")} {_e(said)}</p>')
-        parts += map(self._finding, kernel.open_findings)
+        parts += (self._finding(each) for each in kernel.findings if not each.silenced)
         if self._sites:
             parts.append(_LEGEND)
         for file in self._rows:
@@ -157,6 +176,8 @@ class _Section:
 
     def _finding(self, finding: Finding) -> str:
         rows = [("cost", finding.cost), *remedies(finding)]
+        if len(finding.instances) > 1:
+            rows.insert(0, ("in", ", ".join(finding.instances)))
         where = ""
         if at := finding.location:
             where = f'<a href="#{self._anchors[finding.op_indices[0]]}">{_e(at)}</a> '
@@ -247,11 +268,8 @@ class _Section:
         scale = 100 / (self._dearest or 1)
         wasted = totals.excess(self._weights) * scale
         needed = totals.weighted(self._weights) * scale - wasted
-        bar = (
-            '<span class="bar" aria-hidden="true">'
-            f'<span class="needed" style="width:{needed:.1f}%"></span>'
-            f'<span class="wasted" style="width:{wasted:.1f}%"></span></span>'
-        )
+        bars = _bar("needed", needed) + _bar("wasted", wasted)
+        bar = f'<span class="bar" aria-hidden="true">{bars}</span>'
         factor = f" <b>{totals.factor:.3g}&times; ideal</b>" if totals.factor > 1 else ""
         cost = f'<span class="cost">{Totals(sites).amounts()}{factor}</span>'
         accesses = "".join(

@@ -52,9 +52,12 @@ def ranked(report: Report) -> list[Ranked]:
 
 def by_definition(report: Report) -> list[list[KernelReport]]:
     """Each kernel's instances and launches. The most wasteful come first, at both levels."""
-    kernels = sorted(
-        report.kernels, key=lambda each: (-waste_of(each), not each.findings, not each.not_counted)
-    )
+
+    def rank(kernel: KernelReport) -> tuple[float, float, bool]:
+        excess = max((each.excess for each in kernel.findings if not each.silenced), default=-1.0)
+        return -waste_of(kernel), -excess, not kernel.not_counted
+
+    kernels = sorted(report.kernels, key=rank)
     pairs = (((_template(each.kernel_id), each.location), each) for each in kernels)
     return list(grouped(pairs).values())
 

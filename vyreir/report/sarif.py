@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -56,7 +55,12 @@ def render_sarif(report: Report, sources: Mapping[str, Source] = {}) -> str:
         for level, words, at in dict.fromkeys(said)
     ]
     results = [_result(each, prints[id(each.finding)], place) for each in found[:MOST_RESULTS]]
-    invocation = {"executionSuccessful": not errors, "toolExecutionNotifications": notifications}
+    invocation: Json = {
+        "executionSuccessful": not errors,
+        "toolExecutionNotifications": notifications,
+    }
+    if any(path.is_absolute() for path in place.paths.values()):
+        invocation["workingDirectory"] = {"uri": _root().as_uri().removesuffix("/") + "/"}
     run = {
         "tool": {"driver": {"name": "vyre-audit", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
@@ -104,26 +108,28 @@ def _text(line: str) -> str:
     return printable(line).replace("](", "] (")
 
 
-def in_repository(file: str) -> Path:
-    """
-    As GitHub finds a file: with links resolved, and from the root of the repository that the
-    audit runs in, or else from the working folder. A file outside that keeps its whole path.
-    """
+def _root() -> Path:
+    """Of the Git repository that the audit runs in, or else the working folder."""
     here = Path.cwd()
-    root = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
-    path = Path(os.path.realpath(file.replace("\0", "")))
+    return next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+
+
+def in_repository(file: str) -> Path:
+    """As GitHub finds a file: from the root, with links resolved. One outside it is absolute."""
+    path, root = Path(os.path.realpath(file.replace("\0", ""))), _root()
     return path.relative_to(root) if path.is_relative_to(root) else path
 
 
 class _Places:
     def __init__(self, sources: Mapping[str, Source]) -> None:
-        self._sources, self._path = sources, cache(in_repository)
+        self._sources = sources
+        self.paths: dict[str, Path] = {}
 
     def __call__(self, location: Location | None) -> list[Json]:
         if location is None:
             return []
         file, line, column = location
-        path = self._path(file)
+        path = self.paths[file] = self.paths.get(file) or in_repository(file)
         uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
         physical: Json = {"artifactLocation": {"uri": uri}}
         if line > 0:
