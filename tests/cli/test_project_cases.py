@@ -24,6 +24,7 @@ class Right(NamedTuple):
 ANSWERS = {
     # Launches
     # Sizes
+    "one_lane.cu": Right(0, kernels=1, warnings=()),
     # The language
     # Libraries and other languages
     # Headers and files

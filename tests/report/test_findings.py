@@ -103,7 +103,7 @@ def test_atomics_on_one_word_are_not_told_to_pad():
 
 
 def test_every_parameter_that_matters_is_asked_for_at_once():
-    text = kernel_text("x * n", when="x < w").replace(
+    text = kernel_text("x * n", when="w * w == 1369").replace(
         "%x =", '%w = vyre.param "w" : ui32\n%unused = vyre.param "unused" : ui32\n%x ='
     )
     (found,) = findings(text)

@@ -35,6 +35,13 @@ class KernelFacts:
         self.work_factor = 1.0
         """How much longer its addresses are than they were then. It is unrolled as far."""
 
+    def relaunched(self) -> KernelFacts:
+        """For another grid or other defaults. It keeps what holds for every launch."""
+        facts = KernelFacts(self.kernel, self.target)
+        dropped = ("trace", "compiled", "compilation")
+        vars(facts).update((name, each) for name, each in vars(self).items() if name not in dropped)
+        return facts
+
     def range_of(self, value: SSAValue, at: Operation | None = None) -> Interval:
         """What a scalar integer can be in any launch; narrower if a branch around `at` says so."""
         if not is_integer(value):

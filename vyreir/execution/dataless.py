@@ -27,7 +27,7 @@ from vyreir.execution.unknown import Endless, Unknown, cause_among, is_uniform, 
 class Addressing:
     """The part of a kernel that decides its addresses, which every run without data shares."""
 
-    def __init__(self, kernel: ops.KernelOp, dependence: Dependence) -> None:
+    def __init__(self, kernel: ops.KernelOp, dependence: Dependence, traps: bool = False) -> None:
         self.kernel, self.dependence = kernel, dependence
         everything = walk(kernel)
         self.size = len(everything)
@@ -36,6 +36,7 @@ class Addressing:
         )
         """Those that have a cost."""
         counted = [*(access.op for access in self.accesses), *dependence.barriers]
+        counted += (op for op in everything if traps and type(op) is ops.TrapOp)
         indices = (index for access in self.accesses for index in access.inputs)
         self.needed = dependence.needed_for(indices, counted)
         always = {*counted, *(op for op in everything if type(op) is ops.ReturnOp)}

@@ -68,7 +68,7 @@ class Recorder(Dataless):
         self.run_batch(self.batch)
         for site, visit in self._log:
             site.visits.append(visit)
-        return Trace(self.sites, self._barriers, self.batch)
+        return Trace(self.sites, self._barriers, self.batch, work=self.work)
 
     def touch(self, access: ops.Access, subscripts: Values, mask: Array) -> None:
         site = self.sites[access]
@@ -84,12 +84,15 @@ class Recorder(Dataless):
     def _indices(self, site: Site, subscripts: Values, mask: Array) -> Array:
         if not any(isinstance(each, Unknown) for each in subscripts):
             length = self.addressing.length_of(site.access)
+            offsets = row_major(subscripts, site.access)
             if length is None:
                 # The rows of a pointer may reach further than its narrow subscripts do.
                 is_wide = len(subscripts) > 1 and self.kernel.in_bounds is not None
                 is_wide |= any(each.itemsize == 8 for each in subscripts)
                 length = _FIRST_WRAPPED_WIDE if is_wide else FIRST_WRAPPED
-            return in_range_or_idle(row_major(subscripts, site.access), mask, length)
+            elif not site.strays and offsets.view(np.uint64).max() >= length:
+                site.strays = bool((mask & (offsets.view(np.uint64) >= length)).any())
+            return in_range_or_idle(offsets, mask, length)
         parts: list[Any] = [s.offsets if isinstance(s, Unknown) else s for s in subscripts]
         if any(part is None for part in parts):
             site.addresses = "unknown"

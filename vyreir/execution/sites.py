@@ -55,6 +55,8 @@ class Site:
     batch: Batch
     visits: list[Visit] = field(default_factory=list)
     sampled: bool = False
+    strays: bool = False
+    """Some lane that runs it falls outside a buffer of fixed length, and so counts as idle."""
     cause: Operation | None = None
     """The load or parameter whose unknown value reaches the index or the mask."""
     addresses: Literal["known", "shifted", "unknown"] = "known"
@@ -119,3 +121,7 @@ class Trace(NamedTuple):
     """The workgroups that were traced."""
     choices: Choices | None = None
     """How the launch was sampled, if it was."""
+    traps: frozenset[Operation] = frozenset()
+    """Those that are sure to be reached. They are looked for only under assumed values."""
+    work: int = 0
+    """In steps."""

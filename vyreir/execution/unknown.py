@@ -77,6 +77,8 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
     if all(is_uniform(arg, batch) for arg in args):
         return warp_uniform(cause, type)
     parts: list[Any] = [arg.offsets if isinstance(arg, Unknown) else arg for arg in args]
+    if isinstance(op, ops.CmpOp) and op.predicate.data == "eq" and _all_differ(parts, batch):
+        return Unknown(cause, possible=batch.lane_id() == 0)
     if not type.is_integer or type.width > 1 or any(part is None for part in parts):
         return Unknown(cause)
     known_factors = [arg for arg in args if not isinstance(arg, Unknown)]
@@ -89,6 +91,15 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
     ):
         return Unknown(cause, offsets=function(*parts))
     return Unknown(cause)
+
+
+def _all_differ(parts: Sequence[Any], batch: Batch) -> bool:
+    """Whether no two lanes of a warp can find the two sides equal, so the first may stand in."""
+    if any(part is None or part.dtype.kind not in "iu" for part in parts):
+        return False
+    lanes, apart = np.broadcast_arrays(batch.lane_id(), parts[0] - parts[1])
+    inside = np.diff(apart.view(f"i{apart.itemsize}"))[lanes[..., 1:] > 0]
+    return bool((inside > 0).all() or (inside < 0).all())
 
 
 class Endless(Unknown):

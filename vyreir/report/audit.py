@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,8 +17,10 @@ from vyreir.dialect.ops import GuessOp, KernelOp, OpaqueOp
 from vyreir.execution.costs import Cost
 from vyreir.hardware.targets import Target
 from vyreir.report.findings import Offer, find
-from vyreir.report.model import Assumption, KernelReport, NotCounted, Report
+from vyreir.report.model import AnySite, Assumption, KernelReport, NotCounted, Report
 from vyreir.report.silence import Ignore, is_silenced
+from vyreir.report.trials import Trials
+from vyreir.report.wording import access_name
 from vyreir.transforms.bank_pad.analysis import analyze_bank_conflict
 from vyreir.transforms.bank_pad.rewrite import BankPad
 from vyreir.transforms.coalesce import analyze_coalesce
@@ -58,14 +60,23 @@ def audit_module(module: ModuleOp, target: Target, options: AuditOptions) -> Rep
 
 def audit_kernel(kernel: KernelOp, target: Target, options: AuditOptions) -> KernelReport:
     """The kernel is left as it was."""
+    trials = Trials(KernelFacts(kernel, options.machine(target)))
+    grid_assumed = kernel.grid is None
+    with trials.launch():
+        return replace(_audit(trials, target, options), grid_assumed=grid_assumed)
+
+
+def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelReport:
     const_budget, shared_budget, ignores, _ = options
-    facts, name = KernelFacts(kernel, options.machine(target)), kernel.sym_name.data
+    facts, kernel = trials.facts, trials.facts.kernel
+    name = kernel.sym_name.data
     planned: list[Any] = [rewrite.plan(facts) for rewrite in options.rewrites]
     layouts, packs, constants, tiles = planned
     unmerged = filter(None, (_after_the_compiler(plan, facts) for plan in packs))
     pairs = zip(options.rewrites, (layouts, unmerged, constants, tiles), strict=True)
     offers = [Offer(rewrite, plan) for rewrite, plans in pairs for plan in plans]
     banks, coalesce = analyze_bank_conflict(facts, layouts), analyze_coalesce(facts)
+    sites: list[AnySite] = [*banks.sites, *coalesce.sites]
     silenced = partial(is_silenced, ignores, name)
     return KernelReport(
         kernel_id=name,
@@ -76,19 +87,9 @@ def audit_kernel(kernel: KernelOp, target: Target, options: AuditOptions) -> Ker
         grid_assumed=kernel.grid is None,
         as_written=options.as_written,
         sampled=any(site.sampled for site in facts.trace.sites.values()),
-        assumptions=tuple(
-            Assumption(
-                message=op.why.data,
-                location=location_of(op),
-                advice=None if op.help is None else op.help.data,
-            )
-            for op in kernel.block.ops
-            if isinstance(op, GuessOp)
-        ),
-        not_counted=tuple(
-            _not_counted(op) for op in facts.op_indices if isinstance(op, OpaqueOp) and op.bindings
-        ),
-        findings=find(facts, [*banks.sites, *coalesce.sites], offers, silenced),
+        assumptions=tuple(_assumptions(trials)),
+        not_counted=tuple(dict.fromkeys(_not_counted(trials, sites))),
+        findings=find(trials, sites, offers, silenced),
         bank_conflict=banks,
         coalesce=coalesce,
         vec_pack=analyze_vec_pack(facts, packs),
@@ -115,7 +116,26 @@ def _after_the_compiler(plan: PackPlan, facts: KernelFacts) -> PackPlan | None:
     return replace(plan, trade=trade) if trade.gain > 0 or plan.reason else None
 
 
-def _not_counted(op: OpaqueOp) -> NotCounted:
-    names = all_of([f"'{binding.label.data}'" for binding in op.bindings])
-    reason = f"'{op.source_name.data}' is not understood, and may access {names}"
-    return NotCounted(location=location_of(op), reason=reason)
+def _assumptions(trials: Trials) -> Iterator[Assumption]:
+    kernel = trials.facts.kernel
+    for op in kernel.block.ops:
+        if isinstance(op, GuessOp):
+            advice = None if op.help is None else op.help.data
+            yield Assumption(message=op.why.data, location=location_of(op), advice=advice)
+    if assumed := trials.assumed_for():
+        advice = "give the real values with --arg NAME=VALUE"
+        yield Assumption(message=assumed, location=location_of(kernel), advice=advice)
+
+
+def _not_counted(trials: Trials, sites: Sequence[AnySite]) -> Iterator[NotCounted]:
+    for op in trials.facts.op_indices:
+        if isinstance(op, OpaqueOp) and op.bindings:
+            names = all_of([f"'{binding.label.data}'" for binding in op.bindings])
+            reason = f"'{op.source_name.data}' is not understood, and may access {names}"
+            yield NotCounted(location=location_of(op), reason=reason)
+    for site in sorted(sites, key=lambda site: site.op_index):
+        if site.is_unknown:
+            reason = f"the addresses of the {access_name(site)} depend on {site.depends_on}"
+            yield NotCounted(location=site.location, reason=reason)
+        elif not site.requests and (why := trials.why_unreached(site)):
+            yield NotCounted(location=site.location, reason=f"the {access_name(site)} {why}")

@@ -69,7 +69,7 @@ RULES: dict[str, Rule] = {
         "let each 8 neighbouring lanes copy 128 contiguous, aligned bytes of global memory",
     ),
     "N-UNKNOWN-PARAMETER": Rule(
-        "A parameter with no value decides an address, or which lanes run",
+        "A parameter with no value decides the costs, and no typical value suits the kernel",
         "give the parameter a typical value with --arg",
     ),
     "N-DATA-DEPENDENT": Rule(

@@ -14,6 +14,7 @@ from vyreir.analysis.compiled.sites import CompiledSite
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.lane_patterns import Unstrided
 from vyreir.analysis.sites import SEVERITIES, Severity, SiteReport, severity_of
+from vyreir.diagnostics import all_of
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.ops import Access, ParamOp
 from vyreir.dialect.understood import why_not_understood
@@ -21,6 +22,7 @@ from vyreir.execution.sites import CERTAINTIES
 from vyreir.report.codes import FOR_A_SWAP, RULES
 from vyreir.report.model import AnySite, Finding, Fix
 from vyreir.report.totals import Totals
+from vyreir.report.trials import Trials
 from vyreir.report.wording import access_name, merging_of
 from vyreir.transforms.bank_pad.analysis import BankSite
 from vyreir.transforms.base import KernelPass
@@ -50,6 +52,7 @@ class _Fault(NamedTuple):
     advice: str | None = None
     offer: int | None = None
     """The number of the offer that fixes it."""
+    condition: str | None = None
 
 
 _COMBINE_FIRST = "combine the values with a subgroup reduction, and let one lane do the atomic"
@@ -75,27 +78,33 @@ _OPPORTUNITIES = {
 
 
 def find(
-    facts: KernelFacts,
+    trials: Trials,
     sites: Sequence[AnySite],
     offers: Sequence[Offer],
     is_silenced: Callable[[str, SiteReport], bool],
 ) -> tuple[Finding, ...]:
-    finder = _Finder(facts, sites, offers)
+    finder = _Finder(trials, sites, offers)
     faults = list(finder.faults())
     swap = finder.swap_for(faults)
-    groups = grouped(((f.code, f.cause, is_silenced(f.code, f.site)), f) for f in faults)
+    groups = grouped(
+        ((f.code, f.cause, f.condition, is_silenced(f.code, f.site)), f) for f in faults
+    )
     findings = [finder.finding(group, silenced, swap) for (*_, silenced), group in groups.items()]
     findings.sort(key=lambda each: (-each.excess, -SEVERITIES.index(each.severity)))
     return tuple(findings)
 
 
 class _Finder:
-    def __init__(self, facts: KernelFacts, sites: Sequence[AnySite], offers: Sequence[Offer]):
+    def __init__(self, trials: Trials, sites: Sequence[AnySite], offers: Sequence[Offer]):
+        self._trials, facts = trials, trials.facts
         self._facts, self._target, self._offers = facts, facts.target, offers
         self._sites = sorted(sites, key=lambda site: site.op_index)
         self._merged_into = grouped((site.merged_into, site) for site in self._sites)
         traced = facts.trace.sites
-        waiting = [access for access, site in traced.items() if isinstance(site.cause, ParamOp)]
+        unknown = (
+            site for site in traced.values() if trials.is_stuck or site.addresses == "unknown"
+        )
+        waiting = [site.access for site in unknown if isinstance(site.cause, ParamOp)]
         self._wants_parameter = set(map(facts.index_of, waiting))
         self._misaligned = {
             facts.index_of(a): misalignment(s) for a, s in traced.items() if a.special
@@ -115,10 +124,16 @@ class _Finder:
         cured: set[tuple[str, int, str]] = set()
         for fault in (fault for site in self._sites for fault in self._faults_of(site)):
             site, cures = fault.site, RULES[fault.code].cures
+            if fault.severity != "note" and (condition := self._trials.condition(site)):
+                # Nearly any access is off a sector boundary at some size.
+                if fault.code == "W-COALESCE-MISALIGNED":
+                    continue
+                fault = fault._replace(severity="note", condition=condition)
             number = self._best_offer(site, cures)
             if number is not None:
                 cured.update((name, site.binding_slot, site.kind) for name in cures)
-            yield fault._replace(offer=number)
+            # A rewrite that suits one value of a parameter may harm another.
+            yield fault._replace(offer=None if fault.condition else number)
         for site in self._sites:
             number = self._best_offer(site, _OPPORTUNITIES)
             if number is None or self._ranks[number] > 0:
@@ -146,7 +161,9 @@ class _Finder:
 
     def swap_for(self, faults: list[_Fault]) -> Swap | None:
         """It takes a second count, so it is tried only if a stride would be left without it."""
-        offers = {fault.offer for fault in faults if fault.code in FOR_A_SWAP}
+        offers = {
+            fault.offer for fault in faults if fault.code in FOR_A_SWAP and not fault.condition
+        }
         if all(n is not None and self._offers[n].rewrite.name == "shared-promote" for n in offers):
             return None
         from vyreir.report.swapped_axes import best_swap
@@ -189,8 +206,12 @@ class _Finder:
                 yield _Fault("W-BANK-CONFLICT", slot, site, run.severity, message, advice)
         elif fault := fault_of(run):
             code, words = fault
+            if code == "W-COALESCE-STRIDED" and (names := self._trials.strides_of(site)):
+                words = f"has a stride that grows with {all_of(map(repr, names))}"
             if code != "W-COALESCE-MISALIGNED" or site.op_index not in self._spills_that_hit:
                 severity = severity_of(Totals([site]).factor)
+                if code == "W-COALESCE-BROADCAST-STORE" and site.depends_on:
+                    severity = "note"  # It may be that only one lane is let through.
                 advice = _STAGE_FRAGMENTS if site.instruction == "wmma" else advice
                 yield _Fault(code, slot, site, severity, f"the {subject} {words}", advice)
 
@@ -246,7 +267,7 @@ class _Finder:
         sites = list({site.op_index: site for site in (*own, *merged)}.values())
         totals = Totals(sites)
         fix, advice = self._offered_fix(faults)
-        reasons = [] if fix else self._declined(first)
+        reasons = [] if fix or first.condition else self._declined(first)
         if swap and first.code in FOR_A_SWAP and swap.helps({site.op_index for site in sites}):
             if swap.pays:
                 advice = "or " * bool(fix) + swap.advice
@@ -258,6 +279,7 @@ class _Finder:
             advice = _BY_HAND.get("wmma" if has_fragments else first.site.instruction)
         if first.severity != "note":
             excess = max(excess, self._excess(sites))
+        assumed = self._trials.assumed_for(site.op_index for site in sites)
         return Finding(
             code=first.code,
             severity=max((fault.severity for fault in faults), key=SEVERITIES.index),
@@ -266,12 +288,13 @@ class _Finder:
             binding=first.site.binding,
             op_indices=tuple(site.op_index for site in sites),
             certainty=max((site.certainty for site in sites), key=CERTAINTIES.index),
-            cost=totals.describe(),
+            cost=totals.describe() + f"; assuming {assumed}" * bool(assumed),
             excess=excess,
             fix=fix,
             declined="; ".join(reasons) or None,
             advice=advice or first.advice or (None if fix else RULES[first.code].remedy),
             silenced=silenced,
+            condition=first.condition,
         )
 
     def _offered_fix(self, faults: list[_Fault]) -> tuple[Fix | None, str | None]:
@@ -286,6 +309,8 @@ class _Finder:
         summary, gain = best.summary, gains[rewrite]
         if others:
             summary += f"; with {len(others)} more like it, the cost falls by {gain:.0f}"
+        if flags := self._trials.flags_for(a for plan in plans_of[rewrite] for a in plan.touches):
+            summary += f"; given {flags}"
         return Fix(pipeline=str(rewrite), summary=summary, gain=gain), best.advice
 
     def _declined(self, fault: _Fault) -> list[str]:

@@ -14,6 +14,7 @@ from vyreir.hardware.targets import Target
 from vyreir.report.codes import FOR_A_SWAP, RULES
 from vyreir.report.model import AnySite, KernelReport
 from vyreir.report.swapped_axes import best_swap
+from vyreir.report.trials import Trials
 from vyreir.transforms.bank_pad.analysis import analyze_bank_conflict
 from vyreir.transforms.base import KernelPass, PassContext
 from vyreir.transforms.coalesce import analyze_coalesce
@@ -37,6 +38,15 @@ def preview_fixes(
     kernel: KernelOp, report: KernelReport, target: Target, rewrites: Iterable[KernelPass]
 ) -> Previews:
     """`rewrites` are those that the audit offered."""
+    if not report.findings:
+        return {}
+    with Trials(KernelFacts(kernel, target)).launch():
+        return _previews(kernel, report, target, rewrites)
+
+
+def _previews(
+    kernel: KernelOp, report: KernelReport, target: Target, rewrites: Iterable[KernelPass]
+) -> Previews:
     before, offered = report.sites, {str(rewrite): rewrite for rewrite in rewrites}
     sites_after = cache(lambda pipeline: _rewritten_sites(offered[pipeline], kernel, target))
     previews = _after_a_swap(kernel, report, target)

@@ -1,0 +1,118 @@
+"""Kernels are judged without their sizes."""
+
+import pytest
+
+from helpers.audited import audit, kernel_text, read
+from helpers.support import package
+from vyreir.dialect.navigation import only_kernel
+from vyreir.formats.host import HostCall
+from vyreir.hardware.targets import TARGETS
+from vyreir.report.audit import AuditOptions, audit_kernel
+from vyreir.syntax.printer import print_module
+
+STRIDED, CONFLICT = "W-COALESCE-STRIDED", "W-BANK-CONFLICT"
+HEAD = """
+#include <assert.h>
+struct Shape { int w; long ld; };
+__device__ unsigned fastdiv(unsigned v, uint3 d) { return (__umulhi(v, d.x) + v) >> d.y; }
+#define KERNEL(name) __global__ void name(const float *a, float *b, const int *at, int n, int m, \\
+    int k, long s0, long s1, bool flag, Shape p, uint3 d)
+#define IDS int t = threadIdx.x, i = blockIdx.x * blockDim.x + t, y = blockIdx.y;
+"""
+TILE = "__shared__ float s[1280]; s[t] = a[i]; __syncthreads();"
+# Each body with its findings: the code of a warning, or the code and the condition.
+CASES = {
+    "rows": ("if (i < n && y < m) b[y * n + i] = a[y * n + i];", []),
+    "columns": ("if (i < n && y < m) b[i * m + y] = a[y * n + i];", [STRIDED]),
+    "columns_in_a_struct": ("if (i < p.w) b[i * p.ld + y] = 0;", [STRIDED]),
+    "a_row_each": ("for (int j = 0; j < n; ++j) b[i] += a[i * n + j];", [STRIDED]),
+    "walking_pointer": (
+        "const float *q = a + i * m; float v = 0; for (int j = 0; j < n; ++j) v += *q++; b[i] = v;",
+        [STRIDED],
+    ),
+    "grid_stride": ("for (; i < n * m * k; i += gridDim.x * blockDim.x) b[i] = a[i];", []),
+    "increment": ("if (i < n) b[i] = a[i * m];", [(STRIDED, "when 'm' is more than 1")]),
+    "byte_strides": ("b[i] = *(const float *)((const char *)a + i % n * s0 + i / n * s1);", []),
+    "byte_increment": (
+        "b[i] = *(const float *)((const char *)a + i * s0);",
+        [(STRIDED, "when 's0' is more than 4")],
+    ),
+    "fast_division": ("unsigned q = fastdiv(i, d); b[i] = a[q * s1 + (i - q * d.z) * s0];", []),
+    "fast_transpose": ("unsigned q = fastdiv(i, d); b[(i - q * d.z) * s0 + q] = 0;", [STRIDED]),
+    "quotient": ("int w = n / m; if (i < k) b[i] = a[i / w * n + i % w];", []),
+    "offset": ("if (i >= k && i < n - m) b[i] = a[i - k];", []),
+    "convolution": (
+        "for (int j = 0; j < 3; ++j) { int x = i * m + j * 32 - k;"
+        "if (x >= 0 && x < n) b[i] += a[x]; }",
+        [(STRIDED, "when 'm' is more than 1")],
+    ),
+    "chunks": ("int x = blockIdx.x * m + t; if (x < n) b[x] = a[x];", []),
+    "pitch": (
+        TILE + "b[i] = s[t % 32 * n + t / 32];",
+        [(CONFLICT, "when 'n' is a multiple of 32")],
+    ),
+    "asserted_pitch": (TILE + "assert(n % 8 == 0); b[i] = s[t % 32 * n + t / 32];", [CONFLICT]),
+    "asserted_odd": (TILE + "assert(n == 33); b[i] = s[t % 32 * n + t / 32];", []),
+    "small_only": ("if (n > 100) return; b[i * n + y] = 0;", [STRIDED]),
+    "either_branch": ("if (flag) b[i * 2] = 0; else b[i] = 1;", [STRIDED]),
+    "either_order": (
+        "b[flag ? y * n + i : i * n + y] = 0;",
+        [(STRIDED, "when flag=0, and not when flag=1")],
+    ),
+    "tail": ("if (i < n / 32 * 32) b[i] = a[i]; else if (i < n) b[i] = 0;", []),
+    "one_lane": ("if (i == n) b[0] = 0;", []),
+    "one_loaded_lane": ("if (i == *at) b[0] = 0;", []),
+    "triangle": ("if (t <= blockIdx.x) b[blockIdx.x * 256 + t] = a[t * 256];", [STRIDED]),
+    "by_the_grid": ("b[t * gridDim.x + blockIdx.x] = 0;", [STRIDED]),
+}
+UNCOUNTED = {
+    "gather": ("b[i] = a[at[i]];", "depend on data loaded from 'at'"),
+    "rare": ("b[i] = 0; if (n * n == 1369) b[i * 2] = 1;", "does not run at the values"),
+    "far": ("b[i] = 0; if (blockIdx.x == 900) b[i * 2] = 1;", "does not run in the workgroups"),
+    "special": ("if (n == 7) b[i * 2] = 1; else b[y * n + i] = 0;", "such as n=7"),
+}
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    package("clang")
+    path = tmp_path_factory.mktemp("trials") / "k.cu"
+    bodies = (
+        f"KERNEL({name}) {{ IDS {body} }}\n" for name, (body, _) in (CASES | UNCOUNTED).items()
+    )
+    path.write_text(HEAD + "".join(bodies))
+    return {each.kernel_id: each for each in audit(path).kernels}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_verdict(reports, name):
+    findings = [f for f in reports[name].findings if f.code.startswith(("W-", "N-UNKNOWN"))]
+    assert [(f.code, f.condition) if f.condition else f.code for f in findings] == CASES[name][1]
+    assert all((f.level == "note") == bool(f.condition) for f in findings)
+    assert reports[name].not_counted == ()
+
+
+@pytest.mark.parametrize("name", UNCOUNTED)
+def test_an_access_with_no_figure_is_not_counted(reports, name):
+    (missed,) = reports[name].not_counted
+    assert UNCOUNTED[name][1] in missed.reason
+
+
+def test_what_was_assumed_is_said(reports):
+    assert "n=1024, m=1024" in [each.message for each in reports["columns"].assumptions]
+    assert reports["columns"].findings[0].cost.endswith("; assuming n=1024, m=1024")
+    assert reports["columns"].grid_assumed
+
+
+def test_the_guesses_do_not_stay_in_the_kernel():
+    module = read(kernel_text("x * n + y").replace(" grid [1, 1, 1]", ""))
+    before = print_module(module)
+    assert audit_kernel(only_kernel(module), TARGETS["sm_90"], AuditOptions()).assumptions
+    assert print_module(module) == before
+
+
+def test_the_hosts_guards_and_grid_are_kept():
+    kernel = only_kernel(read(kernel_text("x", when="x < n").replace(" grid [1, 1, 1]", "")))
+    HostCall(grid_terms=(("/", "n", 32), 1, 1), guards=[(">=", "n", 4096)]).attach_to(kernel)
+    report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
+    assert (report.assumptions[0].message, report.grid) == ("n=4096", (128, 1, 1))

@@ -1,0 +1,333 @@
+"""
+Tries typical values for the sizes that nobody gave, so that a kernel can be judged without them.
+
+The first guess follows from each parameter's role, and is mended until it passes the kernel's
+guards. That launch gives the figures. Other values then serve only to refute its findings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import DictionaryAttr, UnitAttr
+from xdsl.ir import Operation
+
+from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.roles import Role, Roles
+from vyreir.analysis.sites import SiteReport
+from vyreir.dialect import ops
+from vyreir.dialect.builder import dims_attr
+from vyreir.dialect.collecting import preorder
+from vyreir.dialect.literals import Number, literal
+from vyreir.dialect.types import type_of
+from vyreir.execution.tracer import ASSUMED, first_workgroups
+from vyreir.formats.host import HostCall, evaluate
+from vyreir.transforms.bank_pad.analysis import BankSite, analyze_bank_conflict
+from vyreir.transforms.coalesce import CoalesceSite, analyze_coalesce, fault_of
+
+Values = Mapping[str, Number]
+
+# A size is a power of two, and a product of sizes leaves room in 32 bits.
+_LARGEST_POWER, _SMALLEST_POWER, _PRODUCT_POWER = 10, 5, 28
+_MOST_TRIALS, _FEWEST_TRIALS, _MOST_WORK = 24, 3, 60_000
+
+
+class _Trial(NamedTuple):
+    values: Values
+    facts: KernelFacts
+    broken: int
+    """How many assertions and guards of the host it fails."""
+    reached: frozenset[ops.Access]
+    strays: frozenset[ops.Access]
+
+
+def fault_in(site: BankSite | CoalesceSite) -> str | None:
+    """Its kind, as compiled. A stride and a scatter count as one."""
+    run = site.as_compiled
+    if isinstance(run, BankSite):
+        return "W-BANK-CONFLICT" if run.severity else None
+    fault = None if run.is_unknown else fault_of(run)
+    return fault[0].replace("SCATTERED", "STRIDED") if fault else None
+
+
+class Trials:
+    """Inside `with`, the kernel has the assumed launch, and `facts` are of that."""
+
+    def __init__(self, facts: KernelFacts) -> None:
+        self._given, self._kernel, self._call = facts, facts.kernel, HostCall.of(facts.kernel)
+        self._params = {each.label.data: each for each in self._kernel.params}
+        self._known = {n: p.typical for n, p in self._params.items() if p.typical is not None}
+        self._has_grid = self._kernel.grid is not None
+        needed = facts.dependence.addressing
+        is_open = any(p.typical is None and p.result in needed for p in self._kernel.params)
+        self._role_of = self._roles.roles if is_open else {}
+        self._ids = [op for op in facts.op_indices if isinstance(op, _OF_THE_GRID)]
+        self._accesses = {facts.index_of(each): each for each in facts.dependence.accesses}
+        self._tried: dict[tuple[Number, ...], _Trial] = {}
+        self._faults = cache(self._faults_in)
+        self.facts, self.values = facts, dict[str, Number]()
+        self.is_stuck = False
+        """No values were found that pass the guards and run an access."""
+        if self._role_of:
+            best = self._mended(self._first_guess())
+            self.is_stuck = best.broken > 0 or not best.reached
+            if not self.is_stuck:
+                self.facts, self.values = best.facts, dict(best.values)
+        elif not self._has_grid and self._grid_matters():
+            wider = self._try({})
+            if wider.reached > _reached(facts) or self._faults(wider.facts).items() - (
+                self._faults(facts).items()
+            ):
+                self.facts = wider.facts
+
+    @cached_property
+    def _roles(self) -> Roles:
+        return Roles(self._given)
+
+    @contextmanager
+    def launch(self) -> Iterator[KernelFacts]:
+        """Gives the kernel the launch that its figures are of, for a while."""
+        if self.facts is self._given:
+            yield self.facts
+        else:
+            with self._launched(self.values):
+                yield self.facts
+
+    @contextmanager
+    def _launched(self, values: Values) -> Iterator[None]:
+        kernel, everything = self._kernel, self._with_ties(values)
+        before = {op: dict(op.attributes) for op in (kernel, *self._params.values())}
+        for name in values:
+            param = self._params[name]
+            param.default = literal(everything[name], type_of(param.result))
+        if not self._has_grid:
+            used = {op.dimension for op in self._ids}
+            x, y, z = (4 if axis in used else 1 for axis in range(3))
+            sizes = zip(self._call.grid(everything), first_workgroups((x, y, z)), strict=True)
+            kernel.attributes["grid"] = dims_attr([known or guess for known, guess in sizes])
+        kernel.attributes[ASSUMED] = DictionaryAttr(dict.fromkeys(values, UnitAttr()))
+        try:
+            yield
+        finally:
+            for op, attributes in before.items():
+                op.attributes = attributes
+
+    def _with_ties(self, values: Values) -> Values:
+        return self._call.tied({**self._known, **values}) | self._known
+
+    def _grid_matters(self) -> bool:
+        """Whether a workgroup's place decides who runs an access, or the grid's size an index."""
+        dependence = self._given.dependence
+        sizes = [op.result for op in self._ids if isinstance(op, ops.NumWorkgroupsOp)]
+        sized = dependence.decided_by(sizes)
+        return any(
+            dependence.varies_by_workgroup((), each.op)
+            or dependence.is_among(sized, each.inputs, each.op)
+            for each in dependence.accesses
+        )
+
+    # Finding values that suit the kernel
+
+    def _first_guess(self) -> Values:
+        roles = self._roles
+        power = max(min(_PRODUCT_POWER // roles.degree, _LARGEST_POWER), _SMALLEST_POWER)
+        values: dict[str, Number] = {}
+        for name, role in self._role_of.items():
+            size = 32 if name in roles.in_shared else 1 << min(power * roles.power(name), 30)
+            unit = roles.units[name]
+            values[name] = {
+                Role.SIZE: min(size, type_of(self._params[name].result).maximum // 2 + 1),
+                Role.STEP: 1 if type_of(self._params[name].result).is_float else 2 * unit,
+                Role.INNERMOST: unit,
+                Role.SHIFT: power,
+                Role.MULTIPLIER: 1,
+            }.get(role, 0)
+        return values
+
+    def _broken_guards(self, values: Values) -> int:
+        everything = self._with_ties(values)
+        return sum(evaluate(each, everything) == 0 for each in self._call.guards)
+
+    def _try(self, values: Values) -> _Trial:
+        values = {name: each for name, each in self._with_ties(values).items() if name in values}
+        if (key := tuple(values.values())) not in self._tried:
+            with self._launched(values):
+                trace = (facts := self._given.relaunched()).trace
+            broken = self._broken_guards(values) + sum(bool(self._behind(e)) for e in trace.traps)
+            strays = frozenset(access for access, site in trace.sites.items() if site.strays)
+            self._tried[key] = _Trial(values, facts, broken, _reached(facts), strays)
+        return self._tried[key]
+
+    def _behind(self, op: Operation) -> list[str]:
+        """The guessed parameters that decide an op's addresses, or who reaches it."""
+        inputs = (value for access in ops.memory_accesses(op) for value in access.inputs)
+        needed = self._given.dependence.needed_for(inputs, [op])
+        return [name for name in self._role_of if self._params[name].result in needed]
+
+    def _mended(self, values: Values) -> _Trial:
+        """Takes each change that breaks less, or reaches all that was reached and more."""
+        best = self._try(values)
+        changes = self._changes(best)
+        while (change := next(changes, None)) is not None:
+            work = sum(each.facts.trace.work for each in self._tried.values())
+            is_spent = work > _MOST_WORK and (len(self._tried) > _FEWEST_TRIALS or best.reached)
+            if is_spent or len(self._tried) > _MOST_TRIALS:
+                break
+            values = {**best.values, **change}
+            if self._broken_guards(values) > self._broken_guards(best.values):
+                continue
+            trial = self._try(values)
+            is_odd = any(each > 2 and each % 2 for each in change.values())
+            gains = trial.reached > best.reached and trial.strays <= best.strays and not is_odd
+            fits = trial.reached >= best.reached and trial.strays < best.strays
+            is_sound = trial.broken <= best.broken
+            if (trial.broken < best.broken and len(trial.reached) >= bool(best.reached)) or (
+                is_sound and (gains or fits)
+            ):
+                best, changes = trial, self._changes(trial)
+        return best
+
+    def _changes(self, trial: _Trial) -> Iterator[Values]:
+        """To the parameters behind whatever is amiss, the likeliest first."""
+        roles = self._roles
+        values, trace = trial.values, trial.facts.trace
+        everything = self._with_ties(values)
+        failed = [each for each in self._call.guards if evaluate(each, everything) == 0]
+        leaves = [leaf for each in failed for leaf in preorder(each, _operands)]
+        amiss = [op for op in self._given.op_indices if op in trace.traps]
+        if not amiss and not failed:
+            covered = self._covered()
+            amiss = [a.op for a in trace.sites if a in trial.strays or a not in covered]
+        behind = {name for op in amiss[:8] for name in self._behind(op)}
+        names = [name for name in values if name in behind or name in leaves]
+        sizes = [name for name in names if self._role_of[name] == Role.SIZE]
+        for name in names:
+            limits = [*roles.compared[name], *(n for n in leaves if isinstance(n, int) and n > 1)]
+            if self._role_of[name] == Role.FLAG:
+                limits.append(1)
+            yield from ({name: each} for each in dict.fromkeys(limits) if each or name not in sizes)
+        for divisor in (2, 4, 16, 32, 64) if trial.strays or trial.broken else ():
+            yield {name: max(values[name] // divisor, 1) for name in sizes}
+        yield {name: values[name] - 1 for name in sizes}
+        yield from ({name: min(values[name] * 64, 1 << 30)} for name in sizes)
+        for value in (0, 1, 32, 1024):
+            yield from ({name: value} for name in names)
+
+    def _covered(self) -> set[ops.Access]:
+        return {a for trial in self._tried.values() if not trial.broken for a in trial.reached}
+
+    # What the other values say
+
+    def _faults_in(self, facts: KernelFacts) -> dict[int, str]:
+        sites: list[BankSite | CoalesceSite]
+        sites = [*analyze_bank_conflict(facts).sites, *analyze_coalesce(facts).sites]
+        return {site.op_index: fault for site in sites if (fault := fault_in(site))}
+
+    def _others(self, role: Role, change: Callable[[str], Number]) -> _Trial | None:
+        """The launch with each parameter of one role changed, as far as the guards allow."""
+        best = self._try(self.values)
+        changes = {name: change(name) for name in self.values if self._role_of[name] == role}
+        if (trial := self._try({**best.values, **changes})).broken <= best.broken:
+            return trial
+        for name, value in list(changes.items())[: _FEWEST_TRIALS * 2]:
+            trial = self._try({**best.values, name: value})
+            best = trial if trial.broken <= best.broken else best
+        return best
+
+    def _refutes(self, trial: _Trial | None, site: SiteReport, fault: str) -> bool:
+        """It is run by as many lanes as could show the fault, and has none."""
+        if trial is None or (access := self._accesses[site.op_index]) not in trial.reached:
+            return False
+        compiled = trial.facts.compiled[access]
+        is_made = compiled.counts.requests > 0
+        return is_made and self._faults(trial.facts).get(site.op_index) != fault
+
+    def condition(self, site: BankSite | CoalesceSite) -> str | None:
+        """Of a fault that the site has at the assumed values, and lacks at some others."""
+        if not self.values or (fault := fault_in(site)) is None:
+            return None
+        roles = self._roles
+        access, values = self._accesses[site.op_index], self.values
+        needed = self._given.dependence.needed_for(access.inputs, ())
+        indexing = [name for name in values if self._params[name].result in needed]
+        between = roles.between_lanes(access)
+        others: dict[Role, Callable[[str], Number]] = {
+            Role.STEP: roles.units.__getitem__,
+            Role.SHIFT: lambda name: 0 if name in between else values[name],
+            Role.FLAG: lambda name: int(not values[name]),
+            Role.SIZE: lambda name: values[name] - 1 or 3,
+        }
+        for role, change in others.items():
+            if not (names := [name for name in indexing if self._role_of[name] == role]):
+                continue
+            # A step that is really a row's length would align it.
+            is_doubtful = fault == "W-COALESCE-MISALIGNED" and role == Role.STEP
+            if not self._refutes(trial := self._others(role, change), site, fault) | is_doubtful:
+                continue
+            assert trial is not None
+            names = [name for name in names if trial.values[name] != values[name]] or names
+            names = [name for name in names if name in between] or names
+            listed = " or ".join(f"'{name}'" for name in names)
+            if role in (Role.STEP, Role.SHIFT):
+                return f"when {listed} is more than {trial.values[names[0]]}"
+            if role == Role.SIZE and all(values[name] == 32 for name in names):
+                tripled = self._others(role, lambda name: 3 * values[name])
+                if not self._refutes(tripled, site, fault):
+                    return f"when {listed} is a multiple of 32"
+            return f"when {_spelled(values, names)}, and not when {_spelled(trial.values, names)}"
+        return None
+
+    def strides_of(self, site: SiteReport) -> list[str]:
+        """The guessed parameters that set the distance between its lanes."""
+        between = self._roles.between_lanes(self._accesses[site.op_index]) if self.values else []
+        return [name for name in between if self._role_of.get(name) != Role.INNERMOST]
+
+    def flags_for(self, accesses: Iterable[ops.Access]) -> str:
+        """What gives another command the guessed values that decide their indices."""
+        inputs = (value for access in accesses for value in access.inputs)
+        needed = self._given.dependence.needed_for(inputs, ()) if self.values else set()
+        names = (name for name in self.values if self._params[name].result in needed)
+        return " ".join(f"--arg {name}={self.values[name]}" for name in names)
+
+    def why_unreached(self, report: SiteReport) -> str | None:
+        """Of one that no lane makes. None if that is its true count, or other values clear it."""
+        index, access = report.op_index, self._accesses[report.op_index]
+        reaching = (t for t in self._tried.values() if not t.broken and access in t.reached)
+        if trial := next(reaching, None):
+            if self._faults(trial.facts).get(index) in (None, "W-COALESCE-MISALIGNED"):
+                return None
+            names = [name for name in self.values if trial.values[name] != self.values[name]]
+            return f"runs only at other values, such as {_spelled(trial.values, names)}"
+        if self.facts.trace.sites[access].strays:
+            return "is out of range in every lane"
+        if self.values and self._behind(access.op):
+            return "does not run at the values that were tried"
+        if not self._has_grid and self._given.dependence.varies_by_workgroup((), access.op):
+            return "does not run in the workgroups that were tried"
+        return None if _reached(self.facts) else "does not run in this launch"
+
+    def assumed_for(self, op_indices: Iterable[int] | None = None) -> str:
+        """The guesses that the figures of these accesses rest on, or all."""
+        if op_indices is None or not self.values:
+            return _spelled(self.values, self.values)
+        names = {name for at in op_indices for name in self._behind(self._accesses[at].op)}
+        return _spelled(self.values, (name for name in self.values if name in names))
+
+
+_OF_THE_GRID = (ops.WorkgroupIdOp, ops.GlobalIdOp, ops.NumWorkgroupsOp)
+
+
+def _operands(term: object) -> list[object]:
+    return list(term[1:]) if isinstance(term, (list, tuple)) else []
+
+
+def _reached(facts: KernelFacts) -> frozenset[ops.Access]:
+    sites = facts.trace.sites.items()
+    return frozenset(a for a, site in sites if any(v.indices.max() >= 0 for v in site.visits))
+
+
+def _spelled(values: Values, names: Iterable[str]) -> str:
+    return ", ".join(f"{name}={values[name]}" for name in names)
