@@ -60,6 +60,9 @@ FORMATS = {
         r'\bgpu\.func\b|\b(?:(?:func|llvm|util)\.func|gpu\.module)(?:"|\s+[@a-z])',
         around_kernels="host code, modules, targets, comments and unknown attributes",
     ),
+    "ptx": Format(
+        (".ptx",), r"(?m)^[ \t]*\.version[ \t]+\d+\.\d", r"\.entry\b", selects_kernel=True
+    ),
     "cuda": Format(
         (".cu", ".cuh"),
         r"(?m)\b__global__\b|^[ \t]*#[ \t]*(?:include|pragma|define|ifndef)\b(?!\s*=)",
@@ -82,6 +85,8 @@ def _reader(format: str) -> Callable[[Source, ReadOptions, Reporter], ModuleOp]:
             from vyreir.formats.descriptor.reader import read
         case "mlir":
             from vyreir.formats.mlir.reader import read
+        case "ptx":
+            from vyreir.formats.ptx.reader import read
         case "cuda":
             from vyreir.formats.cuda.reader import read
     return read
@@ -146,8 +151,8 @@ def read(source: Source, format: str | None, options: ReadOptions, report: Repor
     """The verified module, with `--kernel`, `--grid`, `--block` and `--arg` applied."""
     name = format or format_of(source)
     module = _reader(name)(source, options, report)
-    # These two have verified each kernel already.
-    if name not in ("vyre", "cuda"):
+    # These have verified each kernel already.
+    if name not in ("vyre", "cuda", "ptx"):
         verify(module)
     if options.kernel and not FORMATS[name].selects_kernel:
         select_kernels(module, options, Location(source.name))

@@ -49,6 +49,15 @@ def select_kernels(module: ModuleOp, options: ReadOptions, where: Location) -> N
         module.body.block.erase_op(by_name[name])
 
 
+def likely_block(axes: Collection[str], threads: int, width: int = 16) -> Dims:
+    """Where nothing gives the block: it has as many dimensions as the kernel uses."""
+    if "z" in axes and threads % 64 == 0:
+        return 8, 8, threads // 64
+    if "y" in axes and threads % width == 0:
+        return width, threads // width, 1
+    return threads, 1, 1
+
+
 def apply_launch(module: ModuleOp, options: ReadOptions, where: Location | None) -> None:
     """`where` is the place of an error that no op is to blame for."""
     for kernel in kernels(module):

@@ -64,13 +64,13 @@ class Addresses:
             return draft.effect("unknown", type=UI64)
         if target is None:
             return pointer.offset.in_units(draft, 1, UI64)
-        offset = pointer.moved(self._base(target)).offset
+        offset = pointer.moved(self.base(target)).offset
         number = offset.in_units(draft, 1, UI64 if _is_far(target) else UI32)
         address = draft.effect("address", [draft.cast(number, UI64)], pointer, UI64)
         address.is_pure = True
         return address
 
-    def _base(self, buffer: Buffer) -> int:
+    def base(self, buffer: Buffer) -> int:
         return self.lessons.apart.get(buffer.key, 0) * _span(buffer)
 
     def elsewhere(self, address: Value, name: str, pointee: CxxType | None) -> Pointer:
@@ -111,16 +111,21 @@ class Addresses:
         if not buffers:  # `settle` refuses this draft, or learns better
             return Pointer(Buffer(key, "", space or Space.SHARED, UI8, None, None))
         if len(buffers) > 1 or may_be_null:
-            self._set_apart(buffers)
+            self.set_apart(buffers)
+        return self.among(address, buffers, may_be_null)
+
+    def among(self, address: Value, buffers: list[Buffer], may_be_null: bool) -> Pointer:
+        """Into one of some buffers that are set apart."""
+        draft = self.draft
         number = draft.pure("offset", address.type, address)
         number = draft.cast(number, UI64 if any(map(_is_far, buffers)) else UI32)
         *others, last = buffers
-        base, which = draft.const(self._base(last), number.type), self.memory.which(Pointer(last))
+        base, which = draft.const(self.base(last), number.type), self.memory.which(Pointer(last))
         for each in others:
-            start = draft.const(self._base(each) - _span(each) // 2, number.type)
+            start = draft.const(self.base(each) - _span(each) // 2, number.type)
             span = draft.const(_span(each), number.type)
             is_it = draft.cmp("lt", draft.apply("sub", number, start), span)
-            base = draft.select(is_it, draft.const(self._base(each), number.type), base)
+            base = draft.select(is_it, draft.const(self.base(each), number.type), base)
             which = draft.select(is_it, self.memory.which(Pointer(each)), which)
         offset = Offset.scaled(draft.apply("sub", number, base), 1)
         if may_be_null:
@@ -130,7 +135,7 @@ class Addresses:
             return Pointer(Among((*buffers, None), which), offset)
         return Pointer(Among(tuple(buffers), which) if others else last, offset)
 
-    def _set_apart(self, buffers: list[Buffer]) -> None:
+    def set_apart(self, buffers: list[Buffer]) -> None:
         for each in buffers:
             if each.key not in self.lessons.apart:
                 if len(self.lessons.apart) >= _MOST_APART:
@@ -217,22 +222,29 @@ def _terms(total: Value, bits: int) -> Iterator[tuple[Value, int, bool]]:
     pending, budget = [(total, 1, False)], _MOST_TERMS
     while pending:
         value, factor, is_held = pending.pop()
-        args, is_held, budget = value.args, is_held or bool(value.name), budget - 1
-        numbers = [each.number for each in args]
-        if budget < 0 or not all(e.type.is_integer and e.type.bits >= bits for e in (value, *args)):
-            yield value, factor, is_held
-        elif value.op in ("cast", "copy"):
-            pending.append((args[0], factor, is_held))
-        elif value.op in ("add", "sub") and abs(factor) == 1:
-            sign = 1 if value.op == "add" else -1
-            pending += (args[1], sign * factor, is_held), (args[0], factor, is_held)
-        elif value.op == "mul" and numbers.count(None) == 1:
-            at = numbers.index(None)
-            pending.append((args[at], factor * int(numbers[1 - at] or 0), is_held))
-        elif value.op == "shl" and numbers[1] is not None:
-            pending.append((args[0], factor << int(numbers[1]) % value.type.bits, is_held))
+        is_held, budget = is_held or bool(value.name), budget - 1
+        parts = summands(value, bits) if budget >= 0 else []
+        if parts and (len(parts) == 1 or abs(factor) == 1):
+            pending += ((part, factor * own, is_held) for part, own in reversed(parts))
         else:
             yield value, factor, is_held
+
+
+def summands(value: Value, bits: int) -> list[tuple[Value, int]]:
+    """Its operands with their factors, if their sum has the same low `bits`."""
+    args, numbers = value.args, [each.number for each in value.args]
+    if not all(each.type.is_integer and each.type.bits >= bits for each in (value, *args)):
+        return []
+    if value.op in ("cast", "copy"):
+        return [(args[0], 1)]
+    if value.op in ("add", "sub"):
+        return [(args[0], 1), (args[1], 1 if value.op == "add" else -1)]
+    if value.op == "mul" and numbers.count(None) == 1:
+        at = numbers.index(None)
+        return [(args[at], int(numbers[1 - at] or 0))]
+    if value.op == "shl" and numbers[1] is not None:
+        return [(args[0], 1 << int(numbers[1]) % value.type.bits)]
+    return []
 
 
 def as_pointer(address: Value) -> Pointer | None:

@@ -119,6 +119,10 @@ class Draft(Folder[Value]):
         finally:
             self.region, self._known = region, known
 
+    def forget(self) -> None:
+        """Before ops are put among those that are there, since none may use a later one."""
+        self._known = {}
+
     def count_work(self) -> None:
         self._work += 1
         if self._work > MAX_OPS:

@@ -139,9 +139,9 @@ class Flow:
             for region, end in zip(regions, ends, strict=True):
                 with self.draft.inside(region):
                     region.yields += self._taken_apart(end, shapes[cell])
-        self._assign(shapes, self._join(condition, regions))
+        self._assign(shapes, self.join(condition, regions))
 
-    def _join(self, condition: Value, regions: list[Region]) -> list[Value]:
+    def join(self, condition: Value, regions: list[Region]) -> list[Value]:
         ops = [op for region in regions for op in region.ops]
         if len(ops) <= _MOST_SPECULATED_OPS and all(op.is_pure for op in ops):
             for op in ops:

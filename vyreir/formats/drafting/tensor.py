@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from vyreir.dialect.builder import Builder
-from vyreir.dialect.keywords import Space
+from vyreir.dialect.fragments import Fragment
+from vyreir.dialect.keywords import Major, Space
 from vyreir.dialect.types import UI16, UI32, ValueType, vector_type
 from vyreir.formats.drafting.draft import Draft, Refusal, Value
 from vyreir.formats.drafting.made import Element, made, opaque
@@ -81,6 +82,31 @@ def async_copy(
         return at_element(memory, destination, type, [Space.SHARED], what, copy)
 
     at_element(memory, source.located(None), type, [Space.GLOBAL], what, copy_from)
+
+
+def move_fragment(
+    memory: Memory,
+    name: str,
+    fragment: Fragment,
+    major: Major,
+    pointer: Pointer,
+    stride: Value,
+    stored: list[Value],
+    types: Sequence[ValueType],
+) -> list[Value]:
+    """A wmma load of registers of `types`, or else a store."""
+    draft = memory.draft
+
+    def move(at: Element) -> list[Value]:
+        span = draft.const(max(fragment.type.bytes // at.buffer.element.bytes, 1), stride.type)
+        place = at, draft.apply("mul", stride, span)
+        if types:
+            load = Builder.fragment_load
+            return made(draft, load, fragment, major, *place, types[0], results=types)
+        return made(draft, Builder.fragment_store, fragment, major, stored, *place)
+
+    spaces = Space.GLOBAL, Space.SHARED
+    return at_element(memory, pointer, fragment.type, spaces, name, move, types)
 
 
 def uncounted(

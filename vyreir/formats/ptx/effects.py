@@ -6,10 +6,12 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute
 
 from vyreir.dialect.builder import Builder, scope_attributes, word
-from vyreir.dialect.keywords import AtomicKind, CacheHint, MemoryScope, Reach, Space
+from vyreir.dialect.fragments import ELEMENTS, Fragment
+from vyreir.dialect.keywords import AtomicKind, CacheHint, Major, MemoryScope, Reach, Role, Space
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI32, ValueType, vector_type
 from vyreir.formats.ptx.machine import Step, Unmodelled, V
 from vyreir.formats.ptx.syntax import Name
+from vyreir.formats.ptx.values import MMA_ELEMENTS
 
 SPACES = {
     **dict.fromkeys(("shared", "shared::cta"), Space.SHARED),
@@ -104,6 +106,20 @@ def load_matrices(step: Step[V]) -> None:
 def store_matrices(step: Step[V]) -> None:
     registers = [step.value(each, UI32) for each in step.items(1, _matrices(step))]
     step.machine.stmatrix(step.address(0), registers, bool(step.has("trans")))
+
+
+def move_fragment(step: Step[V]) -> None:
+    """PTX gives a factor of f16 twice the registers that it needs, or more, as copies."""
+    role = {"a": Role.A, "b": Role.B}.get(step.needs("a", "b", "c", "d"), Role.ACCUMULATOR)
+    element, is_store = MMA_ELEMENTS[step.needs(*MMA_ELEMENTS)], step.has("store")
+    fragment = Fragment(role, step.needs(*ELEMENTS[element].wmma_shapes), element)
+    by_rows = step.needs("row", "col") == "row"
+    stride = step.value((*step.operands, fragment.extents[by_rows])[2], UI32)
+    stored = [step.value(e, UI32) for e in step.items(1, fragment.registers)] if is_store else []
+    place = Major.ROW if by_rows else Major.COLUMN, step.address(int(not is_store)), _space(step)
+    loaded = step.machine.move_fragment(fragment, *place, stride, stored)
+    if loaded:
+        step.write(*[*loaded] * max(len(step.items(0)) // len(loaded), 1))
 
 
 def copy(step: Step[V]) -> None:

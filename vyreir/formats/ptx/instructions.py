@@ -15,7 +15,7 @@ from vyreir.dialect.fragments import ELEMENTS
 from vyreir.dialect.types import UI32
 from vyreir.formats.ptx import effects, values
 from vyreir.formats.ptx.machine import SINK, Machine, Step, Unmodelled, V
-from vyreir.formats.ptx.syntax import Group, Instruction, Name, names_in
+from vyreir.formats.ptx.syntax import Group, Instruction, Name, PtxError, names_in
 
 
 class Row(NamedTuple):
@@ -40,6 +40,8 @@ _HINTS = """L2::64B L2::128B L2::256B L2::cache_hint L1::no_allocate L1::evict_n
     L2::evict_last"""
 _MATRICES = "sync aligned m8n8 x1 x2 x4 trans shared shared::cta b16"
 _SHAPES = [shape for element in ELEMENTS.values() for shape in element.mma_shapes]
+_WMMA_SHAPES = [shape for element in ELEMENTS.values() for shape in element.wmma_shapes]
+_FRAGMENTS = (effects.SPACES, values.MMA_ELEMENTS, _WMMA_SHAPES, "sync aligned row col")
 _ATOMICS = (effects.ATOMICS, effects.SPACES, _ORDERS, _ANY, "cas")
 
 TABLE: dict[str, Row] = {
@@ -77,11 +79,14 @@ TABLE: dict[str, Row] = {
         values.matrix_product, 4, values.MMA_ELEMENTS, _SHAPES, "sync aligned row col satfinite"
     ),
     "ld": _row(effects.load, (2, 3), effects.SPACES, _ORDERS, _HINTS, _STORED, "ca cg cs lu cv nc"),
+    "ldu": _row(effects.load, 2, _STORED, "global"),
     "st": _row(effects.store, (2, 3), effects.SPACES, _ORDERS, _HINTS, _STORED, "wb cg cs wt"),
     "atom": _row(effects.atomic, (3, 4), *_ATOMICS),
     "red": _row(effects.atomic, 2, *_ATOMICS),
     "ldmatrix": _row(effects.load_matrices, 2, _MATRICES),
     "stmatrix": _row(effects.store_matrices, 2, _MATRICES),
+    "wmma.load": _row(effects.move_fragment, (2, 3), *_FRAGMENTS, "a b c"),
+    "wmma.store": _row(effects.move_fragment, (2, 3), *_FRAGMENTS, "d"),
     "cp.async": _row(effects.copy, (3, 4, 5), _HINTS, "ca cg shared shared::cta global"),
     "cp.async.commit_group": _row(effects.commit, 0),
     "cp.async.wait_group": _row(effects.wait, 1),
@@ -94,12 +99,13 @@ TABLE: dict[str, Row] = {
     "trap": _row(lambda step: step.machine.end("trap"), 0),
 }
 
-_ONLY_MAKE_VALUES = """abs activemask add addc and bfe bfi bfind bmsk brev clz cnot copysign cos
+_VALUE_OPCODES = """abs activemask add addc and bfe bfi bfind bmsk brev clz cnot copysign cos
     createpolicy cvt cvta div dp2a dp4a elect ex2 fma fns getctarank isspacep lg2 lop3 mad mad24
     madc mapa match max min mma mov movmatrix mul mul24 neg not or popc prmt rcp redux rem rsqrt sad
     selp set setp shf shfl shl shr sin slct sqrt sub subc szext tanh testp vote xor vabsdiff
     vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset
     vset2 vset4 vshl vshr vsub vsub2 vsub4"""
+_ONLY_MAKE_VALUES = frozenset(_VALUE_OPCODES.split())
 _HAVE_NO_RESULT = ("bar", "barrier", "bra", "brx", "nanosleep", "pmevent", "setmaxnreg")
 _TAKE_DESCRIPTORS = ("wgmma", "tcgen05")
 
@@ -120,7 +126,8 @@ def run(machine: Machine[V], instruction: Instruction) -> None:
 
 
 def has_effects(instruction: Instruction) -> bool:
-    return instruction.words[0] not in _ONLY_MAKE_VALUES.split()
+    words = instruction.words
+    return words[0] not in _ONLY_MAKE_VALUES and words[:2] != ("wmma", "mma")
 
 
 def may_touch_memory(instruction: Instruction) -> bool:
@@ -128,18 +135,27 @@ def may_touch_memory(instruction: Instruction) -> bool:
     return any(in_brackets) or instruction.words[0] in _TAKE_DESCRIPTORS
 
 
-def _results(step: Step[V]) -> list[Name]:
+def results(instruction: Instruction) -> list[Name]:
     """PTX writes only to a first operand that is not an address."""
-    if not step.operands or (step.opcode in _HAVE_NO_RESULT and not step.has("red")):
+    words, operands = instruction.words, instruction.operands
+    if not operands or (words[0] in _HAVE_NO_RESULT and "red" not in words) or "dealloc" in words:
         return []
-    first = step.operands[0]
+    first = operands[0]
     return [] if isinstance(first, Group) and first.mark == "[" else names_in(first)
 
 
+def destination(instruction: Instruction) -> str | None:
+    if instruction.words[0] != "bra":
+        return None
+    if len(instruction.operands) != 1 or not isinstance(instruction.operands[0], Name):
+        raise PtxError("'bra' takes one label", instruction.offset)
+    return instruction.operands[0].text
+
+
 def _stand_in(step: Step[V]) -> None:
-    machine, instruction, results = step.machine, step.instruction, _results(step)
+    machine, instruction, written = step.machine, step.instruction, results(step.instruction)
     # One with effects may also read its results, as `wgmma` does.
-    given = step.operands[bool(results) and not has_effects(instruction) :]
+    given = step.operands[bool(written) and not has_effects(instruction) :]
     args, addresses = [], []
     for operand in given:
         names = [each for each in names_in(operand) if each.text != SINK]
@@ -151,9 +167,9 @@ def _stand_in(step: Step[V]) -> None:
             addresses += [each for each in found if step.folder.view(each).type.bits == 64]
         elif isinstance(operand, Group) and operand.mark == "[":
             addresses += found[:1] or [step.folder.const(0)]
-    types = [UI32 if each.text == SINK else machine.type_of(each.text) for each in results]
+    types = [UI32 if each.text == SINK else machine.type_of(each.text) for each in written]
     made = machine.opaque(
         str(instruction), args, types, addresses if has_effects(instruction) else None
     )
-    for result, value in zip(results, made, strict=True):
+    for result, value in zip(written, made, strict=True):
         step.assign(result, value)

@@ -8,9 +8,22 @@ from typing import Any, Generic, Protocol, TypeVar
 from xdsl.ir import Attribute
 
 from vyreir.diagnostics import plural
+from vyreir.dialect.fragments import Fragment
 from vyreir.dialect.identities import Folder
-from vyreir.dialect.types import BF16, F16, F32, F64, I1, UI32, UI64, ValueType, integer_type
-from vyreir.formats.ptx.syntax import Group, Instruction, Name, Operand, PtxError
+from vyreir.dialect.keywords import Major
+from vyreir.dialect.types import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I1,
+    UI32,
+    UI64,
+    ValueType,
+    integer_type,
+    vector_type,
+)
+from vyreir.formats.ptx.syntax import Group, Instruction, Name, Operand, PtxError, Variable
 
 V = TypeVar("V")
 Marks = Mapping[str, Attribute]
@@ -23,7 +36,13 @@ TYPES = {
     "f32": F32,
     "f64": F64,
 }
+REGISTER_TYPES = {**TYPES, "f16x2": UI32, "bf16x2": UI32, "b128": vector_type(UI32, 4)}
 SINK = "_"
+
+
+def register_type(variable: Variable) -> ValueType | None:
+    types = [REGISTER_TYPES.get(word) for word in variable.qualifiers if word != "reg"]
+    return types[0] if len(types) == 1 else None
 
 
 class Machine(Protocol[V]):
@@ -59,6 +78,17 @@ class Machine(Protocol[V]):
     def stmatrix(self, row: V, registers: list[V], transposed: bool) -> None: ...
 
     def async_copy(self, to: V, source: V, size: int, read: V | None, hint: str) -> None: ...
+
+    def move_fragment(
+        self,
+        fragment: Fragment,
+        major: Major,
+        address: V,
+        space: str | None,
+        stride: V,
+        stored: list[V],
+    ) -> Sequence[V]:
+        """A wmma store, or with nothing to store a load."""
 
     def build(
         self, method: Callable[..., Any], *args: Any, results: Sequence[ValueType] = (), **more: Any

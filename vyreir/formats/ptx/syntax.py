@@ -58,12 +58,14 @@ class Instruction(NamedTuple):
 
 class Label(NamedTuple):
     name: str
+    offset: int
 
 
 class Directive(NamedTuple):
     """Such as `.loc 1 12 5`, as it was written."""
 
     text: str
+    offset: int
 
 
 Qualifiers = dict[str, tuple[int, ...]]
@@ -126,6 +128,8 @@ def _parser() -> Lark:
 
 
 def names_in(operand: Operand) -> list[Name]:
+    if not isinstance(operand, Group):
+        return [operand] if isinstance(operand, Name) else []
     parts = preorder(operand, lambda each: each.items if isinstance(each, Group) else ())
     return [each for each in parts if isinstance(each, Name)]
 
@@ -181,10 +185,10 @@ class _Reader(Transformer[Token, Any]):
         return self.block(*statements)
 
     def label(self, name: Token) -> Label:
-        return Label(str(name))
+        return Label(str(name), name.start_pos or 0)
 
     def directive(self, text: Token) -> Directive:
-        return Directive(str(text))
+        return Directive(str(text), text.start_pos or 0)
 
     def instruction(
         self, guard: Name | None, opcode: Token, more: str, operands: tuple[Operand, ...] | None

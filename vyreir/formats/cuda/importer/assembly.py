@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import F32, F64, I1, UI16, UI32, UI64, ValueType
 from vyreir.formats.cuda.importer.asm_text import AsmText, asm_text
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import Leaf
-from vyreir.formats.drafting import tensor
 from vyreir.formats.drafting.draft import Value
-from vyreir.formats.drafting.made import made
 from vyreir.formats.drafting.memory import Cell
 from vyreir.formats.drafting.pointers import Place, Pointer, is_visible
 from vyreir.formats.ptx import instructions
-from vyreir.formats.ptx.machine import TYPES, Marks, Step
+from vyreir.formats.ptx.drafted import Action, DraftMachine, Use
+from vyreir.formats.ptx.instructions import destination
+from vyreir.formats.ptx.machine import Step, register_type
 from vyreir.formats.ptx.special import special_register
 from vyreir.formats.ptx.syntax import (
     Block,
     Directive,
     Instruction,
     Label,
-    Name,
     PtxError,
     Variable,
     names_in,
@@ -35,7 +33,6 @@ from vyreir.formats.ptx.syntax import (
 )
 
 _REGISTERS = {"h": UI16, "r": UI32, "l": UI64, "f": F32, "d": F64}
-_DECLARED = {**TYPES, "f16x2": UI32, "bf16x2": UI32}
 _ESCAPE = re.compile(r"%(?:%|\d+)")
 _BRACE = re.compile(r"//[^\n]*|/\*.*?\*/|[{}]", re.DOTALL)
 _LAUNCH_VECTORS = {"%tid": "threadIdx", "%ntid": "blockDim", "%ctaid": "blockIdx"}
@@ -63,12 +60,12 @@ def parsed(text: str) -> Block:
     return parse("".join(" " if at in unpaired else each for at, each in enumerate(text)))
 
 
-class _Statement:
+class _Statement(DraftMachine):
     """The `Machine` of the table of instructions. Each register is a cell of the draft."""
 
     def __init__(self, context: Context, node: Node) -> None:
-        self.context, self.node, self.memory = context, node, context.memory
-        self.folder = self.draft = context.draft
+        super().__init__(context.memory)
+        self.context, self.node = context, node
         self.key = context.key(node)
         self.operands: dict[str, Cell] = {}
         # What it declares outside braces is there for later statements too.
@@ -166,29 +163,28 @@ class _Statement:
         return runs
 
     def _instruction(self, instruction: Instruction) -> None:
-        if (label := _destination(instruction)) is None:
+        if (label := destination(instruction)) is None:
             instructions.run(self, instruction)
         else:
             self.memory.set(self.labels[label], self.draft.truth(True))
 
     def _declare(self, variable: Variable) -> None:
-        types = [_DECLARED.get(word) for word in variable.qualifiers if word != "reg"]
-        if "reg" not in variable.qualifiers or len(types) != 1 or not types[0]:
+        if "reg" not in variable.qualifiers or not (type := register_type(variable)):
             raise Refusal(f"assembly may declare only scalar registers, not '{variable.name}'")
         if (variable.copies or 0) > _MOST_REGISTERS:
             raise Refusal(f"assembly declares over the limit of {_MOST_REGISTERS:,} registers")
         for number in [""] if variable.copies is None else range(variable.copies):
             name = f"{variable.name}{number}"
             self.draft.count_work()
-            self.scopes[name] = self._register((name, variable.offset), types[0])
+            self.scopes[name] = self._register((name, variable.offset), type)
 
     def _as_a_whole(self, block: Block, outputs: list[str]) -> None:
         """A loop, such as the wait for an `mbarrier`, is one opaque op."""
         steps = [each for each in block.walk() if isinstance(each, Instruction)]
         labels = {each.name for each in block.walk() if isinstance(each, Label)}
-        if lost := next((to for to in map(_destination, steps) if to and to not in labels), None):
+        if lost := next((to for to in map(destination, steps) if to and to not in labels), None):
             raise Refusal(f"a branch to '{lost}', outside its asm statement, is not supported")
-        steps = [each for each in steps if _destination(each) is None] or steps
+        steps = [each for each in steps if destination(each) is None] or steps
         effects = list(filter(instructions.has_effects, steps))
         named = (name.text for each in steps for part in each.operands for name in names_in(part))
         kept = [each for each in dict.fromkeys(named) if each in self.context.registers]
@@ -239,41 +235,14 @@ class _Statement:
     def write(self, register: str, value: Value) -> None:
         self.memory.set(self.scopes[register], value)
 
-    def access(
+    def through(
         self,
-        op: str,
-        address: Value,
-        space: str | None,
-        type: ValueType,
-        operands: Sequence[Value],
-        marks: Marks,
-        kind: str = "",
-    ) -> Value:
-        pointer = self._pointer(address, space)
-        return self.memory.access(op, pointer, type, *operands, kind=kind, attributes=marks)
-
-    def ldmatrix(self, row: Value, count: int, transposed: bool) -> Sequence[Value]:
-        return tensor.ldmatrix(self.memory, self._pointer(row, Space.SHARED), count, transposed)
-
-    def stmatrix(self, row: Value, registers: list[Value], transposed: bool) -> None:
-        tensor.stmatrix(self.memory, self._pointer(row, Space.SHARED), registers, transposed)
-
-    def async_copy(
-        self, to: Value, source: Value, size: int, read: Value | None, hint: str
-    ) -> None:
-        pointers = self._pointer(to, Space.SHARED), self._pointer(source, Space.GLOBAL)
-        tensor.async_copy(self.memory, *pointers, size, read, hint)
-
-    def build(
-        self, method: Callable[..., Any], *args: Any, results: Sequence[ValueType] = (), **more: Any
+        uses: Sequence[Use],
+        stored: Sequence[Value],
+        results: Sequence[ValueType],
+        action: Action,
     ) -> Sequence[Value]:
-        return made(self.draft, method, *args, results=results, **more)
-
-    def across_warp(self, op: str, args: Sequence[Value], type: ValueType, kind: str = "") -> Value:
-        return self.draft.effect(op, args, kind, type)
-
-    def end(self, op: str) -> None:
-        self.draft.effect(op, detail="")
+        return action(*(self._pointer(each.address, each.space) for each in uses)) or ()
 
     def opaque(
         self,
@@ -285,14 +254,6 @@ class _Statement:
         return self.context.addresses.opaque(name, args, results, addresses)
 
 
-def _destination(instruction: Instruction) -> str | None:
-    if instruction.words[0] != "bra":
-        return None
-    if len(instruction.operands) != 1 or not isinstance(instruction.operands[0], Name):
-        raise PtxError("'bra' takes one label")
-    return instruction.operands[0].text
-
-
 def _goes_only_forward(block: Block, outside: frozenset[str] = frozenset()) -> bool:
     """`outside` are the labels after it, in the blocks around it."""
     own = {each.name for each in block.statements if isinstance(each, Label)}
@@ -301,7 +262,7 @@ def _goes_only_forward(block: Block, outside: frozenset[str] = frozenset()) -> b
         if isinstance(each, Label):
             ahead |= {each.name}
         elif (isinstance(each, Block) and not _goes_only_forward(each, ahead)) or (
-            isinstance(each, Instruction) and _destination(each) not in (None, *ahead)
+            isinstance(each, Instruction) and destination(each) not in (None, *ahead)
         ):
             return False
     return True

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.fragments import ELEMENTS, REGISTER_BYTES, Fragment
-from vyreir.dialect.keywords import Major, Role, Space
+from vyreir.dialect.keywords import Major, Role
 from vyreir.dialect.types import F16, F32, I1, ValueType, vector_type
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.drafting.draft import Value
-from vyreir.formats.drafting.made import Element, made
+from vyreir.formats.drafting.made import made
 from vyreir.formats.drafting.pointers import Place, Pointer
-from vyreir.formats.drafting.tensor import at_element, uncounted
+from vyreir.formats.drafting.tensor import move_fragment, uncounted
 
 _ROLES = {"matrix_a": Role.A, "matrix_b": Role.B, "accumulator": Role.ACCUMULATOR}
 _MAJORS = {"row_major": Major.ROW, "col_major": Major.COLUMN}
@@ -117,18 +117,9 @@ def _move_in_order(
 ) -> None:
     draft, fragment = context.draft, held.fragment
     stored, types = ([], held.types) if is_load else (held.read(context), [])
-
-    def move(at: Element) -> list[Value]:
-        span = draft.const(max(fragment.type.bytes // at.buffer.element.bytes, 1), stride.type)
-        place = at, draft.apply("mul", stride, span)
-        if is_load:
-            load = Builder.fragment_load
-            return made(draft, load, fragment, major, *place, types[0], results=types)
-        return made(draft, Builder.fragment_store, fragment, major, stored, *place)
-
     if held.is_counted:
-        spaces = Space.GLOBAL, Space.SHARED
-        loaded = at_element(context.memory, pointer, held.scalar, spaces, name, move, types)
+        moved = fragment, major, pointer, stride, stored, types
+        loaded = move_fragment(context.memory, name, *moved)
     else:
         what = f"{name} of {fragment.element} {fragment.shape}"
         loaded = uncounted(draft, what, [pointer, stride, *stored], types)

@@ -1,0 +1,170 @@
+"""Reads the kernels of a PTX file, with the launch that the file or Triton's metadata gives."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from math import prod
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
+from vyreir.diagnostics.limits import MAX_OPS, MAX_THREADS, TOO_MANY_OPS
+from vyreir.dialect.collecting import claim
+from vyreir.dialect.op_rules import Invalid, check_launch
+from vyreir.dialect.ops import Dims, KernelOp
+from vyreir.dialect.verifier import verify_kernel
+from vyreir.formats.drafting.draft import Refusal
+from vyreir.formats.launch import likely_block, wanted_among
+from vyreir.formats.options import KernelOptions, NoKernelError, ReadOptions
+from vyreir.formats.ptx.blocks import Graph, Scope
+from vyreir.formats.ptx.buffers import demangled
+from vyreir.formats.ptx.kernel import lower_kernel
+from vyreir.formats.ptx.lines import Lines
+from vyreir.formats.ptx.syntax import Block, Directive, Function, PtxError, names_in, parse
+
+_NEWEST_VERSION = 9
+_USUAL_THREADS = 256
+_LINE_FLAGS = "compile with -lineinfo, or in Numba with lineinfo=True"
+
+
+def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
+    try:
+        file = PtxFile(source)
+    except PtxError as error:
+        raise VyreError.at(source.locate(error.offset or 0), error.message) from None
+    if not file.kernels:
+        raise NoKernelError.at(Location(source.name, 1, 1), "the file defines no .entry")
+    kernels, refusals = [], list[Diagnostic]()
+    for name in file.chosen(options):
+        try:
+            kernels.append(file.kernel(name, options.for_kernel(name)))
+        except VyreError as error:
+            refusals += (each._replace(kernel=name) for each in error.diagnostics)
+    if not kernels:
+        raise VyreError(*refusals)
+    for said in (*file.caveats(), *refusals):
+        report(said)
+    return ModuleOp(kernels)
+
+
+class PtxFile:
+    def __init__(self, source: Source) -> None:
+        if source.text.count(";") > MAX_OPS:
+            raise PtxError(TOO_MANY_OPS)
+        self._source, top = source, parse(source.text)
+        self._header = _header(top)
+        self._lines, self._scope = Lines(source, top), Scope().declare(top.statements)
+        functions = (each for each in top.statements if isinstance(each, Function) and each.body)
+        taken: dict[str, int] = {}
+        self.kernels = {
+            claim(_kernel_name(each.name), taken, "."): each
+            for each in functions
+            if "entry" in each.qualifiers
+        }
+        self._budget = MAX_OPS
+        self._assumed: dict[Dims, list[str]] = {}
+
+    def chosen(self, options: ReadOptions) -> list[str]:
+        """By name, by a template's name or by symbol."""
+        wanted = []
+        for asked in options.kernels:
+            covers, entries = KernelOptions(asked).covers, self.kernels.items()
+            wanted += [name for name, e in entries if covers(name) or e.name == asked] or [asked]
+        return wanted_among(
+            self.kernels, options._replace(kernel=wanted), Location(self._source.name)
+        )
+
+    def kernel(self, name: str, options: ReadOptions) -> KernelOp:
+        function = self.kernels[name]
+        where, advice = self._source.locate(function.offset), None
+        try:
+            graph = Graph(function, self._scope, self._lines, self._budget)
+            self._budget = graph.budget
+            threads, shared_bytes = self._from_triton(function)
+            given = function.qualifiers.get("reqntid") or threads
+            x, y, z = [*(options.block or given or self._assume(name, graph)), 1, 1][:3]
+            check_launch("workgroup", (x, y, z))
+            if options.shared_bytes is not None:
+                shared_bytes = options.shared_bytes
+            kernel = lower_kernel(function, graph, self._lines, name, (x, y, z), shared_bytes)
+        except PtxError as error:
+            message = error.message
+            where = where if error.offset is None else self._source.locate(error.offset)
+        except Refusal as refusal:
+            message, where = (
+                refusal.message,
+                self._lines.locate(refusal.at) if refusal.at else where,
+            )
+        except Invalid as fault:
+            message, advice = fault.message, fault.help
+        else:
+            verify_kernel(kernel)
+            return kernel
+        raise VyreError.at(where, f"cannot import kernel '{name}': {message}", advice)
+
+    def _from_triton(self, function: Function) -> tuple[tuple[int, ...], int | None]:
+        """The block and the bytes of dynamic shared memory, from `NAME.json` beside `NAME.ptx`."""
+        path = os.path.splitext(self._source.name)[0] + ".json"
+        with suppress(VyreError, ValueError, RecursionError):
+            match json.loads(Source.read(path).text) if os.path.isfile(path) else None:
+                case {"name": function.name, "num_warps": int(warps), "shared": int(size)}:
+                    return (32 * warps,), size if size >= 0 else None
+        return (), None
+
+    def _assume(self, name: str, graph: Graph) -> Dims:
+        """`.maxntid` is a bound, and says nothing of the shape."""
+        steps = (step.instruction for block in graph.nodes for step in block.steps)
+        named = (each.text for step in steps for part in step.operands for each in names_in(part))
+        axes = {each.removeprefix("%tid.") for each in named if each.startswith("%tid.")}
+        bound = prod(self.kernels[name].qualifiers.get("maxntid") or [0])
+        block = likely_block(axes, bound if 0 < bound <= MAX_THREADS else _USUAL_THREADS)
+        self._assumed.setdefault(block, []).append(name)
+        return block
+
+    def caveats(self) -> Iterator[Diagnostic]:
+        """Of the kernels that have been imported."""
+        target, whole = self._header[".target"], Location(self._source.name)
+        if "debug" in re.findall(r"\w+", target.text.partition("//")[0]):
+            message = "this is a debug build, which is not the one to audit: it is not optimised"
+            where = self._source.locate(target.offset)
+            yield Diagnostic("warning", message, where, "compile with -lineinfo in place of -G")
+        if not self._lines.files:
+            message = "the file has no line information, so findings point into the PTX"
+            yield Diagnostic("warning", message, whole, _LINE_FLAGS)
+        for block, (first, *others) in self._assumed.items():
+            shown = ",".join(map(str, block)).removesuffix(",1").removesuffix(",1")
+            whose = f"'{first}'" + (f" and {len(others)} more" if others else "")
+            message = f"the file does not give the block of {whose}, so {shown} is assumed"
+            yield Diagnostic("warning", message, whole, "give the real one with --block X,Y,Z")
+
+
+def _header(top: Block) -> dict[str, Directive]:
+    """Raises unless it is one that can be read."""
+    found = {e.text.split()[0]: e for e in reversed(top.statements) if isinstance(e, Directive)}
+    if missing := [each for each in (".version", ".target") if each not in found]:
+        raise PtxError(f"a PTX file starts with '{missing[0]}', and this one has none")
+    version = re.match(r"\.version\s+(\d{1,4})\.\d", found[".version"].text)
+    if not version or int(version[1]) > _NEWEST_VERSION:
+        message = f"unknown version of PTX: those up to {_NEWEST_VERSION}.x are read"
+        raise PtxError(message, found[".version"].offset)
+    size = found.get(".address_size")
+    if not size or not re.match(r"\.address_size\s+64\b", size.text):
+        raise PtxError("only '.address_size 64' is read", (size or found[".target"]).offset)
+    return found
+
+
+def _kernel_name(symbol: str) -> str:
+    """
+    >>> _kernel_name("_ZN2ns3sumIfLi4EEEvPT_PFviE")
+    'ns::sum<float, 4>'
+    """
+    name, depth = demangled(symbol).replace("(anonymous namespace)::", ""), 0
+    for at in reversed(range(len(name) * name.endswith(")"))):
+        depth += (name[at] == ")") - (name[at] == "(")
+        if not depth:
+            return name[:at].removeprefix("void ") or symbol
+    return name
