@@ -80,7 +80,8 @@ def facts_of(path, options):
     return KernelFacts(only_kernel(module), get_target(options.target))
 
 
-def recorded_row(entry, checkouts):
+def recorded_source(entry, checkouts):
+    """Its file, and the folders of its headers."""
     root, name = checkouts / entry["repo"].replace("/", "+"), entry["kernel"]
     declared = re.compile(rf"\b{name.partition('<')[0]}\s*\(".encode())
     path = root / entry["path"]
@@ -90,6 +91,11 @@ def recorded_row(entry, checkouts):
     folders = [
         str(root / f) for key, each in INCLUDES.items() if place.startswith(key) for f in each
     ]
+    return path, folders
+
+
+def recorded_row(entry, checkouts):
+    name, (path, folders) = entry["kernel"], recorded_source(entry, checkouts)
     options = ReadOptions(name, (1, 1, 1), tuple(entry["block"]), {}, folders, target="sm_80")
     names = [op.label.data for op in parameters(facts_of(path, options).kernel)]
     args = {names[int(at)]: str(n) for at, n in entry["args"].items() if int(at) < len(names)}
