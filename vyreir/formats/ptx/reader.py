@@ -162,7 +162,7 @@ def _kernel_name(symbol: str) -> str:
     >>> _kernel_name("_ZN2ns3sumIfLi4EEEvPT_PFviE")
     'ns::sum<float, 4>'
     """
-    name, depth = demangled(symbol).replace("(anonymous namespace)::", ""), 0
+    name, depth = re.sub(r"\(anonymous namespace\)::|\[abi:\w*\]", "", demangled(symbol)), 0
     for at in reversed(range(len(name) * name.endswith(")"))):
         depth += (name[at] == ")") - (name[at] == "(")
         if not depth:

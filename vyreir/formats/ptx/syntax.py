@@ -128,8 +128,8 @@ def _parser() -> Lark:
 
 
 def names_in(operand: Operand) -> list[Name]:
-    if not isinstance(operand, Group):
-        return [operand] if isinstance(operand, Name) else []
+    if isinstance(operand, Name):
+        return [operand]
     parts = preorder(operand, lambda each: each.items if isinstance(each, Group) else ())
     return [each for each in parts if isinstance(each, Name)]
 
