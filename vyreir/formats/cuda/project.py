@@ -126,7 +126,7 @@ class Project:
                 paths = (os.path.join(each, name) for each in places)
                 path = next(filter(os.path.isfile, paths), None)
                 is_missing = not (path or is_ours or is_standard(name))
-                if is_missing and (found := self._nearest(name, beside, root)):
+                if is_missing and (found := self._nearest(name, file, root)):
                     path = os.path.normpath(os.path.join(found[0][1], name))
                     others = [(far, os.path.join(each, name)) for far, each in found[1:]]
                     rivals = [(far, each) for far, each in others if not _is_same(path, each)]
@@ -140,16 +140,19 @@ class Project:
         may_hold_a_kernel = any(each.may_hold_a_kernel for each in texts.values())
         return Build(options._replace(include_dirs=folders), choices, [], may_hold_a_kernel)
 
-    def _nearest(self, name: str, beside: str, root: str) -> list[tuple[int, str]]:
-        """The folders in which `name` is a file, each with how many levels up it branches off."""
+    def _nearest(self, name: str, includer: str, root: str) -> list[tuple[int, str]]:
+        """
+        The folders in which `name` is a file, each with how many levels up it branches off. A
+        `vendors/mpi.h` that includes `<mpi.h>` does not mean itself.
+        """
         *parts, last = Path(os.path.normpath(name)).parts or [""]
-        holders = (Path(each).parts for each in self._files(root).get(last, ()))
-        here, found = Path(beside).parts, []
-        for holder in holders:
-            folder = holder[: len(holder) - len(parts)]
-            if [*folder, *parts] == list(holder) and Path(*holder, last).is_file():
-                up = len(here) - shared_folders(beside, os.path.join(*folder))
-                found.append((up, len(folder), os.path.join(*folder)))
+        found = []
+        for path in (Path(each, last) for each in self._files(root).get(last, ())):
+            is_named = list(path.parts[-len(parts) - 1 : -1]) == parts
+            if is_named and path.is_file() and str(path.resolve()) != includer:
+                folder = path.parents[len(parts)]
+                up = len(Path(includer).parts) - shared_folders(includer, str(folder))
+                found.append((up, len(folder.parts), str(folder)))
         return [(up, folder) for up, _, folder in sorted(found)]
 
 
