@@ -225,7 +225,10 @@ def test_a_refused_kernel_and_host_code_do_not_stop_the_others(audit):
         (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed, perhaps for want of memory"),
         (lambda: 1 // 0, "crashed: ZeroDivisionError"),
         (lambda: bytes(8 << 30), "out of memory"),
-        (lambda: [signal.setitimer(signal.ITIMER_PROF, 0.01), sum(range(1 << 40))], "300 seconds"),
+        (
+            lambda: [signal.setitimer(signal.ITIMER_VIRTUAL, 0.01), sum(range(1 << 40))],
+            "300 seconds",
+        ),
     ],
 )
 def test_a_file_that_fails_costs_only_its_own_report(audit, monkeypatch, jobs, fault, said):

@@ -71,7 +71,7 @@ def test_a_limit_is_named(name, tmp_path):
 FIBONACCI = "__device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); }"
 SQUARING = f"#define M(x) {'x ' * 1000}\nM(M(M(M(;))))"
 PAST_A_LOWERED_LIMIT = {
-    "parsing.CLANG_SECONDS": (0.2, doubling("", 40) + "ALL", "limit of 0.2 seconds"),
+    "parsing.CLANG_SECONDS": (0.2, doubling("", 40) + CUDA % "ALL", "limit of 0.2 seconds"),
     "parsing.CLANG_MEBIBYTES": (1, SQUARING, "out of memory"),
     "sizes.MAX_OPS": (300, doubling("*p = 1;", 7) + CUDA % "ALL", TOO_MANY_OPS),
     "unit.MOST_ERRORS": (9, doubling("unknown;", 4) + CUDA % "ALL", "limit of 9 errors"),
@@ -87,6 +87,10 @@ def test_cuda_that_multiplies_itself_is_stopped(name, tmp_path, monkeypatch):
     (path := tmp_path / "k.cu").write_text(text)
     status, _, err = vyre("opt", path)
     assert status == 1 and complaint in err
+    (tmp_path / "other.cu").write_text(CUDA % "*p = 1;")
+    if name == "parsing.CLANG_SECONDS":
+        status, out, among_others = vyre("audit", tmp_path, "--format=json")
+        assert status == 1 and complaint in among_others and '"kernel_id": "k"' in out
 
 
 def test_a_header_that_never_arrives_is_not_blamed_on_clang(tmp_path, monkeypatch):

@@ -13,14 +13,14 @@ import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vyreir.cli.audit_inputs import Input
 from vyreir.cli.audit_job import Job, Outcome
 from vyreir.cli.destinations import WouldOverwrite
 from vyreir.cli.interrupts import ctrl_c_put_off
 from vyreir.diagnostics import Diagnostic, Location
-from vyreir.diagnostics.limits import limit_process
+from vyreir.diagnostics.limits import within
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -59,6 +59,12 @@ def _is_header(input: Input) -> bool:
     return input.path.lower().endswith(".cuh")
 
 
+class _Task(NamedTuple):
+    input: Input
+    may_die: bool
+    """The first try runs clang unguarded, in half the time. A second says what went wrong."""
+
+
 class _Pool:
     def __init__(self, job: Job, size: int) -> None:
         self._job, self._size = job, size
@@ -68,9 +74,10 @@ class _Pool:
     def run(self, inputs: Sequence[Input]) -> Iterator[Outcome]:
         from multiprocessing.connection import wait
 
-        # Workers have no standard input.
-        waiting = deque(each for each in inputs if each.path != "-")
-        busy: dict[Any, Input] = {}
+        # Workers have no standard input, and a pipe cannot be read a second time.
+        own = (each for each in inputs if each.path != "-")
+        waiting = deque(_Task(e, os.name == "posix" and os.path.isfile(e.path)) for e in own)
+        busy: dict[Any, _Task] = {}
         done: dict[str, Outcome] = {}
         for input in inputs:
             while input.path != "-" and input.path not in done:
@@ -81,8 +88,11 @@ class _Pool:
                     with suppress(OSError):
                         pipe.send(busy[pipe])
                 for pipe in wait(busy):
-                    path = busy.pop(pipe).path
-                    done[path] = self._answer(pipe, path)
+                    task = busy.pop(pipe)
+                    if outcome := self._answer(pipe, task):
+                        done[task.input.path] = outcome
+                    else:
+                        waiting.appendleft(task._replace(may_die=False))
             yield self._job.run(input) if input.path == "-" else done.pop(input.path)
 
     def _start(self) -> Any:
@@ -95,16 +105,18 @@ class _Pool:
             worker.start()
         return ours
 
-    def _answer(self, pipe: Any, path: str) -> Outcome:
+    def _answer(self, pipe: Any, task: _Task) -> Outcome | None:
+        """None if the file should be tried again."""
         try:
             answer: Outcome | WouldOverwrite = pipe.recv()
         except (EOFError, OSError):
             worker = self._workers.pop(pipe)
             worker.join()
-            if worker.exitcode == -getattr(signal, "SIGPROF", 0):
+            if os.name == "posix" and worker.exitcode == -signal.SIGVTALRM:
                 message = f"the audit needs more than the limit of {FILE_SECONDS} seconds"
-                return _failure(path, message, _ALONE)
-            return _failure(path, "the audit of this file crashed, perhaps for want of memory")
+                return _failure(task.input.path, message, _ALONE)
+            message = "the audit of this file crashed, perhaps for want of memory"
+            return None if task.may_die else _failure(task.input.path, message)
         if isinstance(answer, WouldOverwrite):
             raise answer
         return answer
@@ -133,10 +145,11 @@ def _serve(job: Job, pipe: Connection) -> None:
     Thread(target=follow_parent, daemon=True).start()
     gc.freeze()
     with suppress(EOFError, OSError):
-        while input := pipe.recv():
-            limit_process(FILE_SECONDS, FILE_MEBIBYTES)
+        for input, may_die in iter(pipe.recv, None):
             try:
-                pipe.send(job.run(input))
+                with within(FILE_MEBIBYTES, VIRTUAL=FILE_SECONDS):
+                    outcome = job._replace(read=job.read._replace(may_die=may_die)).run(input)
+                pipe.send(outcome)
             except WouldOverwrite as refusal:
                 pipe.send(refusal)
             except Exception as error:

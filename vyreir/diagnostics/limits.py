@@ -1,9 +1,9 @@
 """The sizes past which input is refused, and the words that refuse it."""
 
-import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 if sys.platform != "win32":
     import resource
@@ -18,18 +18,30 @@ TOO_MANY_OPS = f"the input has more than the limit of {MAX_OPS:,} ops"
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING} levels"
 
 
-def limit_process(seconds: float, mebibytes: int) -> None:
-    """For a child: SIGPROF ends it after so much more CPU time, and it may map so much more."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # Only Linux says how much is in use. A lower limit that is already set stays.
-        with suppress(OSError, ValueError):
-            status = os.open("/proc/self/statm", os.O_RDONLY)
-            pages = int(os.read(status, 256).split()[0])
-            os.close(status)
-            most = pages * resource.getpagesize() + (mebibytes << 20)
-            soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-            if soft == resource.RLIM_INFINITY or soft > most:
-                resource.setrlimit(resource.RLIMIT_AS, (most, hard))
+@contextmanager
+def within(mebibytes: int, **seconds: float) -> Iterator[None]:
+    """
+    For a child process: it may map so much more memory, and it dies when a timer runs out. The
+    timers are `REAL` on the clock, `VIRTUAL` for its own code, and `PROF` for all its CPU time.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    # Only Linux says how much is in use. A lower limit that is already set stays.
+    with suppress(OSError, ValueError), open("/proc/self/statm", "rb", 0) as status:
+        most = int(status.read().split()[0]) * resource.getpagesize() + (mebibytes << 20)
+        if soft == resource.RLIM_INFINITY or soft > most:
+            resource.setrlimit(resource.RLIMIT_AS, (most, hard))
+    for number in (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF):
+        signal.signal(number, signal.SIG_DFL)
+    timers = {getattr(signal, f"ITIMER_{name}"): time for name, time in seconds.items()}
+    for timer, time in timers.items():
+        signal.setitimer(timer, time)
+    try:
+        yield
+    finally:
+        for timer in timers:
+            signal.setitimer(timer, 0)
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))

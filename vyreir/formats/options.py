@@ -58,6 +58,8 @@ class ReadOptions(NamedTuple):
     """Allow `args` that name no parameter, as when one command line serves many files."""
     on_include: Callable[[str], None] = _ignore
     """Called with each file that the input includes, once it is parsed. It may raise VyreError."""
+    may_die: bool = False
+    """A limit may end this process, for its parent will then have the file read without this."""
     pre_includes: Sequence[str] = ()
     """Headers that are read before the file, as with `-include`."""
     standard: int = 17

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
-from vyreir.formats.cuda.importer.unit import blank_comments_and_strings, identifiers
+from vyreir.dialect.collecting import grouped
+from vyreir.formats.cuda.importer.unit import MOST_KEPT, blank_comments_and_strings, identifiers
 
 _DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(\w+)((?:\\\r?\n|[^\n])*)\n?", re.MULTILINE)
 _DEFINITION = re.compile(rb"\s*([\w$\x80-\xff]+)(\([^)]*\))?")
@@ -59,6 +63,11 @@ class Conditional(NamedTuple):
 
 def names_in(code: bytes) -> list[str]:
     return [name for name, _ in identifiers(code, 0, len(code))]
+
+
+@lru_cache(MOST_KEPT)
+def directives_of(text: bytes) -> Directives:
+    return Directives(text)
 
 
 class Directives:
@@ -115,12 +124,18 @@ class Directives:
         holds_more = bool(self.code[macro.end : conditional.end].strip())
         return holds_more and not _DIRECTIVE.sub(b"", outside).strip()
 
+    @cached_property
+    def offsets(self) -> dict[str, list[int]]:
+        """Of each name."""
+        return grouped(identifiers(self.code, 0, len(self.code)))
+
     def around(self, start: int, end: int) -> Iterator[Conditional]:
         """Those that hold some of this text, or that it holds."""
         return (each for each in self.conditionals if each.start <= end and start <= each.end)
 
     def macro_at(self, offset: int) -> Macro | None:
-        return next((each for each in self.macros if each.start <= offset < each.end), None)
+        after = bisect_right(self.macros, offset, key=attrgetter("start"))
+        return self.macros[after - 1] if after and offset < self.macros[after - 1].end else None
 
     def statements(self, branch: Branch) -> bytes:
         """What it holds besides directives."""

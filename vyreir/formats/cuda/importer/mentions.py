@@ -13,7 +13,13 @@ from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.formats.cuda.importer.cursors import Extent, Node
-from vyreir.formats.cuda.importer.directives import Branch, Conditional, Directives, Macro
+from vyreir.formats.cuda.importer.directives import (
+    Branch,
+    Conditional,
+    Directives,
+    Macro,
+    directives_of,
+)
 from vyreir.formats.cuda.importer.parsing import built_in_macros
 from vyreir.formats.cuda.importer.unit import Unit, identifiers
 
@@ -30,13 +36,13 @@ class Basis(NamedTuple):
 class Mentions:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
-        self.names_in = cache(self._names_in)
+        self.names_in, self.of = cache(self._names_in), cache(self._of)
 
     @cached_property
     def files(self) -> dict[int, Directives]:
         unit = self.unit
         return {
-            file: Directives(unit.text if file == unit.main_file else unit.contents(file))
+            file: directives_of(unit.text if file == unit.main_file else unit.contents(file))
             for file in unit.files
         }
 
@@ -63,17 +69,9 @@ class Mentions:
                 found.setdefault(named.name, []).append(node)
         return found
 
-    @cached_property
-    def _places(self) -> dict[str, list[tuple[int, int]]]:
-        return grouped(
-            (name, (file, offset))
-            for file, directives in self.files.items()
-            for name, offset in identifiers(directives.code, 0, len(directives.code))
-        )
-
-    def of(self, name: str) -> list[tuple[int, int]]:
+    def _of(self, name: str) -> list[tuple[int, int]]:
         """Each file and offset at which the name stands."""
-        return self._places.get(name, [])
+        return [(file, at) for file, own in self.files.items() for at in own.offsets.get(name, ())]
 
     def _names_in(self, extent: Extent) -> set[str]:
         file, start, end = extent

@@ -2,8 +2,9 @@
 Runs clang on a file, after the prelude, without letting the file crash or hang this process.
 
 Clang bounds neither its stack nor the work that macros and templates make, and it cannot be
-interrupted. So each parse is first tried in a child process that has limits. The prelude takes ten
-times as long to parse as a usual file, so it is parsed once and kept as a precompiled header.
+interrupted. So each parse is first tried in a child process that has limits, unless this process
+is such a child. The prelude takes ten times as long to parse as a usual file, so it is parsed once
+and kept as a precompiled header.
 """
 
 from __future__ import annotations
@@ -13,8 +14,8 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -22,7 +23,7 @@ from typing import Any, NoReturn
 from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
-from vyreir.diagnostics.limits import TOO_DEEP, limit_process
+from vyreir.diagnostics.limits import TOO_DEEP, within
 from vyreir.formats.cuda.importer.broken_asserts import without_broken_asserts
 from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
 from vyreir.formats.options import ReadOptions
@@ -70,10 +71,10 @@ def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = Fal
     flags += [f"-D{definition}" for definition in options.defines if definition]
     flags += [word for header in options.pre_includes for word in ("-include", header)]
     flags += [f"-U{name}" for name in device_macros(options) if is_host]
-    return without_broken_asserts(lambda more: _parse(source, text, [*flags, *more]))
+    return without_broken_asserts(lambda more: _parse(source, text, [*flags, *more], options))
 
 
-def _parse(source: Source, text: bytes, flags: list[str]) -> Tree:
+def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) -> Tree:
     path = os.fsencode(os.path.abspath(source.name))
     files = [(path, text), *((os.fsencode(_NOWHERE / name), b"\n") for name in _CUDA_HEADERS)]
 
@@ -81,10 +82,12 @@ def _parse(source: Source, text: bytes, flags: list[str]) -> Tree:
         arguments = [os.fsencode(flag) for flag in flags]
         return Tree(index.parse(path, arguments, files, _KEEP_GOING | _RECORD_MACROS))
 
-    if fatal := _signal_that_ends(partial(_rehearse, run)):
+    if not options.may_die and (fatal := _signal_that_ends(partial(_rehearse, run))):
         raise _past_a_limit(Location(source.name, 1, 1), fatal)
     try:
-        return run(_index())
+        index = _index()
+        with _dying_at_a_limit() if options.may_die else nullcontext():
+            return run(index)
     except cindex.TranslationUnitLoadError:
         raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
 
@@ -161,12 +164,28 @@ def _prelude_flags(standard: int) -> tuple[str, ...]:
 def _rehearse(run: Callable[[Any], Tree]) -> None:
     """Printing recurses through some trees that parsing does not, so it is tried as well."""
     index = cindex.Index.create(excludeDecls=True)
+    with _dying_at_a_limit():
+        tree = run(index)
+        for cursor in child_cursors(tree.root.cursor):
+            call("getCursorPrettyPrinted", cursor, None)
+
+
+@contextmanager
+def _dying_at_a_limit() -> Iterator[None]:
     # A new index installs handlers for crashes, and the host may have its own. None must run.
     for fault in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT):
         signal.signal(fault, signal.SIG_DFL)
-    tree = run(index)
-    for cursor in child_cursors(tree.root.cursor):
-        call("getCursorPrettyPrinted", cursor, None)
+    errors, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        with within(CLANG_MEBIBYTES, PROF=CLANG_SECONDS, REAL=WAITING_SECONDS):
+            yield
+    except MemoryError:
+        os.abort()
+    finally:
+        os.dup2(errors, 2)
+        os.close(errors)
+        os.close(nowhere)
 
 
 def _signal_that_ends(action: Callable[[], None]) -> int:
@@ -196,13 +215,7 @@ def _run_as_child(action: Callable[[], None]) -> NoReturn:
     """
     try:
         gc.disable()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, WAITING_SECONDS)
-        limit_process(CLANG_SECONDS, CLANG_MEBIBYTES)
         action()
-    except MemoryError:
-        os.abort()
     finally:
         os._exit(0)
 

@@ -6,7 +6,7 @@ import ctypes
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from clang import cindex
@@ -29,6 +29,8 @@ from vyreir.formats.cuda.importer.parsing import is_built_in, is_stand_in, parse
 from vyreir.formats.options import ReadOptions
 
 MOST_ERRORS = 100_000
+MOST_KEPT = 128
+"""Texts whose scans are kept, since each parse of each file meets the same headers."""
 _ERROR = 3
 # nvcc takes `%laneid` for `%%laneid`, and clang keeps such a statement whole.
 _BARE_PERCENT = "invalid % escape in inline assembly string"
@@ -63,6 +65,7 @@ def is_standard(header: str) -> bool:
     return is_c or header in _OTHER_HEADERS.split() or bool(re.fullmatch(r"sys/\w+\.h", header))
 
 
+@lru_cache(MOST_KEPT)
 def blank_comments_and_strings(text: bytes) -> bytes:
     """Spaces in their place, so that offsets stay as they were."""
     return _NOT_CODE.sub(lambda match: b" " * len(match[0]), text)
