@@ -17,6 +17,7 @@ LAYERS = [
     {"transforms"},
     {"formats"},
     {"report", "devices", "golden"},
+    {"project"},
     {"api", "ops", "plugin"},
     {"cli"},
 ]

@@ -10,7 +10,8 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -24,7 +25,8 @@ from vyreir.dialect.verifier import verify
 from vyreir.formats.launch import apply_launch, supply_pointers
 from vyreir.formats.options import ReadOptions, launch_dims
 from vyreir.formats.retarget import for_target, remember, retarget
-from vyreir.hardware.targets import DEFAULT_TARGET, get_target
+from vyreir.hardware.targets import get_target
+from vyreir.project.settings import Resolver, Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -36,16 +38,26 @@ if TYPE_CHECKING:
 Args = Mapping[str, bool | int | float | None]
 
 
+class _Loaded(NamedTuple):
+    source: Source
+    settings: Settings
+    included: list[str]
+
+
+_loaded: WeakKeyDictionary[ModuleOp, _Loaded] = WeakKeyDictionary()
+
+
 def parse(
     text: str | bytes,
     *,
     name: str = "<string>",
     format: str | None = None,
     target: str | None = None,
+    config: str | os.PathLike[str] | None = None,
     report: Reporter | None = None,
 ) -> ModuleOp:
     """As `load`, for text. Unless given, the format is told from `name` and the content."""
-    return _read(Source(name, text), format, ReadOptions(), target, report)
+    return _read(Source(name, text), format, ReadOptions(), target, config, report)
 
 
 def load(
@@ -60,10 +72,12 @@ def load(
     defines: Sequence[str] = (),
     shared_bytes: int | None = None,
     target: str | None = None,
+    config: str | os.PathLike[str] | None = None,
     report: Reporter | None = None,
 ) -> ModuleOp:
     """
-    The verified module in a file. The keywords are the commands' flags of the same names.
+    The verified module in a file. The keywords are the commands' flags of the same names,
+    and win over the nearest settings file. Its settings stay with the module.
 
     `target` settles what CUDA's `__CUDA_ARCH__` is. Without it, each function that takes the module
     sees the file as its own target would.
@@ -84,13 +98,13 @@ def load(
         defines=list(defines),
         shared_bytes=shared_bytes,
     )
-    return _read(Source.read(path), format, options, target, report)
+    return _read(Source.read(path), format, options, target, config, report)
 
 
 def run_passes(
     module: ModuleOp,
     *passes: str | ModulePass,
-    target: str = DEFAULT_TARGET,
+    target: str | None = None,
     check: bool = False,
 ) -> list[Diagnostic]:
     """
@@ -101,6 +115,7 @@ def run_passes(
     from vyreir.transforms.registry import PassRegistry
 
     verify(module)
+    target = _settings_of(module, target=target).target
     retarget(module, target)
     parsed = [PassRegistry().parse(each) if isinstance(each, str) else [each] for each in passes]
     remarks: list[Diagnostic] = []
@@ -116,7 +131,7 @@ def run(
     *,
     args: Args | None = None,
     grid: Sequence[int] | None = None,
-    target: str = DEFAULT_TARGET,
+    target: str | None = None,
     seed: int = 0,
     sanitize: bool = True,
     counters: bool = False,
@@ -133,6 +148,7 @@ def run(
 
     _check_counts(seed=seed, max_steps=max_steps, max_memory=max_memory)
     verify(module)
+    target = _settings_of(module, target=target).target
     module = for_target(module, target)
     require_understood(only_kernel(module))
     launched = ModuleOp([only_kernel(module).clone()])
@@ -160,22 +176,35 @@ def run(
 def audit(
     module: ModuleOp,
     *,
-    target: str = DEFAULT_TARGET,
+    target: str | None = None,
     const_budget: int | None = None,
     shared_budget: int | None = None,
-    as_written: bool = False,
+    as_written: bool | None = None,
 ) -> Report:
     """The five analyses and the findings of each kernel. The module is not changed."""
-    from vyreir.report.audit import AuditOptions, audit_module
+    from vyreir.report.audit import audit_module
+    from vyreir.report.silence import ignores_in
 
     _check_counts(const_budget=const_budget, shared_budget=shared_budget)
     verify(module)
-    options = AuditOptions(const_budget, shared_budget, as_written=as_written)
-    return audit_module(for_target(module, target), get_target(target), options)
+    read, comments = _loaded.get(module), set()
+    if read:
+        headers = map(Source.read, filter(os.path.isfile, dict.fromkeys(read.included)))
+        comments = {e for each in (read.source, *headers) for e in ignores_in(each, lambda _: None)}
+    settings = _settings_of(
+        module,
+        target=target,
+        const_budget=const_budget,
+        shared_budget=shared_budget,
+        as_written=as_written,
+        ignore=comments,
+    )
+    target = settings.target
+    return audit_module(for_target(module, target), get_target(target), settings.auditing)
 
 
 def translate(
-    module: ModuleOp, to: str, *, target: str = DEFAULT_TARGET, report: Reporter | None = None
+    module: ModuleOp, to: str, *, target: str | None = None, report: Reporter | None = None
 ) -> str:
     """
     The module as `vyre`, `mlir`, `descriptor`, `cuda` or `wgsl` text.
@@ -183,6 +212,7 @@ def translate(
     """
     _check_format(to, list(formats.FORMATS))
     verify(module)
+    target = _settings_of(module, target=target).target
     return formats.write(for_target(module, target), to, get_target(target), report)
 
 
@@ -206,20 +236,33 @@ def _read(
     format: str | None,
     options: ReadOptions,
     target: str | None,
+    config: str | os.PathLike[str] | None,
     report: Reporter | None,
 ) -> ModuleOp:
     said: list[Diagnostic] = []
     if format is not None:
         _check_format(format, formats.INPUT_FORMATS)
-    if target is not None:
-        options = options._replace(target=get_target(target).name)
+    read = _Loaded(source, Resolver(config, {})(source.name), [])
+    settings = read.settings.under(
+        target=None if target is None else get_target(target).name,
+        include_dirs=options.include_dirs,
+        defines=options.defines,
+    )
+    options = settings.reading(options)._replace(on_include=read.included.append)
     format = format or formats.format_of(source)
     module = formats.read(source, format, options, said.append if report is None else report)
     if errors := [each for each in said if each.severity == "error"]:
         raise VyreError(*errors)
     if target is None:
         remember(module, source, format, options)
+    _loaded[module] = read
     return module
+
+
+def _settings_of(module: ModuleOp, **keywords: Any) -> Settings:
+    """A module that was built by hand has those of the working folder."""
+    read = _loaded.get(module)
+    return (read.settings if read else Resolver(None, {})(os.curdir)).under(**keywords)
 
 
 def _check_format(name: str, known: list[str]) -> None:

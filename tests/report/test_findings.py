@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -143,7 +144,8 @@ def test_comments():
         "d; // vyre-audit: off",
     ]
     said = []
-    assert ignores_in(Source("f.cu", "\r\n".join(lines)), said.append) == {
+    ignores = ignores_in(Source("f.cu", "\r\n".join(lines)), said.append)
+    assert {(each.code, Path(each.path).name) for each in ignores} == {
         *(("W-BANK-CONFLICT", "f.cu:1"), ("N-VEC-PACK", "f.cu:1")),
         ("W-COALESCE-STRIDED", "f.cu:4"),
     }

@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from vyreir.analysis.sites import SEVERITIES
-from vyreir.cli.audit_inputs import Input, inputs_of, protect
-from vyreir.cli.audit_job import Job, Outcome
-from vyreir.cli.audit_output import FORMATS, follow, render
+from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, protect
+from vyreir.cli.audit_job import Job
+from vyreir.cli.audit_output import follow, render
+from vyreir.cli.audit_review import Review
 from vyreir.cli.audit_workers import run_jobs
 from vyreir.cli.console import Console
+from vyreir.cli.destinations import Destination, Destinations
 from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
-from vyreir.diagnostics import Diagnostic, VyreError, did_you_mean, plural, printable
+from vyreir.diagnostics import Diagnostic, Location, VyreError, one_of, plural, printable
 from vyreir.formats.cuda.project import Project
-from vyreir.formats.options import KernelOptions
-from vyreir.report.audit import AuditOptions
+from vyreir.project.settings import REPORT_FORMATS
 from vyreir.report.model import Failure, Report
-from vyreir.report.silence import Ignore
+from vyreir.report.silence import REFUSED, Ignore
+
+if TYPE_CHECKING:
+    from vyreir.project.baseline import Baseline
+
+_ACCEPT_REFUSALS = f"to accept refused kernels, use --write-baseline FILE or --ignore {REFUSED}"
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="input", help="files and folders, or - for standard input")
-    add("--format", **parser.choice("--format", FORMATS), default="text", help="default: text")
+    add("--format", **parser.choice("--format", REPORT_FORMATS), help="default: text")
     add("--verbose", action="store_true", help="also show clean kernels, and what was assumed")
     add(
         "--fail-on",
@@ -37,6 +45,10 @@ def add_arguments(parser: Parser) -> None:
         **repeatable("CODE[:WHERE]"),
         help="silence a finding everywhere, or in one kernel, binding, folder, file or FILE:LINE",
     )
+    add("--exclude", **repeatable("GLOB"), help="leave these out, as a line of .gitignore would")
+    add("--force-exclude", action="store_true", help="leave out excluded files that are named, too")
+    add("--baseline", metavar="FILE", help="pass over the findings and refusals that it holds")
+    add("--write-baseline", metavar="FILE", help="record today's findings and refusals here")
     add(
         "--as-written",
         action="store_true",
@@ -53,7 +65,6 @@ def add_arguments(parser: Parser) -> None:
         "-j",
         "--jobs",
         type=whole_number,
-        default=0,
         metavar="N",
         help="processes to share the files among (default: one for each core)",
     )
@@ -67,43 +78,60 @@ def add_arguments(parser: Parser) -> None:
 
 
 def main(args: argparse.Namespace, console: Console) -> int:
-    if args.diff and args.format != "text":
-        raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
-    if args.nvcc and not args.diff:
-        raise UsageError.at(None, "--nvcc checks patches, so it needs --diff")
-    inputs = inputs_of(args.inputs or ["-"], "cuda" if args.diff else args.from_format)
+    paths = args.inputs or ["-"]
+    _settle(paths, args, console)
+    inputs = inputs_of(paths, "cuda" if args.diff else args.from_format, console.settings_at)
+    baseline = _baseline(args, console)
     protect(inputs, console.destinations)
     job = _job(inputs, args, console)
     outcomes = follow(run_jobs(job, inputs, args.jobs), len(inputs), args, console)
-    unmatched = [] if console.has_errors else _unmatched(job, outcomes)
+    review = Review(job, outcomes, paths)
+    unmatched = [] if console.has_errors else list(review.unmatched())
     console.report_all(unmatched)
-    said = [*(each for outcome in outcomes for each in outcome.diagnostics), *unmatched]
+    said = dict.fromkeys([*(e for outcome in outcomes for e in outcome.diagnostics), *unmatched])
     errors = [each for each in said if each.severity == "error"]
     report = Report(
         tuple(kernel for outcome in outcomes for kernel in outcome.kernels),
-        tuple(map(Failure.of, errors)),
+        tuple(replace(Failure.of(each), silenced=each in review.ignored) for each in errors),
     )
+    if baseline:
+        report = _against(baseline, report, review, args, console)
+    pairs = zip(errors, report.errors, strict=True)
+    refusals = [error for error, failure in pairs if error.kernel and not failure.silenced]
+    console.report_all(refusals)
+    if refusals and job.is_one_of_many and not baseline:
+        console.say(f"{console.program}: {_ACCEPT_REFUSALS}")
     # Unlike other commands' output, a report is worth having when some input was bad.
-    if report.kernels or not report.errors:
+    if report.kernels or not console.has_errors:
         write_output(render(report, outcomes, job.is_one_of_many, args, console), args.output)
-    return SUCCESS if args.fail_on is None else _gate(report, args, console)
+    return _gate(report, args, console)
+
+
+def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) -> None:
+    if args.diff and args.format not in (None, "text"):
+        raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
+    if args.nvcc and not args.diff:
+        raise UsageError.at(None, "--nvcc checks patches, so it needs --diff")
+    try:
+        args.ignore = [each for text in args.ignore for each in Ignore.parse_list(text)]
+        args.exclude = exclusions(args.exclude, paths)
+    except VyreError as error:
+        raise UsageError(*error.diagnostics) from None
+    args.format = "text" if args.diff else args.format
+    console.settle(args, paths)
 
 
 def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) -> Job:
-    try:
-        ignores = frozenset(each for text in args.ignore for each in Ignore.parse_list(text))
-    except VyreError as error:
-        raise UsageError(*error.diagnostics) from None
     many = len(inputs) > 1 or not all(each.named for each in inputs)
     read, compiler = console.read_options(args)._replace(spare_args=many), None
-    if args.nvcc:
+    if args.nvcc and args.diff:
         from vyreir.formats.cuda.machine.compiler import Compiler
 
         compiler = Compiler.find(read.target)
     return Job(
         args.from_format,
         read,
-        AuditOptions(args.const_budget, args.shared_budget, ignores, args.as_written),
+        console.resolver,
         is_one_of_many=many,
         previews=args.format == "html",
         patch=args.diff,
@@ -112,32 +140,51 @@ def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) ->
     )
 
 
+def _baseline(args: argparse.Namespace, console: Console) -> Baseline | None:
+    """One that is to be written is read too, so that no other kind of file is replaced."""
+    if (path := args.write_baseline or args.baseline) is None:
+        return None
+    from vyreir.project.baseline import Baseline
+
+    if args.write_baseline:
+        written = Destination.at(path, "--write-baseline ")
+        console.destinations = Destinations.distinct([*console.destinations.outputs, written])
+    else:
+        console.destinations.protect(path, "the baseline")
+    return Baseline(path, console.sources, may_be_new=bool(args.write_baseline))
+
+
+def _against(
+    baseline: Baseline, report: Report, review: Review, args: argparse.Namespace, console: Console
+) -> Report:
+    at = Location(args.write_baseline or args.baseline)
+    if args.write_baseline and console.has_errors:
+        advice = "mend the errors above, or leave their files out with --exclude"
+        console.report(Diagnostic("error", "the baseline was not written", at, advice))
+    elif args.write_baseline:
+        baseline.record(report, review.covers)
+        write_output(baseline.to_json(), at.file)
+        console.report(Diagnostic("note", f"wrote {baseline}", at))
+    report, gone = baseline.applied(report, review.covers)
+    if gone and not console.has_errors:
+        message = f"{gone} of its entries {'is' if gone == 1 else 'are'} no longer found"
+        console.report(Diagnostic("note", message, at, "--write-baseline drops what is mended"))
+    return report
+
+
 def _gate(report: Report, args: argparse.Namespace, console: Console) -> int:
-    failing = SEVERITIES[SEVERITIES.index("mild" if args.fail_on == "warning" else args.fail_on) :]
-    findings = (finding for kernel in report.kernels for finding in kernel.open_findings)
-    failures = [finding for finding in findings if finding.severity in failing]
+    failures, levels = [], set()
+    for kernel in (each for each in report.kernels if each.open_findings):
+        own = console.settings_at(kernel.location.file).fail_on if kernel.location else None
+        if level := own or args.fail_on:
+            failing = SEVERITIES[SEVERITIES.index("mild" if level == "warning" else level) :]
+            failures += [each for each in kernel.open_findings if each.severity in failing]
+            levels.add(level)
     # With the report in a file, a CI log would show a failure and no cause.
     if failures and args.output is not None:
         for each in failures:
             where = each.location or console.program
             console.say(printable(f"{where}: {each.level}: {each.message} [{each.code}]"))
         count = plural(len(failures), "finding")
-        console.say(f"{console.program}: {count} for --fail-on {args.fail_on}")
+        console.say(f"{console.program}: {count} for --fail-on {one_of(sorted(levels))}")
     return FINDINGS if failures else SUCCESS
-
-
-def _unmatched(job: Job, outcomes: Sequence[Outcome]) -> list[Diagnostic]:
-    """One command line may serve many files, but each of its words must serve some file."""
-    audited = {kernel.kernel_id for outcome in outcomes for kernel in outcome.kernels}
-    for name in job.read.kernels:
-        # An instance's full name may have default arguments that the user left out.
-        if not any(map(KernelOptions(name.partition("<")[0]).covers, audited)):
-            return [Diagnostic("error", f"no input has a kernel '{name}'")]
-    if not audited:
-        return [Diagnostic("warning", "the input holds no kernel")]
-    known = dict.fromkeys(name for outcome in outcomes for name in outcome.parameters)
-    return [
-        Diagnostic("error", f"no input has a parameter '{name}'", None, did_you_mean(name, known))
-        for name in job.read.args
-        if job.is_one_of_many and name not in known
-    ]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from vyreir import formats
 from vyreir.cli.destinations import Destinations
 from vyreir.diagnostics import one_of
+from vyreir.project.files import Rules, is_matched, pattern, walk
+from vyreir.project.settings import Settings
 
-_EMPTY_OR_REPORT = rb'\s*(?:\Z|\{\s*"(?:format_version"|\$schema": "[^"]*sarif))'
+_EMPTY_OR_REPORT = rb'\s*(?:\Z|\{\s*"(?:(?:format|baseline)_version"|\$schema": "[^"]*sarif))'
 
 
 class Input(NamedTuple):
@@ -23,18 +25,34 @@ class Input(NamedTuple):
     """Why a folder gave no files."""
 
 
-def inputs_of(paths: Sequence[str], format: str | None) -> list[Input]:
+def inputs_of(
+    paths: Sequence[str], format: str | None, settings_at: Callable[[str], Settings]
+) -> list[Input]:
     """Each file once. A folder gives its files of `format`, or of any, in sorted order."""
     wanted = [format] if format else formats.INPUT_FORMATS
     suffixes = tuple(suffix for name in wanted for suffix in formats.FORMATS[name].suffixes)
     inputs: dict[str, Input] = {}
     for path in paths:
-        is_folder = path != "-" and os.path.isdir(path)
-        for each in _search(path, suffixes) if is_folder else [Input(path, True)]:
+        own = settings_at(path)
+        if path != "-" and os.path.isdir(path):
+            found = _search(path, suffixes, own, settings_at)
+        else:
+            found = (
+                [] if own.force_exclude and is_matched(path, own.exclude) else [Input(path, True)]
+            )
+        for each in found:
             file = os.path.realpath(each.path)
             first = inputs.get(file, each)
             inputs[file] = first._replace(named=first.named or each.named)
     return list(inputs.values())
+
+
+def exclusions(texts: Sequence[str], paths: Sequence[str]) -> list[Rules]:
+    """Those of `--exclude` count from the working folder, and from each that is searched."""
+    lines = tuple(map(pattern, texts))
+    outside = tuple(os.path.abspath(each) for each in texts if each.startswith(("/", "../")))
+    folders = dict.fromkeys(map(os.path.abspath, [os.curdir, *filter(os.path.isdir, paths)]))
+    return [Rules(outside, os.sep), *(Rules(lines, each) for each in folders)] if texts else []
 
 
 def protect(inputs: Sequence[Input], destinations: Destinations) -> None:
@@ -52,19 +70,22 @@ def _is_old_report(path: str) -> bool:
     return False
 
 
-def _search(root: str, suffixes: tuple[str, ...]) -> list[Input]:
+def _search(
+    root: str, suffixes: tuple[str, ...], outer: Settings, settings_at: Callable[[str], Settings]
+) -> list[Input]:
     found = []
 
     def unreadable(error: OSError) -> None:
-        reason = f"cannot read the folder: {str(error.strerror).lower()}"
-        found.append(Input(error.filename, True, reason))
+        if not is_matched(error.filename, outer.exclude, is_folder=True):
+            reason = f"cannot read the folder: {str(error.strerror).lower()}"
+            found.append(Input(error.filename, True, reason))
 
-    for folder, inner, names in os.walk(root, onerror=unreadable):
-        inner[:] = [name for name in inner if not name.startswith(".")]
-        paths = [os.path.join(folder, name) for name in names if not name.startswith(".")]
-        found += [
-            Input(p, False) for p in paths if p.lower().endswith(suffixes) and os.path.isfile(p)
-        ]
-    if not found:
+    paths = [
+        p for p in walk(root, unreadable) if p.lower().endswith(suffixes) and os.path.isfile(p)
+    ]
+    if not paths and not found:
         return [Input(root, True, f"the folder has no {one_of(suffixes)} file")]
+    # A folder that is excluded from above cannot come back by settings of its own.
+    paths = [each for each in paths if not is_matched(each, outer.exclude)]
+    found += (Input(p, False) for p in paths if not is_matched(p, settings_at(p).exclude))
     return sorted(found, key=lambda each: each.path.split(os.sep))

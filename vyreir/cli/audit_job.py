@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,10 +20,12 @@ from vyreir.dialect.navigation import kernels
 from vyreir.formats.cuda.project import Build, Choice, Project
 from vyreir.formats.launch import params_by_name
 from vyreir.formats.options import NoKernelError, ReadOptions
-from vyreir.hardware.targets import Target, get_target
-from vyreir.report.audit import AuditOptions, audit_kernel
+from vyreir.hardware.targets import get_target
+from vyreir.project.files import is_matched
+from vyreir.project.settings import Resolver
+from vyreir.report.audit import audit_kernel
 from vyreir.report.model import KernelReport
-from vyreir.report.silence import ignores_in
+from vyreir.report.silence import Ignore, ignores_in
 
 if TYPE_CHECKING:
     from vyreir.formats.cuda.machine.compiler import Compiler
@@ -44,12 +49,14 @@ class Outcome:
     """Those of them that the kernels have code in, or that an error is about."""
     unsure: list[Choice] = field(default_factory=list)
     """Those that may be the wrong file of their name. No patch may rest on one."""
+    ignores: Sequence[Ignore] = ()
+    """All that held for it."""
 
 
 class Job(NamedTuple):
     format: str | None
     read: ReadOptions
-    audit: AuditOptions
+    settings_at: Resolver
     is_one_of_many: bool
     """The command line serves other files too, so this one need not have its kernel."""
     previews: bool
@@ -57,9 +64,9 @@ class Job(NamedTuple):
     compiler: Compiler | None
     project: Project
 
-    @property
-    def _target(self) -> Target:
-        return self.audit.machine(get_target(self.read.target))
+    def build(self, source: Source, format: str = "cuda") -> Build:
+        options = self.settings_at(source.name).reading(self.read)
+        return self.project.build(source, options) if format == "cuda" else Build(options)
 
     def run(self, input: Input) -> Outcome:
         if input.problem:
@@ -72,7 +79,7 @@ class Job(NamedTuple):
                 advice = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed"
                 message = "--diff patches CUDA source only"
                 raise VyreError.at(Location(source.name), message, f"{advice} file")
-            build = self.project.build(source, self.read) if format == "cuda" else Build(self.read)
+            build = self.build(source, format)
             if (module := self._read(input, source, format, build, outcome)) is None:
                 outcome = Outcome()
             else:
@@ -104,6 +111,9 @@ class Job(NamedTuple):
             # A kernel that `#if` or a parse error hides must not slip through a CI gate.
             if is_wanted and (self.read.kernel is None or not self.is_one_of_many):
                 raise
+        except VyreError as error:
+            outcome.diagnostics += error.diagnostics
+            module = ModuleOp([])
         finally:
             read = set(map(os.path.realpath, outcome.included))
             taken = [each for each in build.choices if os.path.realpath(each.path) in read]
@@ -118,9 +128,18 @@ class Job(NamedTuple):
         headers = (shown_path(each, source.name) for each in outcome.included)
         outcome.headers = [Source.read(e) for e in headers if e in named and os.path.isfile(e)]
         found = (ignores_in(e, outcome.diagnostics.append) for e in (source, *outcome.headers))
-        target = self._target
-        options = self.audit._replace(ignores=frozenset(self.audit.ignores).union(*found))
+        settings = self.settings_at(source.name).under(ignore=list(chain(*found)))
+        options, outcome.ignores = settings.auditing, settings.ignore
+        target = options.machine(get_target(settings.target))
+        # A file that is audited though it is excluded has its headers audited too.
+        rules = () if is_matched(source.name, settings.exclude) else settings.exclude
+        excluded = {each.name: each for each in outcome.headers if is_matched(each.name, rules)}
+        outcome.diagnostics = [
+            e for e in outcome.diagnostics if not _is_of_a_kernel_in(e, excluded)
+        ]
         for kernel in kernels(module):
+            if (at := first_line(kernel.location)) and at.file in excluded:
+                continue
             try:
                 report = audit_kernel(kernel, target, options)
             except VyreError as error:
@@ -143,10 +162,20 @@ class Job(NamedTuple):
             for finding in kernel.open_findings
             if finding.code == "W-BANK-CONFLICT"
         }
+        settings = self.settings_at(source.name)
+        target = settings.auditing.machine(get_target(settings.target))
         if conflicts and outcome.unsure:
             outcome.patch_notes = [outcome.unsure[0].no_patch(source.name)]
         elif conflicts:
             from vyreir.formats.cuda.patch import propose_patch
 
-            patch = propose_patch(source, self.read, self._target, conflicts, self.compiler)
+            patch = propose_patch(source, self.read, target, conflicts, self.compiler)
             outcome.diff, outcome.patch_notes = patch.diff, patch.notes
+
+
+def _is_of_a_kernel_in(said: Diagnostic, headers: Mapping[str, Source]) -> bool:
+    """A refusal stands at its cause, which may be a helper in another file than the kernel."""
+    if not (said.kernel and said.location and (header := headers.get(said.location.file))):
+        return False
+    name = re.escape(re.split(r"[<.]", said.kernel)[0].rpartition("::")[2])
+    return bool(re.search(rf"\b__global__\b[^;{{}}]{{0,2000}}\b{name}\s*\(", header.text))

@@ -12,13 +12,14 @@ from vyreir.diagnostics import Diagnostic, wants_colour
 from vyreir.report.model import Report
 from vyreir.report.text import Style, render_concise, render_text
 
-FORMATS = ("text", "concise", "github", "json", "sarif", "html")
-
 
 def follow(
     outcomes: Iterable[Outcome], files: int, args: argparse.Namespace, console: Console
 ) -> list[Outcome]:
-    """Reports each file's messages as it is done, above a progress bar on a terminal."""
+    """
+    Reports each file's messages as it is done, above a progress bar on a terminal. Refusals wait,
+    since a baseline may hold them.
+    """
     bar = None
     if files > 1 and sys.stderr.isatty():
         from tqdm import tqdm
@@ -28,12 +29,14 @@ def follow(
         bar = tqdm(
             total=files, desc="auditing", unit="file", leave=False, mininterval=0, miniters=1
         )
-    done = []
+    done, shown = [], set[Diagnostic]()
     try:
         for outcome in outcomes:
             done.append(outcome)
             console.sources |= {s.name: s for s in (outcome.source, *outcome.headers) if s}
             said = [each for each in outcome.diagnostics if args.verbose or each.severity != "note"]
+            said = [each for each in said if not (each.kernel or each in shown)]
+            shown.update(said)
             if bar is not None and said:
                 bar.clear()
             console.report_all(said)

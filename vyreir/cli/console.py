@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from vyreir.cli.destinations import Destination, Destinations
-from vyreir.cli.flags import unique
+from vyreir.cli.flags import UsageError, unique
 from vyreir.cli.output import silence, write_files, write_output
-from vyreir.diagnostics import Diagnostic, Location, Source, render, wants_colour
+from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, render, wants_colour
 from vyreir.formats.options import ReadOptions
+from vyreir.project.settings import Resolver, Settings
 
 if TYPE_CHECKING:
     from vyreir.cli.in_place import InPlace
@@ -24,6 +27,7 @@ class Console:
         self.sources: dict[str, Source] = {}
         self.destinations = Destinations(())
         self.has_errors = False
+        self.settings, self.resolver = Settings(), Resolver(None, {})
         self._status = ""
 
     def open(self, path: str) -> Source:
@@ -46,18 +50,39 @@ class Console:
         self.sources[source.name] = source
         return source
 
+    def settle(self, args: argparse.Namespace, paths: Sequence[str]) -> None:
+        """Gives each flag that was left out its setting. Those are the nearest to all inputs."""
+        flags = {key: each for key, each in vars(args).items() if key in Settings._fields}
+        common = os.path.commonpath(list(map(os.path.abspath, paths)))
+        self.resolver = Resolver(args.config, {k: v for k, v in flags.items() if v is not False})
+        self.settings = self.settings_at(
+            common if os.path.isabs(paths[0]) else os.path.relpath(common)
+        )
+        vars(args).update({key: getattr(self.settings, key) for key in flags})
+
+    def settings_at(self, path: str) -> Settings:
+        try:
+            settings = self.resolver(path)
+        except VyreError as error:
+            if (at := error.diagnostics[0].location) and at.line:
+                with suppress(VyreError):
+                    self._read(at.file)
+            raise UsageError(*error.diagnostics) from None
+        if settings.source and settings.source.name not in self.sources:
+            self.destinations.protect(settings.source.name, "the settings in")
+            self.sources[settings.source.name] = settings.source
+        return settings
+
     def read_options(self, args: argparse.Namespace) -> ReadOptions:
-        return ReadOptions(
+        options = ReadOptions(
             args.kernel,
             args.grid,
             args.block,
             unique(args.arg, "--arg"),
-            args.include_dirs,
-            args.defines,
-            args.shared_bytes,
-            args.target,
+            shared_bytes=args.shared_bytes,
             on_include=partial(self.destinations.protect, role="the included file"),
         )
+        return self.settings.reading(options)
 
     def report(self, diagnostic: Diagnostic) -> None:
         self.has_errors |= diagnostic.severity == "error"

@@ -42,6 +42,8 @@ def run_command(command: str, argv: Sequence[str]) -> int:
     try:
         args = make_parser(command).read(argv)
         console.destinations = Destinations.distinct([Destination.at(args.output)])
+        if "input" in args:
+            console.settle(args, [args.input])
         status: int = args.main(args, console)
     except VyreError as error:
         console.report_all(error.diagnostics)

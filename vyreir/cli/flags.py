@@ -109,10 +109,10 @@ def add_common_arguments(parser: Parser) -> None:
     add(
         "--target",
         **parser.choice("--target", TARGETS),
-        default=DEFAULT_TARGET,
         metavar="NAME",
         help=f"{', '.join(TARGETS)} (default: {DEFAULT_TARGET})",
     )
+    add("--config", metavar="FILE", help="read settings here, and not from the nearest vyre.toml")
     parser.alias("--output", "--output-file")
     add = parser.add_argument_group("CUDA input").add_argument
     add("-I", dest="include_dirs", **repeatable("DIR"), help="find headers here")

@@ -96,11 +96,11 @@ def loads(record: type[T], text: str | bytes) -> T:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise VyreError.at(None, f"the report is not JSON: {error}") from None
-    result: T = _decode(record, data, "report")
+    result: T = decode(record, data, "report")
     return result
 
 
-def _decode(declared: Any, data: Any, path: str) -> Any:
+def decode(declared: Any, data: Any, path: str) -> Any:
     for type in _alternatives(declared) or (declared,):
         if choices := _choices(type):
             if data in choices and not isinstance(data, bool):
@@ -108,7 +108,7 @@ def _decode(declared: Any, data: Any, path: str) -> Any:
         elif get_origin(type) is tuple:
             if isinstance(data, list):
                 item = get_args(type)[0]
-                return tuple(_decode(item, each, f"{path}[{n}]") for n, each in enumerate(data))
+                return tuple(decode(item, each, f"{path}[{n}]") for n, each in enumerate(data))
         elif not _is_record(type):
             if data.__class__ is type or (type is float and data.__class__ is int):
                 return data
@@ -116,7 +116,7 @@ def _decode(declared: Any, data: Any, path: str) -> Any:
             if not _is_tagged(declared):
                 return _decode_record(type, data, path)
             if list(data) == [type.__name__]:
-                return _decode(type, data[type.__name__], f"{path}.{type.__name__}")
+                return decode(type, data[type.__name__], f"{path}.{type.__name__}")
     raise VyreError.at(None, f"{path} must be {one_of(_expected(declared))}")
 
 
@@ -124,7 +124,7 @@ def _decode_record(record: Any, data: dict[str, Any], path: str) -> Any:
     values = {}
     for name, type in _fields(record).items():
         if name in data:
-            values[name] = _decode(type, data[name], f"{path}.{name}")
+            values[name] = decode(type, data[name], f"{path}.{name}")
         elif name in _required(record):
             raise VyreError.at(None, f"{path} has no field '{name}'")
     return record(**values)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
 from vyreir.analysis.sites import SiteReport
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError, did_you_mean
 from vyreir.report.codes import RULES
+from vyreir.report.model import KernelReport
+
+REFUSED = "E-REFUSED"
+"""Stands for a code where a kernel could not be audited."""
 
 _MARK = "vyre-audit:"
 # Strings are matched too, so that a `//` inside one starts no comment.
@@ -22,35 +26,62 @@ class Ignore(NamedTuple):
     code: str
     where: str | None = None
     """A kernel, template, binding, file, `FILE:LINE` or folder, normalised. None is everywhere."""
+    path: str | None = None
+    """That, read as an absolute path. A comment has only this, and an empty `where`."""
+    by: Location | None = None
+    """Where a file asks for it."""
 
     @classmethod
-    def parse_list(cls, text: str) -> list[Ignore]:
+    def parse_list(cls, text: str, by: Location | None = None) -> list[Ignore]:
         """Of `CODE,CODE:WHERE`, where the place is for all the codes."""
         codes, _, where = text.partition(":")
-        return [cls.parse(f"{code.strip()}:{where}") for code in codes.split(",")]
+        return [cls.parse(f"{code.strip()}:{where}", by) for code in codes.split(",")]
 
     @classmethod
-    def parse(cls, text: str) -> Ignore:
+    def parse(cls, text: str, by: Location | None = None) -> Ignore:
         """
-        >>> Ignore.parse("W-BANK-CONFLICT:scan.cu:12")
-        Ignore(code='W-BANK-CONFLICT', where='scan.cu:12')
+        >>> Ignore.parse("W-BANK-CONFLICT:scan.cu:12")[:2]
+        ('W-BANK-CONFLICT', 'scan.cu:12')
         """
         code, _, where = text.partition(":")
-        if code.upper() not in RULES:
-            advice = did_you_mean(code.upper(), RULES) or f"the codes are {', '.join(RULES)}"
+        if code.upper() not in (codes := [*RULES, REFUSED]):
+            advice = did_you_mean(code.upper(), codes) or f"the codes are {', '.join(codes)}"
             raise VyreError.at(None, f"unknown finding code '{code}'", advice)
-        return cls(code.upper(), os.path.normpath(where) if where else None)
+        if not where:
+            return cls(code.upper(), by=by)
+        path = os.path.abspath(os.path.join(os.path.dirname(by.file) if by else "", where))
+        return cls(code.upper(), os.path.normpath(where), path, by)
+
+    def __str__(self) -> str:
+        return f"{self.code}:{self.where}" if self.where else self.code
 
 
-def is_silenced(ignores: Set[Ignore], kernel: str, code: str, site: SiteReport) -> bool:
+def matching(
+    ignores: Collection[Ignore], kernel: str, code: str, at: Location | None, binding: str = ""
+) -> list[Ignore]:
     if not ignores:
-        return False
-    names = [kernel, kernel.partition("<")[0], site.binding]
-    if at := site.location:
-        for file in (at.file, os.path.basename(at.file)):
-            names += [file, f"{file}:{at.line}"]
-        names += map(str, PurePath(at.file).parents)
-    return any(Ignore(code, name) in ignores for name in (None, *map(os.path.normpath, names)))
+        return []
+    names = [kernel, kernel.partition("<")[0], binding]
+    for file in (at.file, os.path.basename(at.file), os.path.abspath(at.file)) if at else ():
+        names += [file, f"{file}:{at and at.line}", *map(str, PurePath(file).parents)]
+    known = set(map(os.path.normpath, filter(None, names)))
+    return [
+        each
+        for each in ignores
+        if each.code == code and (each.where is None or each.where in known or each.path in known)
+    ]
+
+
+def is_silenced(ignores: Collection[Ignore], kernel: str, code: str, site: SiteReport) -> bool:
+    return bool(matching(ignores, kernel, code, site.location, site.binding))
+
+
+def used_in(kernel: KernelReport, ignores: Collection[Ignore]) -> Iterator[Ignore]:
+    for finding in (each for each in kernel.findings if each.silenced):
+        for site in map(kernel.sites.__getitem__, finding.op_indices):
+            yield from matching(
+                ignores, kernel.kernel_id, finding.code, site.location, site.binding
+            )
 
 
 def ignores_in(source: Source, report: Reporter) -> set[Ignore]:
@@ -61,14 +92,15 @@ def ignores_in(source: Source, report: Reporter) -> set[Ignore]:
     ignores: set[Ignore] = set()
     if _MARK not in source.text:
         return ignores
-    waiting: list[str] = []
-    for number, line in enumerate(source.text.split("\n"), source.first_line):
+    waiting: list[tuple[str, Location]] = []
+    for number, line in enumerate([*source.text.split("\n"), "end"], source.first_line):
         for each in re.finditer(_COMMENT, line):
             if _MARK in (each["comment"] or ""):
                 at = Location(source.name, number, each.start() + 1)
-                waiting += _codes_in(each[0], at, report)
+                waiting += ((code, at) for code in _codes_in(each[0], at, report))
         if re.sub(_COMMENT, lambda each: "" if each["comment"] else each[0], line).strip():
-            ignores.update(Ignore.parse(f"{code}:{source.name}:{number}") for code in waiting)
+            place = f"{os.path.abspath(source.name)}:{number}"
+            ignores.update(Ignore(code, "", place, at) for code, at in waiting)
             waiting.clear()
     return ignores
 

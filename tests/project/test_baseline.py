@@ -1,0 +1,108 @@
+"""A baseline fails only what is new."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from helpers.commands import vyre
+from helpers.projects import conflicting, refused, write
+from helpers.support import package
+
+OLD = conflicting() + refused()
+READ = "t[threadIdx.x][threadIdx.y];\n"
+MILD = OLD.replace(READ, "t[threadIdx.x / 16][threadIdx.x % 16];\n")
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.chdir(tmp_path)
+
+
+def record(path="src"):
+    done = vyre("audit", path, "--write-baseline", "ci/base.json", "--fail-on", "note")
+    assert done.status == 0, done.err
+    return json.loads(Path("ci/base.json").read_text())["entries"]
+
+
+def gate(path="src", baseline="ci/base.json"):
+    return vyre("audit", path, "--baseline", baseline, "--fail-on", "warning")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (OLD, "// moved\n\n" + refused() + conflicting(), 0),
+        (OLD, OLD.replace(READ, "2 * " + READ), 0),
+        (OLD, MILD, 0),
+        (MILD, OLD, 3),
+        (OLD, OLD.replace(READ, READ + "p[1024 + threadIdx.x] = t[threadIdx.x][0];\n"), 3),
+        (OLD, OLD + conflicting("other").replace("go", "run"), 3),
+        (OLD, OLD + refused("worse"), 1),
+    ],
+    ids=["moved", "edited", "milder", "graver", "one more access", "new kernel", "new refusal"],
+)
+def test_only_what_is_new_fails(before, after, status):
+    write({"src/k.cu": before, "ci/base.json": ""})
+    record()
+    write({"src/k.cu": after})
+    done = gate()
+    assert done.status == status and "'bad'" not in done.err
+    assert ("bank conflict" in done.out) == (status == 3)
+
+
+def test_it_follows_a_file_and_holds_from_any_folder(tmp_path, monkeypatch):
+    write({"src/k.cu": OLD, "ci/base.json": ""})
+    record()
+    write({"src/copy.cu": conflicting()})
+    assert gate("src/copy.cu").status == 3
+    os.remove("src/copy.cu"), os.rename("src/k.cu", "src/renamed.cu")
+    monkeypatch.chdir("src")
+    assert gate(".", "../ci/base.json").status == gate(tmp_path, "../ci/base.json").status == 0
+
+
+def test_a_run_on_one_file_keeps_the_entries_of_others():
+    write({"src/a.cu": OLD, "src/b.cu": conflicting("b"), "ci/base.json": ""})
+    record("src/a.cu"), record("src/b.cu")
+    assert "no longer" not in gate("src/b.cu").err
+    write({"src/a.cu": refused()})
+    assert "1 of its entries is no longer found" in gate("src/a.cu").err
+    assert [(each["file"], each["code"]) for each in record("src/a.cu")] == [
+        ("../src/a.cu", "E-REFUSED"),
+        ("../src/b.cu", "W-BANK-CONFLICT"),
+    ]
+
+
+def test_a_refusal_can_be_ignored():
+    write({"k.cu": refused(), "c.cu": "// vyre-audit: ignore E-REFUSED\n" + refused()})
+    assert vyre("audit", "k.cu", "--ignore", "E-REFUSED:other").status == 1
+    for args in (["k.cu", "--ignore", "E-REFUSED:bad"], ["c.cu"]):
+        done = vyre("audit", *args, "--format", "json")
+        assert (done.status, done.err) == (0, "")
+        assert [each["silenced"] for each in json.loads(done.out)["errors"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"baseline_version": 2}', "1:1: error: the baseline has version 2"),
+        ("{\n<<<<<<< HEAD", "2:1: error: this is no baseline"),
+        ('{"baseline_version": 1, "entries": [{}]}', "entries[0] has no field 'file'"),
+        (OLD, "1:1: error: this is no baseline"),
+    ],
+    ids=["newer", "unmerged", "incomplete", "source"],
+)
+def test_another_kind_of_file_is_refused_and_kept(text, words):
+    write({"k.cu": OLD, "base": text})
+    for flag in ("--baseline", "--write-baseline"):
+        done = vyre("audit", "k.cu", flag, "base")
+        assert done.status == 1 and words in done.err
+    assert Path("base").read_text() == text
+
+
+def test_bad_input_writes_none():
+    write({"k.cu": OLD})
+    assert vyre("audit", "k.cu", "absent.cu", "--write-baseline", "base.json").status == 1
+    assert not os.path.exists("base.json")

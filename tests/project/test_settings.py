@@ -1,0 +1,156 @@
+"""vyre.toml, the files that a run takes, and ignores that serve nothing."""
+
+import os
+import subprocess
+
+import pytest
+
+import vyreir
+from helpers.commands import vyre
+from helpers.projects import audited, conflicting, refused, write
+from helpers.support import ROOT, package, program
+from vyreir.project.files import walk
+
+TRANSPOSE = (ROOT / "examples/transpose.vyre").read_text()
+SCALED = """template <int N> __global__ void scaled(float* p, int step) {
+  p[threadIdx.x * step * N * SCALE] = 0;
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("vyre.toml", 'target = "sm_80"\nfail-on = "warning"'),
+        ("vyre.toml", '\ufefftarget = "sm_80"\r\nfail-on = "warning"\r\n'),
+        ("pyproject.toml", '[tool.vyre]\ntarget = "sm_80"\nfail-on = "warning"'),
+        ("pyproject.toml", '[tool]\nvyre = { target = "sm_80", fail-on = "warning" }'),
+    ],
+)
+def test_the_nearest_settings_hold_and_flags_win(name, text, monkeypatch):
+    write({f"p/{name}": text, "p/a/k.vyre": TRANSPOSE, "p/a/pyproject.toml": "[not ours"})
+    write({"p/b/k.vyre": TRANSPOSE, "p/b/vyre.toml": 'target = "sm_75"'})
+    assert [each["target"] for each in audited("p")] == ["sm_80", "sm_75"]
+    assert {each["target"] for each in audited("p", "--target", "sm_90")} == {"sm_90"}
+    assert {each["target"] for each in audited("p", "--config", "p/b/vyre.toml")} == {"sm_75"}
+    monkeypatch.chdir("p/a")
+    assert vyre("audit", "k.vyre").status == 3
+    assert vyre("audit", "../b/k.vyre").status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "words"),
+    [
+        ('# fail_on\nfail_on = "mild"', "2:1", "did you mean 'fail-on'?"),
+        ('target = "sm90"', "1:1", "did you mean 'sm_90'?"),
+        ('as-written = "yes"', "1:1", "expected true or false"),
+        ("jobs = true", "1:1", "expected a whole number"),
+        ("fix = true", "1:1", "give --fix on the command line"),
+        ('ignore = [\n  "N-VEC-PACK",\n  "W-BANK",\n]', "3:4", "unknown finding code 'W-BANK'"),
+        ('exclude = ["a", "[z-a]"]', "1:18", "is no pattern"),
+        ('[[kernel]]\nname = "a"\nblock = 1\n[[kernel]]\nname = "b"\nblock = [0]', "6:1", "1 or"),
+        ('[[kernel]]\nname = "a"\n  blok = [1]', "3:3", "did you mean 'block'?"),
+        ('[[kernel]]\nname = "a"\ntarget = "sm_80"', "3:1", "move it above"),
+        ("[[kernel]]\nblock = [1]", "2:1", "has no 'name'"),
+        ("args = { m = 1, n = [2] }", "1:17", "expected a number for 'n'"),
+        ("\ntarget = sm_80", "2:10", "this is not TOML"),
+        pytest.param("a = " + "[" * 5000, "1:5005", "nested too deeply", id="deep"),
+    ],
+)
+def test_a_mistake_is_located(text, place, words):
+    write({"vyre.toml": text, "k.vyre": TRANSPOSE})
+    for command in ("audit", "opt"):
+        done = vyre(command, "k.vyre")
+        assert (done.status, done.out) == (2, "")
+        assert done.err.startswith(f"vyre.toml:{place}: error:") and words in done.err
+    with pytest.raises(vyreir.VyreError, match=f"vyre.toml:{place}"):
+        vyreir.load("k.vyre")
+
+
+def test_the_api_and_the_commands_agree():
+    package("clang")
+    settings = """
+        target = "sm_80"
+        include-dirs = ["inc"]
+        defines = ["SCALE=4"]
+        ignore = ["W-COALESCE-STRIDED:src"]
+        args = { step = 1 }
+        grid = [2]
+        [[kernel]]
+        name = "scaled"
+        block = [64]
+        args = { step = 8 }
+    """
+    source = "#include <s.cuh>\ntemplate __global__ void scaled<1>(float*, int);\n"
+    write({"p/vyre.toml": settings, "p/inc/s.cuh": "", "p/src/k.cu": SCALED + source})
+    module = vyreir.load("p/src/k.cu")
+    [kernel] = vyreir.audit(module).kernels
+    [same] = vyreir.Report.from_json(vyre("audit", "p/src/k.cu", "--format", "json").out).kernels
+    for each in (kernel, same):
+        assert (each.target, each.workgroup, each.grid) == ("sm_80", (64, 1, 1), (2, 1, 1))
+        assert [(f.code, f.silenced) for f in each.findings] == [("W-COALESCE-STRIDED", True)]
+    assert vyre("opt", "p/src/k.cu").out == vyreir.print_module(module)
+    assert vyreir.audit(module, target="sm_90").kernels[0].target == "sm_90"
+    assert not audited("p/src/k.cu", "--arg", "step=1", "-DSCALE=1")[0]["findings"]
+
+
+def test_no_output_replaces_the_settings():
+    write({"vyre.toml": "jobs = 1", "k.vyre": TRANSPOSE})
+    assert "would overwrite the settings" in vyre("audit", ".", "-o", "vyre.toml").err
+
+
+def test_the_files_are_those_that_git_sees():
+    ignored = {
+        ".gitignore": "build/\n*.gen.cu\n!keep.gen.cu\n/top.cu\nout/*\n!out/in\n[z-a]\n\\#x.cu",
+        "a/.gitignore": "\ufeff!b.gen.cu\r\ndeep/**/y.cu\r\n",
+    }
+    names = """top.cu a/top.cu build/k.cu a/build/k.cu a/b.gen.cu b.gen.cu keep.gen.cu out/k.cu
+        out/in/k.cu out/in/c.gen.cu build/keep.gen.cu a/deep/e/y.cu deep/y.cu #x.cu a/mine.cu"""
+    subprocess.run([program("git"), "init", "-q"], check=True)
+    write(ignored | dict.fromkeys(names.split(), "") | {".git/info/exclude": "mine.cu"})
+    for folder in (".", "a"):
+        command = [program("git"), "ls-files", "-o", "--exclude-standard", f"{folder}/*.cu"]
+        listed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        assert sorted(map(os.path.normpath, walk(folder))) == sorted(listed.split())
+    assert "build/k.cu" in walk("build")
+
+
+def test_exclusion(tmp_path):
+    write(dict.fromkeys(["p/k.vyre", "p/old/k.vyre", "p/third/k.vyre"], TRANSPOSE))
+    write({"p/vyre.toml": 'exclude = ["third/**"]', "p/third/vyre.toml": "exclude = ['k.*']"})
+
+    def files(*args):
+        return [each["location"]["file"] for each in audited(*args)]
+
+    assert files("p") == ["p/k.vyre", "p/old/k.vyre"]
+    for glob in ("old", "old/**", "p/old", "./p/old/", tmp_path / "p/old"):
+        assert files("p", "--exclude", glob) == ["p/k.vyre"]
+    assert files("p/third/k.vyre") == ["p/third/k.vyre"]
+    assert files("p/third/k.vyre", "--force-exclude") == []
+
+
+def test_the_kernels_of_an_excluded_header_are_left_out():
+    package("clang")
+    write({"third/t.cuh": conflicting("theirs") + refused(), "k.cu": '#include "third/t.cuh"\n'})
+    done = vyre("audit", "k.cu", "--exclude", "third", "--fail-on", "warning")
+    assert (done.status, vyre("audit", "k.cu").status) == (0, 1)
+
+
+def test_what_matches_nothing_is_a_warning():
+    settings = 'ignore = ["W-BANK-CONFLICT:a", "N-VEC-PACK"]\n[[kernel]]\nname = "transpos"'
+    comment = "// vyre-audit: ignore W-COALESCE-STRIDED\n"
+    write({"vyre.toml": settings, "a/k.vyre": comment + TRANSPOSE})
+    done = vyre("audit", ".", "--ignore", "W-BANK-CONFLICT:nowhere", "--fail-on", "warning")
+    assert done.status == 0
+    assert [line for line in done.err.splitlines() if "warning" in line] == [
+        "vyre-audit: warning: --ignore W-BANK-CONFLICT:nowhere matches nothing",
+        "./a/k.vyre:1:1: warning: the ignore of W-COALESCE-STRIDED matches nothing",
+        "vyre.toml:1:33: warning: the ignore of N-VEC-PACK matches nothing",
+        "vyre.toml:3:1: warning: no input has a kernel 'transpos'",
+    ]
+    assert "vyre.toml" not in vyre("audit", "a").err

@@ -1,0 +1,81 @@
+"""Each word of the command line, the settings and the comments must serve some kernel."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from vyreir.cli.audit_job import Job, Outcome
+from vyreir.diagnostics import Diagnostic, did_you_mean
+from vyreir.formats.options import KernelOptions
+from vyreir.report.silence import REFUSED, Ignore, matching, used_in
+
+
+class Review:
+    def __init__(self, job: Job, outcomes: Sequence[Outcome], paths: Sequence[str]) -> None:
+        self._job, self._outcomes = job, outcomes
+        self._named = [] if job.read.kernels else set(map(os.path.abspath, paths))
+        self._parameters = dict.fromkeys(name for each in outcomes for name in each.parameters)
+        self._kernels = dict.fromkeys(k.kernel_id for each in outcomes for k in each.kernels)
+        self._used: set[Ignore] = set()
+        self.ignored: set[Diagnostic] = set()
+        """The refusals that are silenced."""
+        for outcome in outcomes:
+            for kernel in outcome.kernels:
+                self._used.update(used_in(kernel, outcome.ignores))
+            for said in outcome.diagnostics:
+                if said.kernel:
+                    self._kernels[said.kernel] = None
+                    by = matching(outcome.ignores, said.kernel, REFUSED, said.location)
+                    self.ignored.update([said] if by else [])
+                    # A comment may stand in the kernel that was refused.
+                    self._used.update(by, (each for each in outcome.ignores if each.where == ""))
+
+    def covers(self, path: str) -> bool:
+        """Whether the run was asked for all that this file or folder holds."""
+        whole = Path(os.path.abspath(path))
+        return any(str(each) in self._named for each in (whole, *whole.parents))
+
+    def unmatched(self) -> Iterator[Diagnostic]:
+        read = self._job.read
+        for name in read.kernels:
+            # An instance's full name may have default arguments that the user left out.
+            if not any(map(KernelOptions(name.partition("<")[0]).covers, self._kernels)):
+                yield Diagnostic("error", f"no input has a kernel '{name}'")
+                return
+        if not self._kernels:
+            yield Diagnostic("warning", "the input holds no kernel")
+            return
+        for name in read.args if self._job.is_one_of_many else ():
+            if name not in self._parameters:
+                yield self._no_parameter(name)
+        yield from self._idle_ignores()
+        yield from self._idle_tables()
+
+    def _no_parameter(self, name: str) -> Diagnostic:
+        advice = did_you_mean(name, self._parameters)
+        return Diagnostic("error", f"no input has a parameter '{name}'", None, advice)
+
+    def _idle_ignores(self) -> Iterator[Diagnostic]:
+        """A run on part of a project cannot tell that its settings serve nothing."""
+        idle = {e for outcome in self._outcomes for e in outcome.ignores} - self._used
+        for each in sorted(idle, key=lambda each: (each.by or (), str(each))):
+            if each.by is None:
+                yield Diagnostic("warning", f"--ignore {each} matches nothing")
+            elif self.covers(each.by.file if each.where == "" else os.path.dirname(each.by.file)):
+                yield Diagnostic("warning", f"the ignore of {each} matches nothing", each.by)
+
+    def _idle_tables(self) -> Iterator[Diagnostic]:
+        found = (self._job.settings_at(each.source.name) for each in self._outcomes if each.source)
+        for name, settings in {each.source.name: each for each in found if each.source}.items():
+            for launch, table in settings.launches if self.covers(os.path.dirname(name)) else ():
+                keys = table.table()
+                if launch.name and not any(map(launch.covers, self._kernels)):
+                    message = f"no input has a kernel '{launch.name}'"
+                    advice = did_you_mean(launch.name, self._kernels)
+                    yield Diagnostic("warning", message, keys["name"].location, advice)
+                    continue
+                for arg in (each for each in launch.args if each not in self._parameters):
+                    at = (keys.get("args") or keys["arg"]).table()[arg].location
+                    yield self._no_parameter(arg)._replace(severity="warning", location=at)

@@ -1,0 +1,1 @@
+"""What belongs to a user's project and not to one file: its settings, files and baseline."""
