@@ -7,6 +7,7 @@ A page's blocks run in order, in one scratch folder that holds a copy of example
 - python: the page's blocks are one program. A block of `>>>` lines is a doctest.
 - mlir: a block that starts with `vyre.kernel` or a comment must parse.
 - sh, and commands in running text, cannot be run: our flags, passes and examples there must exist.
+- toml and yaml are saved, for later commands and for tests/project.
 - text: it must hold no command. There is no other kind of block.
 A block whose first line is a comment that holds only a file's name is saved under that name.
 """
@@ -31,7 +32,7 @@ PAGES = [
     path.relative_to(ROOT).as_posix() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
 ]
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-LANGUAGES = ("console", "python", "mlir", "sh", "text")
+LANGUAGES = ("console", "python", "mlir", "sh", "text", "toml", "yaml")
 FILE_NAME = re.compile(r"(?://|#) ([\w-]+\.\w+)\n")
 NEEDS = {
     r"\bmlir-opt\b": lambda: program("mlir-opt"),
