@@ -22,20 +22,23 @@ from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import Habit, get_target
 
 # What these files need of PyTorch is only for their host code, which comes last.
-HOST_CODE = re.compile(r'(?s)(?<=\n\n)(?:template[^\n]*\nvoid launch_flash|#include "utils.h").*')
+HOST_CODE = re.compile(r"(?s)(?<=\n\n)(?:template[^\n]*\nvoid launch_flash|// build cpp binary).*")
 TORCH = re.compile(r"#include <torch/.*")
 
 
+ENTRIES = json.loads((HERE / "after_ptxas.json").read_text())["kernels"]
+
+
 def ptx_of(entry, checkouts, kept):
-    file = kept / (re.sub(r"\W+", "_", entry["kernel"]) + ".ptx")
-    if not file.exists():
-        path, folders = recorded_source(entry, checkouts)
+    path, folders = recorded_source(entry, checkouts)
+    if not (file := kept / f"{path.stem}.ptx").exists():
+        names = [e["kernel"] for e in ENTRIES if recorded_source(e, checkouts)[0] == path]
         text = HOST_CODE.sub("", path.read_text(errors="replace"))
         if text.startswith('#include "utils.h"'):
             helpers = TORCH.sub("", Path(folders[0], "utils.h").read_text())
             text = helpers + text.partition("\n")[2]
         options = ReadOptions(include_dirs=folders, target="sm_80")
-        compiled = Compiler.find("sm_80").ptx(Source(str(path), text), options, [entry["kernel"]])
+        compiled = Compiler.find("sm_80").ptx(Source(str(path), text), options, names)
         file.write_text(compiled.text)
     return Source.read(file)
 
@@ -49,7 +52,7 @@ def main():
     # The recorded figures price an asynchronous copy as a store.
     target = get_target("sm_80")
     target = target._replace(habits=target.habits - {Habit.COPY_BY_LINES})
-    for entry in json.loads((HERE / "after_ptxas.json").read_text())["kernels"]:
+    for entry in ENTRIES:
         given = {position: str(value) for position, value in entry["args"].items()}
         options = ReadOptions(entry["kernel"], (1, 1, 1), entry["block"], given, spare_args=True)
         source = ptx_of(entry, args.checkouts.resolve(), args.kept)

@@ -86,7 +86,7 @@ def test_unreadable_input(content, said, tmp_path):
         (["-p", "bank-pad{budget=lots}"], 2, "must be an integer, found 'lots'"),
         (["-p", "bank-pad{"], 2, "cannot read the pipeline"),
         (["--target", "sm90"], 2, "did you mean 'sm_90'?"),
-        (["--from", "c, d"], 2, "--from must be vyre, descriptor, mlir or cuda, found 'c, d'"),
+        (["--from", "c, d"], 2, "--from must be vyre, descriptor, mlir, ptx or cuda, found 'c, d'"),
         (["my-kernel.vyre"], 2, "unexpected argument 'my-kernel.vyre'"),
         (["--grid", "0"], 2, "each 1 or more, found '0'"),
         (["--arg", "n"], 2, "expected NAME=VALUE"),

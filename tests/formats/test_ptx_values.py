@@ -64,6 +64,8 @@ def forms():
         yield plain(f"shl.{type}", x * 2 + "c")
         yield plain(f"bfi.{type}", x * 3 + "cc")
     yield from (plain(f"shf.{to}.{end}.b32", "rrrc") for to in "lr" for end in ("clamp", "wrap"))
+    yield from (plain(f"bmsk.{end}.b32", "rcc") for end in ("clamp", "wrap"))
+    yield from (plain(f"mad24.lo.{type}", "rrrr") for type in ("u32", "s32"))
     yield plain("prmt.b32", "rrrr")
     yield "mov.b64 %0, {%1, %2};", "lrr"
     yield "{ .reg .b16 h<4>; mov.b64 {h0, h1, h2, h3}, %1; mov.b32 %0, {h3, h1}; }", "rl"

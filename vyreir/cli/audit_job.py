@@ -141,7 +141,7 @@ class Job(NamedTuple):
             if (at := first_line(kernel.location)) and at.file in excluded:
                 continue
             try:
-                report = audit_kernel(kernel, target, options)
+                report = audit_kernel(kernel, target, options, outcome.diagnostics.append)
             except VyreError as error:
                 name = kernel.sym_name.data
                 outcome.diagnostics += [each._replace(kernel=name) for each in error.diagnostics]

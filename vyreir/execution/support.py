@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import location_of, walk
-from vyreir.hardware.targets import Target
+from vyreir.hardware.targets import TARGETS, Target
 
 # The first `__CUDA_ARCH__` that has each. Volta has a wmma, but spreads it over the lanes in
 # another way.
@@ -34,6 +34,16 @@ def require_instructions(kernel: ops.KernelOp, target: Target) -> None:
         message = f"{needs}, and the target is {target.name}"
         advice = f"add --target sm_{arch // 10}{'' if needs.endswith('later') else 'a'}"
         raise VyreError.at(location_of(op), message, advice)
+
+
+def target_for(kernel: ops.KernelOp, target: Target) -> Target:
+    """One that cannot run a kernel's PTX gives way to the one that it was compiled for."""
+    own = TARGETS.get(kernel.ptx_target.data) if kernel.ptx_target else None
+    if own is None or own.cuda_arch is None or own.cuda_arch == target.cuda_arch:
+        return target
+    if not own.cuda_suffix and own.cuda_arch < (target.cuda_arch or 0):
+        return target
+    return own if target.habits else own.as_written()
 
 
 def with_instructions(kernel: ops.KernelOp, target: Target) -> Target:

@@ -11,10 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.analysis.compiled.sites import CompiledSite, Part
 from vyreir.analysis.facts import KernelFacts
-from vyreir.diagnostics import all_of
+from vyreir.diagnostics import Diagnostic, Reporter, all_of
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import GuessOp, KernelOp, OpaqueOp
 from vyreir.execution.costs import Cost
+from vyreir.execution.support import target_for
 from vyreir.hardware.targets import Target
 from vyreir.report.findings import Offer, find
 from vyreir.report.model import AnySite, Assumption, KernelReport, NotCounted, Report
@@ -58,11 +59,19 @@ def audit_module(module: ModuleOp, target: Target, options: AuditOptions) -> Rep
     return Report(tuple(audit_kernel(kernel, target, options) for kernel in kernels(module)))
 
 
-def audit_kernel(kernel: KernelOp, target: Target, options: AuditOptions) -> KernelReport:
+def audit_kernel(
+    kernel: KernelOp, target: Target, options: AuditOptions, warn: Reporter = lambda said: None
+) -> KernelReport:
     """The kernel is left as it was."""
+    target = target_for(kernel, target)
     trials = Trials(KernelFacts(kernel, options.machine(target)))
     grid_assumed = kernel.grid is None
     with trials.launch():
+        if strays := _strays(trials.facts):
+            block = ",".join(map(str, kernel.workgroup_size))
+            message = f"with blocks of {block}, {strays[0].reason}, so the figures are too low"
+            advice = "give the real launch with --block, --arg and --shared-bytes"
+            warn(Diagnostic("warning", message, strays[0].location, advice))
         return replace(_audit(trials, target, options), grid_assumed=grid_assumed)
 
 
@@ -127,7 +136,19 @@ def _assumptions(trials: Trials) -> Iterator[Assumption]:
         yield Assumption(message=assumed, location=location_of(kernel), advice=advice)
 
 
+def _strays(facts: KernelFacts) -> list[NotCounted]:
+    """PTX seldom gives its block, and a wrong one puts lanes where they cost nothing."""
+    sites = facts.trace.sites.values() if facts.kernel.ptx_target else ()
+    reason = "some lanes are out of the range of '{}'"
+    return [
+        NotCounted(location=location_of(e.op), reason=reason.format(e.access.binding.label.data))
+        for e in sites
+        if e.strays and not e.cause
+    ]
+
+
 def _not_counted(trials: Trials, sites: Sequence[AnySite]) -> Iterator[NotCounted]:
+    yield from _strays(trials.facts)
     for op in trials.facts.op_indices:
         if isinstance(op, OpaqueOp) and op.bindings:
             names = all_of([f"'{binding.label.data}'" for binding in op.bindings])

@@ -311,7 +311,8 @@ class _Finder:
             summary += f"; with {len(others)} more like it, the cost falls by {gain:.0f}"
         if flags := self._trials.flags_for(a for plan in plans_of[rewrite] for a in plan.touches):
             summary += f"; given {flags}"
-        return Fix(pipeline=str(rewrite), summary=summary, gain=gain), best.advice
+        by_hand = self._facts.kernel.ptx_target is not None
+        return Fix(pipeline=str(rewrite), summary=summary, gain=gain, by_hand=by_hand), best.advice
 
     def _declined(self, fault: _Fault) -> list[str]:
         # Constant memory never suits lanes that differ, so its reason would only be noise.

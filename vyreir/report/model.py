@@ -29,6 +29,8 @@ class Fix:
     summary: str
     gain: float
     """The fall in the weighted cost."""
+    by_hand: bool = False
+    """The kernel was read from PTX, so the pipeline shows the change, and cannot make it."""
 
 
 @dataclass(frozen=True, kw_only=True)

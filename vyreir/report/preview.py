@@ -10,6 +10,7 @@ from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Location
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.ops import KernelOp
+from vyreir.execution.support import target_for
 from vyreir.hardware.targets import Target
 from vyreir.report.codes import FOR_A_SWAP, RULES
 from vyreir.report.model import AnySite, KernelReport
@@ -40,6 +41,7 @@ def preview_fixes(
     """`rewrites` are those that the audit offered."""
     if not report.findings:
         return {}
+    target = target_for(kernel, target)
     with Trials(KernelFacts(kernel, target)).launch():
         return _previews(kernel, report, target, rewrites)
 

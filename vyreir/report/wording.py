@@ -139,8 +139,9 @@ def remedies(finding: Finding, patching: bool = False) -> Iterator[tuple[str, st
     """What can be done, as labels and sentences. With `patching`, `--diff` is being run."""
     in_cuda = finding.location and format_by_suffix(finding.location.file) == "cuda"
     if finding.fix:
-        pipeline = finding.fix.pipeline
         yield "fix", finding.fix.summary
+    if finding.fix and not finding.fix.by_hand:
+        pipeline = finding.fix.pipeline
         command = f"vyre-opt -p '{pipeline}'" if "{" in pipeline else f"vyre-opt -p {pipeline}"
         if not in_cuda:
             yield "run", command

@@ -264,9 +264,10 @@ class Unroller:
 def _stop_of(op: Operation) -> Stop | None:
     if isinstance(op, (ops.ReturnOp, ops.TrapOp)):
         return Stop.EXIT
-    has_buffer = any(isinstance(each.owner, ops.BindingOp) for each in op.operands)
     orders = isinstance(op, (ops.BarrierOp, ops.FenceOp, ops.PrintOp, ops.AsyncWaitOp))
-    return Stop.BARRIER if orders or (isinstance(op, ops.OpaqueOp) and has_buffer) else None
+    return (
+        Stop.BARRIER if orders or (isinstance(op, ops.OpaqueOp) and not op.only_computes) else None
+    )
 
 
 def _is_loop_test(op: ops.IfOp) -> bool:

@@ -58,6 +58,8 @@ class KernelOp(VyreOp):
     flush_subnormals = opt_attr_def(UnitAttr)
     may_fuse = opt_attr_def(UnitAttr)
     fixed_workgroup = opt_attr_def(UnitAttr)
+    ptx_target = opt_attr_def(StringAttr)
+    """It was read from PTX with this `.target`, so no command can edit its source."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
 

@@ -119,6 +119,7 @@ class Graph:
         self.entry = self._block = BasicBlock()
         self._end = self._return = BasicBlock()
         self._blocks = [self.entry]
+        lines.start_kernel()
         scope = Scope(module)
         scope.update((each.name, each) for each in kernel.parameters)
         self._statements(kernel.body, scope, 0)

@@ -34,7 +34,7 @@ from vyreir.formats.structuring import structure
 
 _IDS = {"%tid": "local_id", "%ctaid": "workgroup_id", "%nctaid": "num_workgroups"}
 _ON_SHARED = ("shared", "mbarrier", "wgmma", "tcgen05")
-_PLACED = "it was read from PTX, where each array is taken to be aligned and no pointer to be null"
+_PLACED = "it was read from PTX, taking each array as aligned and no pointer as null"
 
 
 def lower_kernel(

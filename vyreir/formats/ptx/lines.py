@@ -34,6 +34,9 @@ class Lines:
         self.files = {number: _shown(path) for number, path in paths.items()}
         self._latest: dict[tuple[str, ...], Position | None] = {}
 
+    def start_kernel(self) -> None:
+        self._latest.clear()
+
     def follow(self, directive: Directive) -> Position | None:
         """
         The innermost line of a `.loc` and its callers that is outside a library, if one is.
@@ -43,7 +46,10 @@ class Lines:
             raise PtxError("'.loc' takes a file, a line and a column", directive.offset)
         place, site = found.groups()[:3], found.groups()[3:]
         own = self._position(place, directive)
-        caller = (self._latest.get(site) or self._position(site, directive)) if site[0] else None
+        # nvcc leaves out the caller of a place that it returns to.
+        caller = self._latest.get(site if site[0] else place)
+        if site[0] and not caller:
+            caller = self._position(site, directive)
         chosen = min(filter(None, (own, caller)), key=self._is_in_library, default=None)
         self._latest[place] = chosen
         return chosen

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from math import prod
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.diagnostics.limits import MAX_OPS, MAX_THREADS, TOO_MANY_OPS
@@ -56,7 +56,8 @@ class PtxFile:
         if source.text.count(";") > MAX_OPS:
             raise PtxError(TOO_MANY_OPS)
         self._source, top = source, parse(source.text)
-        self._header = _header(top)
+        self._target_at = _target_of(top)
+        self._target = re.findall(r"\w+", self._target_at.text.partition("//")[0])[1:] or [""]
         self._lines, self._scope = Lines(source, top), Scope().declare(top.statements)
         functions = (each for each in top.statements if isinstance(each, Function) and each.body)
         taken: dict[str, int] = {}
@@ -102,6 +103,7 @@ class PtxFile:
         except Invalid as fault:
             message, advice = fault.message, fault.help
         else:
+            kernel.ptx_target = StringAttr(self._target[0])
             verify_kernel(kernel)
             return kernel
         raise VyreError.at(where, f"cannot import kernel '{name}': {message}", advice)
@@ -127,10 +129,10 @@ class PtxFile:
 
     def caveats(self) -> Iterator[Diagnostic]:
         """Of the kernels that have been imported."""
-        target, whole = self._header[".target"], Location(self._source.name)
-        if "debug" in re.findall(r"\w+", target.text.partition("//")[0]):
+        whole = Location(self._source.name)
+        if "debug" in self._target:
             message = "this is a debug build, which is not the one to audit: it is not optimised"
-            where = self._source.locate(target.offset)
+            where = self._source.locate(self._target_at.offset)
             yield Diagnostic("warning", message, where, "compile with -lineinfo in place of -G")
         if not self._lines.files:
             message = "the file has no line information, so findings point into the PTX"
@@ -142,8 +144,8 @@ class PtxFile:
             yield Diagnostic("warning", message, whole, "give the real one with --block X,Y,Z")
 
 
-def _header(top: Block) -> dict[str, Directive]:
-    """Raises unless it is one that can be read."""
+def _target_of(top: Block) -> Directive:
+    """Raises unless the file's header is one that can be read."""
     found = {e.text.split()[0]: e for e in reversed(top.statements) if isinstance(e, Directive)}
     if missing := [each for each in (".version", ".target") if each not in found]:
         raise PtxError(f"a PTX file starts with '{missing[0]}', and this one has none")
@@ -154,7 +156,7 @@ def _header(top: Block) -> dict[str, Directive]:
     size = found.get(".address_size")
     if not size or not re.match(r"\.address_size\s+64\b", size.text):
         raise PtxError("only '.address_size 64' is read", (size or found[".target"]).offset)
-    return found
+    return found[".target"]
 
 
 def _kernel_name(symbol: str) -> str:

@@ -31,6 +31,7 @@ Meaning = Callable[[Step[Any]], None]
 UNSIGNED_TESTS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 TESTS = ("eq", "ne", "lt", "le", "gt", "ge", *UNSIGNED_TESTS)
 MMA_ELEMENTS = {name.replace("si", "s").replace("ui", "u"): name for name in ELEMENTS}
+_LIMITS = {"clamp": ("min", 32), "wrap": ("and", 31)}
 _PAIRS = {"f16x2": F16, "bf16x2": BF16}
 
 
@@ -114,7 +115,7 @@ def _joined(step: Step[V]) -> V:
 
 def funnel_shift(step: Step[V]) -> None:
     folder, is_left = step.folder, step.needs("l", "r") == "l"
-    limit = ("min", 32) if step.needs("clamp", "wrap") == "clamp" else ("and", 31)
+    limit = _LIMITS[step.needs(*_LIMITS)]
     count = folder.apply(limit[0], step.read(3, UI32), folder.const(limit[1]))
     count = folder.apply("sub", folder.const(32), count) if is_left else count
     step.write(folder.cast(folder.apply("shr", _joined(step), folder.cast(count, UI64)), UI32))
@@ -165,6 +166,20 @@ def insert_field(step: Step[V]) -> None:
     field = folder.apply("and", _shifted(folder, "shl", step.read(1), start), mask)
     rest = folder.apply("and", step.read(2), folder.apply("not", mask))
     step.write(folder.apply("or", field, rest))
+
+
+def bit_mask(step: Step[V]) -> None:
+    folder, limit = step.folder, _LIMITS[step.needs(*_LIMITS)]
+    start, length = (folder.apply(limit[0], step.read(at), folder.const(limit[1])) for at in (1, 2))
+    step.write(_shifted(folder, "shl", _low_bits(step, length), start))
+
+
+def multiply_narrow(step: Step[V]) -> None:
+    """The low 32 bits of a product of 24-bit numbers."""
+    folder, eight, _ = step.folder, step.folder.const(8, step.type), step.needs("lo")
+    factors = (folder.apply("shr", folder.apply("shl", step.read(n), eight), eight) for n in (1, 2))
+    product = folder.apply("mul", *factors)
+    step.write(folder.apply("add", product, step.read(3)) if step.operands[3:] else product)
 
 
 def find_top_bit(step: Step[V]) -> None:
