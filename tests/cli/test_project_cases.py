@@ -27,6 +27,11 @@ ANSWERS = {
     "one_lane.cu": Right(0, kernels=1, warnings=()),
     # The language
     # Libraries and other languages
+    "builtins.cu": Right(0, kernels=3),
+    "func_name.cu": Right(0, kernels=1),
+    "hipmix": Right(3, kernels=2, warnings=("hipmix/t.hip:6 W-BANK-CONFLICT",), says="for sm_90"),
+    "scan.cl": Right(1, says="scan.cl: error: OpenCL C is not read"),
+    "pairs.wgsl": Right(1, says="pairs.wgsl: error: WGSL is not read"),
     # Headers and files
     "host_only.cu": Right(0, kernels=0),
     "proj/inst/a.cu": Right(3, kernels=1, warnings=("proj/k.cuh:5 W-BANK-CONFLICT",)),

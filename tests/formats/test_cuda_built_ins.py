@@ -50,7 +50,8 @@ def test_every_entry_of_the_prelude_does_what_its_ptx_does(tmp_path):
     entries = built_ins.entries()
     assert len(entries) > 900
     text = built_ins.source(entries)
-    original = built_ins.compiled(text + "".join(built_ins.layouts()), tmp_path)
+    claims = "".join([*built_ins.layouts(), *built_ins.signatures()])
+    original = built_ins.compiled(text + claims, tmp_path)
     module = built_ins.imported(text)
     written = built_ins.compiled(formats.write(module, "cuda", TARGET), tmp_path)
     kernels, wrong = built_ins.by_name(module), []

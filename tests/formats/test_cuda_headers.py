@@ -33,7 +33,8 @@ FAMILIES = """_GLIBCXX __GLIBC __glibc __cpp_lib_ __has_builtin __has_feature __
     _PSTL _IO_ __HAVE_ __DEC __BFLT __GCC_ __CLANG_ __OPENCL_ __FPCLASS_ __SIZEOF_PTHREAD
     __MEMORY_SCOPE_ __attr __pthread __INT_FAST __UINT_FAST __INT_LEAST __UINT_LEAST PTHREAD_
     PRId PRIi PRIo PRIu PRIx PRIX SCNd SCNi SCNo SCNu SCNx INT_FAST INT_LEAST UINT_FAST
-    UINT_LEAST _CUDA_PTX _CUDA_PIPELINE _CUDA_AWBARRIER _CUDA___ __CUDA_BARRIER"""
+    UINT_LEAST _CUDA_PTX _CUDA_PIPELINE _CUDA_AWBARRIER _CUDA___ __CUDA_BARRIER CUB_ THRUST_ CUBLAS CURAND
+    CUSPARSE CUSOLVER CUDNN CUTENSOR NCCL NVML NVRTC NVTX"""
 
 
 @pytest.fixture(autouse=True)
@@ -154,7 +155,7 @@ def test_common_macros_are_known(header, condition):
         ("#define WIDE (LONG_BIT == 64)", "WIDE", "LONG_BIT"),
         ("#include <vector>", "INT8_MAX == 127", "INT8_MAX"),
         ("", "CUDA_VERSION >= 11000", "CUDA_VERSION"),
-        ("", "__has_include(<cuda_fp8.h>)", "cuda_fp8.h"),
+        ("", "__has_include(<cudnn.h>)", "cudnn.h"),
         ("", "__has_builtin(__builtin_bitreverse32)", "__has_builtin"),
         ('#include "cfg.h"', "defined(__USE_DOUBLES__)", "__USE_DOUBLES__"),
         ('#include "config"', "defined(WIDE)", "WIDE"),

@@ -345,8 +345,8 @@ def test_overloads_and_specializations_are_told_apart():
 # What comes before the kernel, its body, and words of the refusal.
 REFUSALS = {
     "assembly": ("", 'asm volatile("bar.sync 0");', "not valid PTX"),
-    "cub": ("", "__shared__ cub::BlockReduce<int, 32>::TempStorage t;", "cub"),
-    "texture": ("", "p[0] = tex2D<int>(0, 1, 2);", "texture"),
+    "cutlass": ("", "auto t = cute::make_tensor(p, 32);", "CUTLASS"),
+    "texture": ("texture<int, 2> image;", "p[0] = tex2D(image, 1, 2);", "texture reference"),
     "launch": ("__global__ void child() {}", "child<<<1, 1>>>();", "launching a kernel"),
     "vanished": (
         "__device__ int f(Unknown x) { return 1; }",
@@ -433,7 +433,7 @@ REFUSALS = {
 }
 NOT_EVEN_AUDITED = [
     "assembly",
-    "cub",
+    "cutlass",
     "texture",
     "launch",
     "vanished",

@@ -20,6 +20,7 @@ from vyreir.dialect.navigation import kernels, walk
 from vyreir.dialect.semantics import folds_exactly, storage_dtype
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch
+from vyreir.formats.cuda.importer.intrinsics import intrinsic_name
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import TARGETS
@@ -32,6 +33,7 @@ RESULT, ROW = 4 * SLOT, 5 * SLOT
 
 _HEADERS = "cuda.h cuda_fp16.h cuda_bf16.h cuComplex.h math_constants.h cooperative_groups.h"
 _HEADERS += " cooperative_groups/reduce.h algorithm cfloat climits cmath cstdint limits"
+_HEADERS += " cuda_fp8.h cuda_fp4.h"
 HEAD = "".join(f"#include <{name}>\n" for name in _HEADERS.split())
 HEAD += """namespace cg = cooperative_groups;
 #define BLOCK cg::this_thread_block()
@@ -76,6 +78,7 @@ def _expressions():
         "TILE(8)": "num_threads meta_group_rank meta_group_size",
         "cg::tiled_partition(BLOCK, 8)": "",
         "cg::thread_group(BLOCK)": "",
+        "cg::coalesced_threads()": "",
     }
     for group, names in members.items():
         for name in f"size thread_rank {names}".split():
@@ -91,8 +94,10 @@ def _expressions():
     for type in _HALVES:
         for symbol in ("==", "!=", "<", "<=", ">", ">="):
             yield f"a {symbol} b", type, type
-        for expression in ("-a", "++a", "--a"):
+        for expression in ("-a", "++a", "--a", f"{type}_raw(a).x", f"{type}({type}_raw(a))"):
             yield expression, type
+        yield "-a", f"{type}2"
+        yield f"{type}2({type}2_raw(a))", f"{type}2"
     floats = (*_HALVES, "float", "double")
     integers = ("bool", "signed char", "unsigned char", "short", "unsigned short", *_WORDS)
     for type, other in [
@@ -103,21 +108,22 @@ def _expressions():
         yield f"({type})a", other
     for name in ("min", "max"):
         yield f"std::{name}(a, b)", "float", "float"
-    for type in ("int", "unsigned", "float", "double"):
-        for name in ("min", "max", "lowest", "infinity", "epsilon"):
+    for type in ("signed char", "int", "unsigned", "long", "unsigned long", "float", "double"):
+        for name in ("min", "max", "lowest", "infinity", "epsilon", "quiet_NaN"):
             yield (f"std::numeric_limits<{type}>::{name}()",)
     for name in re.findall(r"(?m)^#define ([A-Z]\w+) ", (PRELUDE / "standard.h").read_text()):
         if name != "NULL":
             yield (name,)
     yield ("warpSize",)
+    yield "std::clamp(a, 3, 70)", "int"
 
 
 # These compute nothing, give addresses, are among the expressions, or are not in CUDA 13.
 _ELSEWHERE = re.compile(
     r"__vyre|operator|clock|printf|mem|cudaConfigureCall|__trap|__sync|__reduce|__activemask"
-    r"|__ballot|__any|__all|__cvta|__nvvm_get_smem"
+    r"|nanf?$|__ballot|__any|__all|__cvta|__nvvm_get_smem"
 )
-_NOT_IN_CXX = ("exp10", "sinpi", "cospi", "rsqrt")
+_NOT_IN_CXX = ("exp10", "sinpi", "cospi", "rsqrt", "__isnan")
 _MIXES = {1: [["int"]], 2: [["float", "double"], ["float", "int"]], 3: [["float", "int", "float"]]}
 
 
@@ -162,6 +168,24 @@ def _entry(name, result, parameters):
     return Entry(f"{name}({', '.join(map(_spelled, parameters))})", name, body, inputs, outputs)
 
 
+def _is_plain(function):
+    return function.kind == "FunctionDecl" and not _ELSEWHERE.match(function.name)
+
+
+def _is_opaque(function):
+    return (intrinsic_name(function) or "").startswith("opaque")
+
+
+def signatures():
+    """A `static_assert` of the result's type for each function that is only declared."""
+    unit = Unit(Source("k.cu", HEAD), ReadOptions())
+    for function in filter(_is_opaque, filter(_is_plain, unit.tree.root.children)):
+        given = (f"std::declval<{_spelled(unit.types.of(each))}>()" for each in function.parameters)
+        result = _spelled(unit.types.result_of(function))
+        call = f"{function.name}({', '.join(given)})"
+        yield f"static_assert(std::is_same_v<decltype({call}), {result}>);\n"
+
+
 def entries():
     """Every overload. A function of doubles is also called with other numbers, as users do."""
     written = {}
@@ -174,7 +198,7 @@ def entries():
     assert not unit.errors
     found, types = {}, {}
     for function in unit.tree.root.children:
-        if function.kind == "FunctionDecl" and not _ELSEWHERE.match(function.name):
+        if _is_plain(function) and not _is_opaque(function):
             result = unit.types.result_of(function)
             types[str(result)] = result
             made = _entry(function.name, result, [unit.types.of(p) for p in function.parameters])
@@ -192,7 +216,7 @@ def entries():
 
 def layouts():
     """A `static_assert` of the size and the alignment of each of the prelude's types."""
-    unit = Unit(Source("k.cu", ""), ReadOptions())
+    unit = Unit(Source("k.cu", HEAD), ReadOptions())
     named = [each for each in unit.tree.root.children if each.kind in ("StructDecl", "TypedefDecl")]
     types = {each.name: unit.types.of(each) for each in named if not each.name.startswith("cufft")}
     return [

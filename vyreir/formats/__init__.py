@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Diagnostic, Location, Reporter, Source
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.dialect.navigation import kernels
 from vyreir.dialect.understood import require_understood
 from vyreir.dialect.verifier import verify
@@ -64,7 +64,7 @@ FORMATS = {
         (".ptx",), r"(?m)^[ \t]*\.version[ \t]+\d+\.\d", r"\.entry\b", selects_kernel=True
     ),
     "cuda": Format(
-        (".cu", ".cuh"),
+        (".cu", ".cuh", ".hip"),
         r"(?m)\b__global__\b|^[ \t]*#[ \t]*(?:include|pragma|define|ifndef)\b(?!\s*=)",
         # A header that only declares kernels has no match.
         r"\b__global__\b(?![^;{}]{0,2000};)",
@@ -74,6 +74,14 @@ FORMATS = {
     ),
     "wgsl": Format(()),
 }
+NOT_READ = {
+    "OpenCL C": Format(
+        (".cl", ".clh", ".ocl"),
+        r"\A(?!(?s:.*)__global__)(?s:.*)\b(?:__kernel|get_(?:glob|loc)al_id\s*\()",
+    ),
+    "WGSL": Format((".wgsl",), r"(?m)^[ \t]*@(?:compute\b|(?:group|workgroup_size)\s*\()"),
+}
+"""Languages that are told apart only to say so."""
 INPUT_FORMATS = [name for name, format in FORMATS.items() if format.suffixes]
 
 
@@ -136,7 +144,13 @@ def format_of(source: Source) -> str:
     # MLIR's tools write our generic form into `.mlir` files.
     if named and not (named == "mlir" and _shows(source, FORMATS["vyre"].telltale)):
         return named
-    return next((name for name, row in FORMATS.items() if _shows(source, row.telltale)), "vyre")
+    shown = next((name for name, row in FORMATS.items() if _shows(source, row.telltale)), None)
+    for language, row in NOT_READ.items():
+        is_named = source.name.lower().endswith(row.suffixes)
+        if is_named or (shown in (None, "cuda") and _shows(source, row.telltale)):
+            advice = "kernels are read from CUDA C++, HIP, MLIR, .vyre files and descriptors"
+            raise VyreError.at(Location(source.name), f"{language} is not read", advice)
+    return shown or "vyre"
 
 
 def seems_to_hold_a_kernel(source: Source, format: str) -> bool:

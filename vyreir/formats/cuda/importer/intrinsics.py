@@ -38,9 +38,9 @@ def _annotation(function: Node) -> str | None:
 
 def intrinsic_name(function: Node) -> str | None:
     """What a function is lowered as, unless it is inlined."""
-    if function.name.startswith("__builtin_") or function.name in _BUILTINS:
-        return _BUILTINS.get(function.name, "constant")
-    name = _annotation(function)
+    name = _annotation(function) or _BUILTINS.get(function.name)
+    if name is None and function.name.startswith("__builtin_"):
+        return "constant"
     return None if name == _INLINED else name
 
 
@@ -105,8 +105,10 @@ def lower_intrinsic(context: Context, name: str, call: Node) -> Result:
             draft.effect(name, [context.number(mask) for mask in arguments], variant)
         case "fence":
             draft.effect(name, attributes=scope_attributes(variant))
-        case "refuse":
-            raise Refusal(f"{variant} is not supported")
+        case "opaque":
+            from vyreir.formats.cuda.importer.libraries import lower_library_call
+
+            return lower_library_call(context, call, variant)
         case "first":
             first, *_ = map(context.value, arguments)
             return first

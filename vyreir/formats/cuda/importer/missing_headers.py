@@ -27,6 +27,7 @@ from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.mentions import Basis, Mentions
 from vyreir.formats.cuda.importer.parsing import built_in_macros, clang_macros, is_found
 from vyreir.formats.cuda.importer.unit import Unit, blank_comments, is_standard
+from vyreir.hardware.targets import DEFAULT_TARGET
 
 UNREAD = Path(__file__).with_name("prelude") / "unread.txt"
 _MOST_NAMED = 4
@@ -35,17 +36,22 @@ _HAS_INCLUDE = rb'__has_include\w*\s*\(\s*(?:<([^>\n]*)>|"([^"\n]*)"|(\w+))'
 _TOOLKIT_HEADER = r"(cu|nv|cooperative_groups|thrust/|mma\.h).*"
 # Only another platform, compiler or flag defines these.
 _NO_HEADERS_OWN = (
-    r"__(has_|CUDA_ARCH|CUDACC|CUDA__|NVPTX|NVCOMPILER|PGI|HIP|AMD|clang|llvm|INTEL|APPLE|MACH|"
+    r"__(has_|CUDA_ARCH|CUDACC|CUDA__|NVPTX|NVCOMPILER|PGI|HIP|AMD|gfx|GFX|clang|llvm|INTEL|APPLE|MACH|"
     r"MINGW|CYGWIN|ANDROID|QNX|FreeBSD|WIN|aarch64|arm|ARM|powerpc|i386|AVX|SSE|cpp_).*"
 )
 
 
 def missing_header_notes(unit: Unit) -> list[Diagnostic]:
-    if not unit.missing_headers:
-        return []
-    listed = all_of(unit.missing_headers, _MOST_NAMED)
-    message = f"going on without {listed}; if a kernel needs a macro from there, add -I DIR"
-    return [Diagnostic("note", message, Location(unit.source.name))]
+    notes, where = [], Location(unit.source.name)
+    if unit.missing_headers:
+        listed = all_of(unit.missing_headers, _MOST_NAMED)
+        message = f"going on without {listed}; if a kernel needs a macro from there, add -I DIR"
+        notes.append(Diagnostic("note", message, where))
+    if unit.options.target == DEFAULT_TARGET and "__HIPCC__" in unit.header_macros:
+        message = f"HIP is read and priced for {DEFAULT_TARGET}, which is an NVIDIA GPU"
+        advice = "for one of AMD's, name it as in --target gfx942"
+        notes.append(Diagnostic("warning", message, where, advice))
+    return notes
 
 
 def is_unread(name: str) -> bool:

@@ -26,6 +26,7 @@ from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP, within
 from vyreir.formats.cuda.importer.broken_asserts import without_broken_asserts
 from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
+from vyreir.formats.cuda.importer.stand_ins import FOLDER, UNSAVED, hip_flags
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
 
@@ -35,7 +36,6 @@ CLANG_MEBIBYTES = 1024
 WAITING_SECONDS = 60
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
-_HEADERS = _PRELUDE.with_name("prelude") / "include"
 _NOWHERE = _PRELUDE.with_name("no-toolkit")
 _FLAGS = (
     *("-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", f"--cuda-path={_NOWHERE}"),
@@ -48,14 +48,6 @@ _PRELUDE_AS_TEXT = ("-include", str(_PRELUDE))
 # Without KeepGoing a missing header is fatal, and no template is instantiated.
 _KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
 
-# The prelude stands in for these. They are given as empty files, so that a toolkit on the user's
-# include path does not define everything a second time.
-_CUDA_HEADERS = (
-    *("cuda_runtime.h", "cuda_runtime_api.h"),
-    *("vector_types.h", "vector_functions.h", "device_launch_parameters.h", "device_functions.h"),
-    *("cuComplex.h", "cufft.h"),
-    *("cooperative_groups.h", "cooperative_groups/reduce.h"),
-)
 _TENSOR = re.compile(rb"\b(?:torch|at)::Tensor\b")
 _TORCH_HEADERS = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/ATen.h")
 
@@ -63,10 +55,11 @@ _TORCH_HEADERS = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/A
 def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = False) -> Tree:
     """`text` is read in place of the file that `source` names, by default as for the device."""
     flags = [*_FLAGS, *_prelude_flags(options.standard)]
-    flags += [f"-I{_HEADERS}", "-include", str(_HEADERS / "assert.h")]
+    flags += [f"-I{FOLDER}", "-include", str(FOLDER / "assert.h")]
     flags += [f"-D{definition}" for definition in _arch_macros(get_target(options.target))]
+    flags += hip_flags(source.name, get_target(options.target))
     if _TENSOR.search(text) and not any(is_found(each, options) for each in _TORCH_HEADERS):
-        flags += ["-include", str(_HEADERS.with_name("torch.h"))]
+        flags += ["-include", str(FOLDER.with_name("torch.h"))]
     flags += [f"-I{folder}" for folder in options.include_dirs if folder]
     flags += [f"-D{definition}" for definition in options.defines if definition]
     flags += [word for header in options.pre_includes for word in ("-include", header)]
@@ -76,7 +69,7 @@ def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = Fal
 
 def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) -> Tree:
     path = os.fsencode(os.path.abspath(source.name))
-    files = [(path, text), *((os.fsencode(_NOWHERE / name), b"\n") for name in _CUDA_HEADERS)]
+    files = [(path, text), *((os.fsencode(FOLDER / name), text) for name, text in UNSAVED.items())]
 
     def run(index: Any) -> Tree:
         arguments = [os.fsencode(flag) for flag in flags]
@@ -117,13 +110,13 @@ def is_built_in(path: str) -> bool:
 
 def is_stand_in(path: str) -> bool:
     """Whether the file is one of ours that counts only where it is included."""
-    return Path(path).is_relative_to(_HEADERS)
+    return Path(path).is_relative_to(FOLDER)
 
 
 def is_found(header: str, options: ReadOptions) -> bool:
     """Whether `#include <header>` finds anything."""
-    paths = (os.path.join(folder, header) for folder in (str(_HEADERS), *options.include_dirs))
-    return header in _CUDA_HEADERS or any(map(os.path.isfile, paths))
+    paths = (os.path.join(folder, header) for folder in (str(FOLDER), *options.include_dirs))
+    return header in UNSAVED or any(map(os.path.isfile, paths))
 
 
 @cache

@@ -53,7 +53,14 @@ template <unsigned N> constexpr unsigned __vyre_alignment() { return N; }
 #define VYRE_FN __host__ __device__ inline
 #define VYRE_INTRINSIC VYRE(intrinsic) inline
 
+// A function that is not modelled becomes a `vyre.opaque`. VYRE_UNKNOWN only computes a value.
+// VYRE(opaque) may also wait, and touch all that its arguments lead to, but for those that it takes
+// by value or as `const &`. With VYRE(opaque.NAME) it touches the memory of that name as well.
+#define VYRE_UNKNOWN VYRE(opaque.value)
+
 #include "prelude/standard.h"
+#include "prelude/traits.h"
+#include "prelude/utility.h"
 #include "prelude/vectors.h"
 #include "prelude/maths.h"
 #include "prelude/integers.h"
@@ -62,3 +69,4 @@ template <unsigned N> constexpr unsigned __vyre_alignment() { return N; }
 #include "prelude/memory.h"
 #include "prelude/warps.h"
 #include "prelude/groups.h"
+#include "prelude/unmodelled.h"

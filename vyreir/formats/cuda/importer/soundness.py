@@ -26,17 +26,8 @@ _RECORDS = (
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
 _TYPE_NAMES = ("TypeRef", "TemplateRef")
 _NAMELESS = re.compile(r"operator\b")
-_FEATURES = {
-    "the cub library": r"cub",
-    "the thrust library": r"thrust",
-    "the CUTLASS library": r"cutlass|cute|make_tensor",
-    "texture and surface access": r"texture|tex[123]D\w*|texCubemap\w*|surf[123]D\w*",
-    "the cuRAND library": r"curand\w*",
-    "the libcu++ library": r"thread_scope_(?:device|system)|atomic_ref",
-    "an 8-bit float": r"__nv_fp8\w*",
-    "'new'": r"new",
-}
-_FEATURE = "|".join(f"({names})" for names in _FEATURES.values())
+_CUTLASS = re.compile(r"cutlass|cute|make_tensor")
+_LIBRARY = re.compile(r" in (?:namespace )?'(std|cub|thrust|cuda|cooperative_groups)\b")
 
 
 class Soundness:
@@ -89,7 +80,11 @@ class Soundness:
 
     def _refusal(self, message: str, at: Position | None) -> Refusal:
         advice = None
-        if self.unit.missing_headers:
+        if library := _LIBRARY.search(message):
+            advice = f"only a part of '{library[1]}' is declared here, and its headers are not read"
+        elif message.endswith("no template named 'texture'"):
+            message = "a texture reference is not supported, as it is not by CUDA 12 and later"
+        elif self.unit.missing_headers:
             advice = "if a missing header declares it, add its folder with -I DIR"
         elif "undeclared" in message or "unknown type" in message:
             advice = "define it with -D NAME=VALUE, or pass the file that includes this one"
@@ -100,15 +95,10 @@ class Soundness:
     ) -> Refusal | None:
         """A better reason than clang's, where the code uses what the prelude leaves out."""
         file, start, end = function.extent
-        uses = [
-            (match.lastindex or 1, offset)
-            for name, offset in named
-            if name not in own and (match := re.fullmatch(_FEATURE, name))
-        ]
-        if uses:
-            number, offset = min(uses)
-            message = f"{list(_FEATURES)[number - 1]} is not supported"
-            return Refusal(message, at=self.unit.position_at(file, offset))
+        for name, offset in named:
+            if name not in own and _CUTLASS.fullmatch(name):
+                at = self.unit.position_at(file, offset)
+                return Refusal("the CUTLASS library is not supported", at=at)
         launch = self.unit.code(file).find(b"<<<", start, end)
         if launch >= 0:
             message = "launching a kernel from a kernel is not supported"

@@ -44,6 +44,10 @@ _OTHER_HEADERS = """getopt.h malloc.h memory.h omp.h unistd.h algorithm any arra
     regex set shared_mutex span sstream stack stdexcept streambuf string_view system_error thread
     tuple type_traits typeindex typeinfo unordered_map unordered_set utility valarray variant vector
     version"""
+_LIBRARY_HEADER = re.compile(
+    r"(sys/|cu(blas|rand|sparse|solver|dnn|fft|tensor)|cuda_?(profiler|gl|egl|GL|EGL|Typedefs)"
+    r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub/device)/.*"
+)
 _REQUEST = re.compile(r"('.*') requested here")
 _NOT_CODE = re.compile(
     rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
@@ -60,9 +64,10 @@ class ClangError(NamedTuple):
 
 
 def is_standard(header: str) -> bool:
+    """Or a library of the toolkit's. Neither is the user's to supply."""
     stem = header.removesuffix(".h")
     is_c = any(stem in (name, f"c{name}") for name in _C_HEADERS.split())
-    return is_c or header in _OTHER_HEADERS.split() or bool(re.fullmatch(r"sys/\w+\.h", header))
+    return is_c or header in _OTHER_HEADERS.split() or bool(_LIBRARY_HEADER.fullmatch(header))
 
 
 @lru_cache(MOST_KEPT)

@@ -109,7 +109,7 @@ def pass_over(context: Context, node: Node, refusal: Refusal) -> Result:
     at, draft.at = draft.at, refusal.at or draft.at
     draft.guess(refusal.message, refusal.help)
     draft.at = context.position_of(node) or at
-    values = _opaque(context, _name(context, node), list(_reached(context, node)), leaves)
+    values = _opaque(context, _name(context, node), list(reached(context, node)), leaves)
     for variable in node.children if node.kind == "DeclStmt" else ():
         context.frame.unread[variable] = refusal
     if not gives:
@@ -127,7 +127,7 @@ def _name(context: Context, node: Node) -> str:
     return shorten(text.rstrip(";"), _LONGEST_NAME, placeholder=" ...") or node.kind
 
 
-def _reached(context: Context, node: Node) -> Iterator[Result]:
+def reached(context: Context, node: Node) -> Iterator[Result]:
     """The variables that it names, and those outside functions that its callees name."""
     frame, memory = context.frame, context.memory
     for variable, is_read in _uses(context, node, False):

@@ -12,7 +12,24 @@
 #define VYRE_EXTREME(H, H2, op) \
   VYRE(op) H __vyre_##op(H, H); VYRE_INTRINSIC H __h##op(H a, H b) { return __vyre_##op(a, b); } \
   VYRE_PAIRWISE(H2, __h##op##2, __h##op)
-#define VYRE_COMPARISON(H, name, symbol) VYRE_INTRINSIC bool name(H a, H b) { return a symbol b; }
+#define VYRE_COMPARISON(H, name, test) VYRE_INTRINSIC bool name(H a, H b) { return test; }
+// The bits of one, or of a pair.
+#define VYRE_RAW(H, H2, Raw, Raw2) \
+  struct Raw { \
+    unsigned short x; \
+    Raw() = default; \
+    template <class T> VYRE_FN Raw(T from) { \
+      if constexpr (__is_same(T, H)) x = __builtin_bit_cast(unsigned short, from); else x = from; \
+    } \
+    VYRE_FN operator H() const { return __builtin_bit_cast(H, x); } \
+  }; \
+  struct __align__(4) Raw2 { \
+    unsigned short x, y; \
+    Raw2() = default; \
+    VYRE_FN Raw2(unsigned short x, unsigned short y) : x(x), y(y) {} \
+    VYRE_FN Raw2(H2 from) : x(Raw(from.x).x), y(Raw(from.y).x) {} \
+    VYRE_FN operator H2() const { return {Raw(x), Raw(y)}; } \
+  };
 #define VYRE_HALF(name, H, H2) \
   struct __align__(4) H2 { \
     H x, y; \
@@ -33,8 +50,17 @@
   VYRE_INTRINSIC H hrsqrt(H a) { return rsqrtf(a); } \
   VYRE_INTRINSIC H hrcp(H a) { return (H)1 / a; } \
   VYRE_INTRINSIC H2 h2exp(H2 a) { return {hexp(a.x), hexp(a.y)}; } \
-  VYRE_COMPARISON(H, __heq, ==) VYRE_COMPARISON(H, __hlt, <) VYRE_COMPARISON(H, __hle, <=) \
-  VYRE_COMPARISON(H, __hgt, >) VYRE_COMPARISON(H, __hge, >=) \
+  VYRE_COMPARISON(H, __heq, a == b) VYRE_COMPARISON(H, __hne, a < b || a > b) \
+  VYRE_COMPARISON(H, __hlt, a < b) VYRE_COMPARISON(H, __hle, a <= b) \
+  VYRE_COMPARISON(H, __hgt, a > b) VYRE_COMPARISON(H, __hge, a >= b) \
+  VYRE_INTRINSIC H2 __hneg2(H2 a) { return {__hneg(a.x), __hneg(a.y)}; } \
+  VYRE_INTRINSIC H2 __habs2(H2 a) { return {__habs(a.x), __habs(a.y)}; } \
+  VYRE_FN H2 operator-(const H2 &a) { return __hneg2(a); } \
+  VYRE_FN H2 __lows2##name##2(H2 a, H2 b) { return {a.x, b.x}; } \
+  VYRE_FN H2 __highs2##name##2(H2 a, H2 b) { return {a.y, b.y}; } \
+  VYRE_FN H2 __low2##name##2(H2 a) { return {a.x, a.x}; } \
+  VYRE_FN H2 __high2##name##2(H2 a) { return {a.y, a.y}; } \
+  VYRE_FN H2 __lowhigh2highlow(H2 a) { return {a.y, a.x}; } \
   VYRE(fma) H __hfma(H, H, H); \
   VYRE_INTRINSIC H2 __hfma2(H2 a, H2 b, H2 c) { \
     return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; \
@@ -53,3 +79,7 @@ typedef __bf16 __nv_bfloat16, nv_bfloat16;
 VYRE_HALF(half, __half, __half2) VYRE_HALF(bfloat16, __nv_bfloat16, __nv_bfloat162)
 typedef __half2 half2;
 typedef __nv_bfloat162 nv_bfloat162;
+typedef __half __nv_half, nv_half;
+typedef __half2 __nv_half2, nv_half2;
+VYRE_RAW(__half, __half2, __half_raw, __half2_raw)
+VYRE_RAW(__nv_bfloat16, __nv_bfloat162, __nv_bfloat16_raw, __nv_bfloat162_raw)

@@ -6,6 +6,9 @@
 VYRE_ORDERS(int, unsigned) VYRE_ORDERS(long, unsigned long)
 VYRE_ORDERS(long long, unsigned long long) VYRE_ORDERS(float, double)
 VYRE(min) unsigned umin(unsigned, unsigned); VYRE(max) unsigned umax(unsigned, unsigned);
+VYRE(min) long long llmin(long long, long long); VYRE(max) long long llmax(long long, long long);
+VYRE(min) unsigned long long ullmin(unsigned long long, unsigned long long);
+VYRE(max) unsigned long long ullmax(unsigned long long, unsigned long long);
 VYRE(abs) int abs(int); VYRE(abs) long abs(long); VYRE(abs) long long abs(long long);
 VYRE(abs) long labs(long); VYRE(abs) long long llabs(long long);
 namespace std { using ::abs; }

@@ -1,13 +1,13 @@
-// The part of the C and C++ libraries that device code uses. `include/assert.h` has `assert`.
+// The part of the C library that device code uses. `include/assert.h` has `assert`.
 
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
-typedef long int64_t, ptrdiff_t, intptr_t, ssize_t, clock_t;
+typedef long int64_t, ptrdiff_t, intptr_t, intmax_t, ssize_t, clock_t;
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t, ushort;
 typedef unsigned uint32_t, uint;
-typedef unsigned long uint64_t, size_t, uintptr_t, ulong;
+typedef unsigned long uint64_t, size_t, uintptr_t, uintmax_t, ulong;
 
 #define NULL __null
 #define CHAR_BIT 8
@@ -84,43 +84,11 @@ VYRE(clock) long clock();
 VYRE(clock) long long clock64();
 VYRE(memcpy) void *memcpy(void *, const void *, size_t);
 VYRE(memset) void *memset(void *, int, size_t);
+VYRE(opaque) void *malloc(size_t); VYRE(opaque) void free(void *);
+
+#define offsetof(type, member) __builtin_offsetof(type, member)
 
 namespace std {
 using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;
-using ::size_t, ::ptrdiff_t, ::printf, ::memcpy, ::memset;
-template <class T, T V> struct integral_constant {
-  static constexpr T value = V;
-  VYRE_FN constexpr operator T() const { return V; }
-};
-template <bool V> using bool_constant = integral_constant<bool, V>;
-using true_type = bool_constant<true>;
-using false_type = bool_constant<false>;
-template <class A, class B> struct is_same : bool_constant<__is_same(A, B)> {};
-template <class A, class B> constexpr bool is_same_v = __is_same(A, B);
-#define VYRE_TRAIT(name) \
-  template <class T> struct name : bool_constant<__##name(T)> {}; \
-  template <class T> constexpr bool name##_v = __##name(T);
-VYRE_TRAIT(is_integral) VYRE_TRAIT(is_floating_point) VYRE_TRAIT(is_signed) VYRE_TRAIT(is_unsigned)
-template <bool, class T = void> struct enable_if {};
-template <class T> struct enable_if<true, T> { using type = T; };
-template <bool V, class T = void> using enable_if_t = typename enable_if<V, T>::type;
-template <bool, class A, class B> struct conditional { using type = A; };
-template <class A, class B> struct conditional<false, A, B> { using type = B; };
-template <bool V, class A, class B> using conditional_t = typename conditional<V, A, B>::type;
-template <class T> VYRE_FN constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }
-template <class T> VYRE_FN constexpr const T &max(const T &a, const T &b) { return a < b ? b : a; }
-template <class T> VYRE_FN constexpr T &&move(T &object) { return (T &&)object; }
-template <class T> struct numeric_limits;
-#define VYRE_LIMITS(T, least, low, high, infinite, step) \
-  template <> struct numeric_limits<T> { \
-    VYRE_FN static constexpr T(min)() { return least; } \
-    VYRE_FN static constexpr T lowest() { return low; } \
-    VYRE_FN static constexpr T(max)() { return high; } \
-    VYRE_FN static constexpr T infinity() { return infinite; } \
-    VYRE_FN static constexpr T epsilon() { return step; } \
-  };
-VYRE_LIMITS(int, INT_MIN, INT_MIN, INT_MAX, 0, 0)
-VYRE_LIMITS(unsigned, 0, 0, UINT_MAX, 0, 0)
-VYRE_LIMITS(float, FLT_MIN, -FLT_MAX, FLT_MAX, INFINITY, FLT_EPSILON)
-VYRE_LIMITS(double, DBL_MIN, -DBL_MAX, DBL_MAX, HUGE_VAL, DBL_EPSILON)
+using ::size_t, ::ptrdiff_t, ::intptr_t, ::uintptr_t, ::printf, ::memcpy, ::memset, ::malloc, ::free;
 }

@@ -5,6 +5,7 @@
   struct __align__(2 * sizeof(T)) name##2 { T x, y; }; \
   struct name##3 { T x, y, z; }; \
   struct __align__(sizeof(T) > 4 ? 16 : 4 * sizeof(T)) name##4 { T x, y, z, w; }; \
+  VYRE_FN name##1 make_##name##1(T x) { return {x}; } \
   VYRE_FN name##2 make_##name##2(T x, T y) { return {x, y}; } \
   VYRE_FN name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; } \
   VYRE_FN name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }

@@ -1,2 +1,0 @@
-#pragma clang system_header
-#include "stdint.h"
