@@ -50,7 +50,7 @@ def missing_header_notes(unit: Unit) -> list[Diagnostic]:
     if unit.options.target == DEFAULT_TARGET and "__HIPCC__" in unit.header_macros:
         message = f"HIP is read and priced for {DEFAULT_TARGET}, which is an NVIDIA GPU"
         advice = "for one of AMD's, name it as in --target gfx942"
-        notes.append(Diagnostic("warning", message, where, advice))
+        notes.append(Diagnostic("warning", message, None, advice))
     return notes
 
 

@@ -19,9 +19,9 @@
     unsigned short x; \
     Raw() = default; \
     template <class T> VYRE_FN Raw(T from) { \
-      if constexpr (__is_same(T, H)) x = __builtin_bit_cast(unsigned short, from); else x = from; \
+      if constexpr (__is_same(T, H)) x = *(const unsigned short *)&from; else x = from; \
     } \
-    VYRE_FN operator H() const { return __builtin_bit_cast(H, x); } \
+    VYRE_FN operator H() const { return *(const H *)&x; } \
   }; \
   struct __align__(4) Raw2 { \
     unsigned short x, y; \

@@ -42,8 +42,8 @@ VYRE(fma) double __fma_rn(double, double, double);
 template <class A, class B, class C, VYRE_ARE_NUMBERS(A, B, C)>
 VYRE_FN double fma(A a, B b, C c) { return fma((double)a, (double)b, (double)c); }
 VYRE(is_nan) int __isnanf(float); VYRE(is_nan) int __isnan(double);
-VYRE_FN bool signbit(float x) { return __builtin_bit_cast(int, x) < 0; }
-VYRE_FN bool signbit(double x) { return __builtin_bit_cast(long, x) < 0; }
+VYRE_FN bool signbit(float x) { return *(const int *)&x < 0; }
+VYRE_FN bool signbit(double x) { return *(const long *)&x < 0; }
 namespace std { using ::fma, ::fmaf, ::isnan, ::isinf, ::isfinite, ::signbit; }
 
 // These have no op of their own. Each is worked out as a double, to within the last places.

@@ -10,7 +10,7 @@ template <class T> VYRE_STD const T &max(const T &a, const T &b) { return a < b 
 template <class T> VYRE_STD const T &clamp(const T &x, const T &low, const T &high) {
   return x < low ? low : high < x ? high : x;
 }
-template <class To, class From> VYRE_STD To bit_cast(const From &from) { return __builtin_bit_cast(To, from); }
+template <class To, class From> VYRE_STD To bit_cast(const From &from) { return *(const To *)&from; }
 // The condition lets a user's own `swap` win, as it does over the library's.
 template <class T> VYRE_STD enable_if_t<is_constructible_v<T, T>> swap(T &a, T &b) { T old = a; a = b; b = old; }
 
