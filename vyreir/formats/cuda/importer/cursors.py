@@ -228,7 +228,10 @@ class Node:
 
     @cached_property
     def raw_type(self) -> Any:
-        return call("getCanonicalType", call("getCursorType", self.cursor))
+        cursor = self.cursor
+        if self.kind == "BuiltinBitCastExpr":  # libclang numbers it among the statements
+            cursor = Cursor(_EXPRESSION_KINDS[0], cursor.xdata, cursor.data)
+        return call("getCanonicalType", call("getCursorType", cursor))
 
     @cached_property
     def referenced(self) -> Node | None:

@@ -59,7 +59,7 @@ template <class T, class = void> struct numeric_limits;
     VYRE_FN static constexpr T quiet_NaN() { return nan; } \
   };
 template <class T> struct numeric_limits<T, enable_if_t<__is_integral(T) && !__is_same(T, bool)>>
-VYRE_LIMITS(T, 8 * sizeof(T) - is_signed, lowest(), is_signed ? -(max)() - 1 : 0, ~0ull >> (64 - digits), 0, 0, 0)
+VYRE_LIMITS(T, 8 * sizeof(T) - is_signed, lowest(), is_signed ? ~0ull << (digits & 63) : 0, ~0ull >> (64 - digits), 0, 0, 0)
 template <> struct numeric_limits<float> VYRE_LIMITS(float, 24, FLT_MIN, -FLT_MAX, FLT_MAX, INFINITY, FLT_EPSILON, NAN)
 template <> struct numeric_limits<double> VYRE_LIMITS(double, 53, DBL_MIN, -DBL_MAX, DBL_MAX, HUGE_VAL, DBL_EPSILON, NAN)
 }
