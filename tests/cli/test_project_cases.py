@@ -26,6 +26,9 @@ ANSWERS = {
     # Sizes
     "one_lane.cu": Right(0, kernels=1, warnings=()),
     # The language
+    **dict.fromkeys(("is_same_v.cu", "template_fn.cu", "nested_struct.cu"), Right(0, 1, ())),
+    "braced_for.cu": Right(0, kernels=1, warnings=()),
+    "refusals.cu": Right(3, kernels=7),
     # Libraries and other languages
     "builtins.cu": Right(0, kernels=3),
     "func_name.cu": Right(0, kernels=1),

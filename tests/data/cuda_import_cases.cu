@@ -1,5 +1,7 @@
 // Compiled by g++ and imported by us, with equal results expected.
 // A case has the thread `t`, small `a` and `b` of either sign, `in`, and its own row `o` of output.
+#include <array>
+#include <tuple>
 #define CASE(name) \
   __device__ void name##_body(const int *in, int *o, int t, int a, int b); \
   extern "C" __global__ void name(const int *in, int *out) { \
@@ -545,4 +547,105 @@ CASE(subscripts) {
   o[6] = (m + 3)[-(int)u][t % 6], o[7] = pairs[t % 3][t % 2].y, o[8] = (&pairs[1][u % 2].x)[-1];
   o[9] = (m[2] + (wide - 2))[1], o[10] = (&m[0][0] + 23 - t)[0], o[11] = ragged[1][t % 3];
   for (int *p = m[3] + u; p >= m[1]; p -= 5) o[12] = o[12] * 3 + *p;
+}
+
+typedef int (*Step)(int);
+__device__ int doubled(int x) { return 2 * x; }
+__device__ int negated(int x) { return -x; }
+__device__ constexpr Step step_for(int kind) {
+  switch (kind) { case 0: return doubled; case 1: return &negated; default: return nullptr; }
+}
+template <Step F, int (&G)(int)> __device__ int both(int x) { return F(G(x) + 1); }
+template <auto F> __device__ int called(int x) { return (*F)(x); }
+__device__ int passed(int f(int), int x) { return f ? f(x) : 7; }
+struct Steps { Step first; __device__ Step operator[](int) const { return first; } };
+
+CASE(function_pointers) {
+  constexpr Step fixed = step_for(1);
+  Step chosen = a > 0 ? doubled : negated;
+  Steps steps{negated};
+  o[0] = fixed(a), o[1] = chosen(b), o[2] = both<doubled, negated>(a), o[3] = called<doubled>(b);
+  o[4] = step_for(0)(a), o[5] = passed(step_for(t % 3), b), o[6] = steps.first(a) + steps[0](b);
+  for (int i = 0; i < t % 4; i++) o[7] += chosen(i), chosen = chosen == doubled ? negated : doubled;
+}
+
+struct Inherits : Pair {};
+__device__ Pair split(int i) { return {i / 4, i % 4}; }
+
+CASE(structured_bindings) {
+  auto [q, r] = split(t);
+  int two[2] = {a, b};
+  Pair pairs[2] = {{a, 1}, {b, 2}};
+  auto [copy0, copy1] = two;
+  auto &[own0, own1] = two;
+  own0 += 5, copy1 += 7;
+  const auto [data, pitch] = View{o, 3};
+  auto [to] = Alias{o[9]};
+  auto [first, second] = Inherits{{a, b}};
+  auto &[x, y] = *(Pair *)(o + 10);
+  o[0] = q, o[1] = r, o[2] = copy0, o[3] = copy1, o[4] = two[0], o[5] = own1, data[pitch * 2] = 1;
+  to = first - second, x = 3, y = x + a;
+  auto [one, other, third] = std::make_tuple(a, b, t);
+  auto [front, back] = std::array<int, 2>{b, a};
+  o[12] = one + 2 * other + 4 * third, o[13] = front - 2 * back, o[14] = (split)(t).first;
+  for (int each : std::array<int, 3>{a, b, 1}) o[15] = o[15] * 2 + each;
+  for (auto &[value, weight] : pairs) value *= weight;
+  for (auto [value, weight] : pairs) o[7] += value + weight;
+}
+
+struct Options { int low = 3; Pair pair; int rest[2]; float scale = 2; };
+
+CASE(designators) {
+  Options some = {.pair = {.second = a}, .scale = 5}, all{.low = b, .pair = split(t), .rest = {1, a}};
+  Bits bits = {.whole = 7};
+  o[0] = some.low, o[1] = some.pair.first, o[2] = some.pair.second, o[3] = some.rest[1];
+  o[4] = some.scale, o[5] = all.low, o[6] = all.pair.second, o[7] = all.rest[1], o[8] = all.scale;
+  o[9] = bits.whole;
+}
+
+__device__ int total(std::initializer_list<int> items) { int s = 0; for (int each : items) s += each; return s; }
+
+CASE(ranges) {
+  for (int s : {4, 2, a, 1}) {
+    if (s == b) continue;
+    if (s < 0) break;
+    o[0] = o[0] * 3 + s;
+  }
+  int two[2] = {a, b};
+  for (float each : two) o[1] += each / 2 * 4;
+  for (int *p : {o + 2, o + 3}) for (int k : {1, t}) *p += k;
+  o[4] = total({a, b, 3}), o[5] = ({ int kept = a; kept += b; kept * 2; });
+  const char *text = a > 0 ? "yes" : __func__;
+  o[6] = text[t % 3] + "0123"[t % 4];
+}
+
+struct Scales { int by; __device__ int m(int *q, int i) { return [&, i] { return q[0] += i * by; }(); } };
+
+CASE(captures) {
+  int x = a, y = b;
+  auto mixed = [&, x] { return y += x; };
+  auto other = [=, &x](auto by) { return x += y * by; };
+  auto made = [n = x + 1, &r = y] { return r += n; };
+  auto nested = [&x, y] { return [&] { return x++ + y; }(); };
+  x += 100, y += 1000;
+  o[0] = mixed(), o[1] = other(2), o[2] = made(), o[3] = nested(), o[4] = x, o[5] = y;
+  o[6] = Scales{3}.m(o + 7, a);
+}
+
+struct Span { const int *from, *to; };
+
+CASE(pointers_in_memory) {
+  int own[2] = {a, b};
+  int *rows[4] = {o, o + 4, own, nullptr};
+  Span spans[2] = {{in, in + 2}, {in + 5, in + 8}};
+  if (int *row = rows[t % 4]) row[1] += 5;
+  rows[t % 2] += 2;
+  *rows[0] = own[1], o[8] = spans[t % 2].from[1] + *spans[t % 2].to, o[9] = rows[1] - o;
+  struct { int grid[2][3]; const int *data; int sizes[3], last; } info = {{{1, 2, 3}, {4, a, b}}, in, {7, 8, 9}, 6};
+  const int *end = &info.sizes[1 + t % 3];
+  info.sizes[t % 3] += info.grid[t % 2][t % 3];
+  o[10] = end[-1] + info.data[t] + info.last, o[11] = info.sizes[(t + 1) % 3];
+  const int *far[12];
+  for (int i = 0; i < 12; i++) far[i] = i % 3 ? in + i : own;
+  o[12] = *far[t % 12];
 }

@@ -360,6 +360,11 @@ REFUSALS = {
         "'r2' rests",
     ),
     "shrunk": ("struct Broken { Unknown a; int b; };", "p[sizeof(Broken)] = 1;", "Broken"),
+    "nested": (
+        "struct Outer { typedef Unknown Lost; using Alias = Lost; };",
+        "Outer::Alias a = 0.5; *p = a;",
+        "'Outer::Alias' rests",
+    ),
     "enumerator": ("enum { ONE = UNKNOWN, TWO };", "p[TWO] = 1;", "'TWO' rests"),
     "undeclared": ("", "p[nowhere] = 1;", "undeclared identifier 'nowhere'"),
     "no_body": ("__device__ int far(int);", "p[0] = far(1);", "'far' has no definition"),
@@ -380,8 +385,7 @@ REFUSALS = {
     "null": ("", "int *q = nullptr; *q = 1;", "null"),
     "goto": ("", "again: if (p[0]--) goto again;", "goto"),
     "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
-    "designated": ("", "int2 v = {.y = 1}; p[0] = v.y;", "designated"),
-    "binding": ("", "auto [x, y] = make_int2(1, 2); *p = x;", "structured binding"),
+    "designated": ("", "int v[2] = {[1] = 1}; p[0] = v[1];", "designator"),
     "bit_field": ("struct Bits { int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
     "destructor": ("struct D { int *q; __device__ ~D() { *q = 1; } };", "D d{p};", "destructor"),
     "two_bases": (
@@ -395,9 +399,9 @@ REFUSALS = {
         "virtual",
     ),
     "function": (
-        "__device__ int one() { return 1; }",
-        "auto f = one; *p = f();",
-        "function pointer",
+        "__device__ int one() { return 1; } __device__ auto held = one;",
+        "*p = held();",
+        "'held'",
     ),
     "huge_integer": ("", "__int128 x = *p; *p = x >> 70;", "__int128"),
     "nested_case": ("", "switch (*p) { case 0: if (p[1]) { case 1: *p = 2; } }", "case label"),
@@ -424,11 +428,6 @@ REFUSALS = {
         "*p = K{1}.m();",
         "'*this'",
     ),
-    "copied_pointer": (
-        "struct L { __device__ int m(int *q, int i) { return [&, q] { return q[i]; }(); } };",
-        "*p = L{}.m(p, 1);",
-        "both by copy",
-    ),
     "too_deep": ("", "if (*p) " * 120 + "*p = 1;", "limit of 100 levels"),
 }
 NOT_EVEN_AUDITED = [
@@ -440,6 +439,7 @@ NOT_EVEN_AUDITED = [
     "in_macro",
     "repaired",
     "shrunk",
+    "nested",
     "enumerator",
     "undeclared",
     "recursion",
@@ -473,7 +473,7 @@ def test_refused_by_name_and_line(refused, name):
     assert bool(errors) == (name in NOT_EVEN_AUDITED) == (f"k_{name}" not in found)
     error = (errors or why_not_understood(found[f"k_{name}"]))[0]
     assert error.severity == "error" and REFUSALS[name][2] in error.message
-    is_in_callee = name in ("recursion", "copied_this", "copied_pointer")
+    is_in_callee = name in ("recursion", "copied_this", "function")
     assert error.location.line == lines[name] - 2 * is_in_callee
 
 

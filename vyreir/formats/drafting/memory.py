@@ -17,13 +17,14 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, UI8, UI32, UI64, ValueType, vector_type
+from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI32, UI8, UI32, UI64, ValueType, vector_type
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Draft, Refusal, Value
 from vyreir.formats.drafting.pointers import (
     VOLATILE,
     Aggregate,
     Among,
     Buffer,
+    Function,
     Leaf,
     Offset,
     Place,
@@ -36,6 +37,7 @@ from vyreir.formats.drafting.pointers import (
 from vyreir.formats.drafting.subscripts import subscripts
 
 if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.cursors import Node
     from vyreir.formats.cuda.importer.cxx_types import CxxType
     from vyreir.formats.drafting.addresses import Addresses
 
@@ -44,6 +46,9 @@ Changes = dict[Cell, Scalar | None]
 Branch = Callable[[Value, Callable[[], None], Callable[[], None]], None]
 
 _MOST_CELLS = 256
+_MOST_CHOSEN_NUMBERS = 32
+MOST_CHOSEN_POINTERS = 8
+"""An access through one of several pointers is a branch on each of them."""
 
 
 @dataclass
@@ -164,7 +169,8 @@ class Memory:
 
     def load(self, place: Place) -> Scalar | Aggregate:
         if _may_be_in_cells(place):
-            chosen = self.variable(("chosen", place.type), "", place.type.leaves)
+            depth = len(place.pointer.offset.terms), len(place.pointer.targets)
+            chosen = self.variable(("chosen", place.type, depth), "", place.type.leaves)
             copy = Place(Pointer(chosen), place.type)
             self._in_each_object(place, lambda one: self.store(copy, self.load(one)))
             return self.load(copy)
@@ -242,7 +248,26 @@ class Memory:
                     one = Pointer(target)  # the whole of it, whatever the offset is in the others
             action(place._replace(pointer=one))
 
-        self.at_each_target(place.pointer, at)
+        if isinstance(place.pointer.target, Among):
+            self.at_each_target(place.pointer, at)
+            return
+        index, elements = _elements(place)
+        for number, one in elements.items():
+            is_it = self.draft.cmp("eq", index, self.draft.const(number, index.type))
+            self._branch(is_it, partial(action, place._replace(pointer=one)), lambda: None)
+
+    def bounded(self, array: Pointer, index: Value, type: CxxType) -> Value:
+        """
+        A subscript, with its array's length if it is to choose among cells. That keeps an object
+        with pointers out of memory, where the audit would lose them.
+        """
+        variable, count = array.target, type.count or 0
+        if not isinstance(variable, Variable) or all(e.scalar for e in variable.leaves.values()):
+            return index
+        most = _MOST_CHOSEN_NUMBERS if type.narrowest else MOST_CHOSEN_POINTERS
+        if index.number is not None or count > most:
+            return index
+        return self.draft.pure("copy", SI32, self.draft.cast(index, SI32), detail=count)
 
     def zero(self, leaf: Leaf) -> Scalar:
         return self.draft.const(0, leaf.scalar) if leaf.scalar else Pointer(None)
@@ -267,12 +292,18 @@ class Memory:
         if variable.is_image and not offset.terms:
             variable.leaves.setdefault(offset.constant, wanted)
         held = None if offset.terms else variable.leaves.get(offset.constant)
-        if held and held.bytes == wanted.bytes and (held.scalar is None) == (wanted.scalar is None):
+        if _is_alike(held, wanted):
             return held
         self.move_to_memory(variable)
         return None
 
+    def function(self, declaration: Node) -> Pointer:
+        function = Function(declaration, declaration.name, {})
+        return Pointer(self._variables.setdefault(declaration, function))
+
     def move_to_memory(self, variable: Variable) -> None:
+        if isinstance(variable, Function):
+            raise Refusal("a function pointer that is kept in memory is not supported")
         if variable.key not in self.lessons.in_memory:
             self.lessons.in_memory.add(variable.key)
             self.lessons.count += 1
@@ -378,9 +409,36 @@ class Memory:
 
 
 def _may_be_in_cells(place: Place) -> bool:
-    """Whether it is in one of several objects, of which some are variables."""
+    """Whether it is in one of several objects or elements, of which some are in cells."""
     target = place.pointer.target
+    if isinstance(target, Variable):
+        terms = place.pointer.offset.terms
+        is_bounded = bool(terms) and all(index.op == "copy" and index.detail for index, _ in terms)
+        return is_bounded and len(_elements(place)[1]) > 1
     return isinstance(target, Among) and any(isinstance(each, Variable) for each in target.targets)
+
+
+def _elements(place: Place) -> tuple[Value, dict[int, Pointer]]:
+    """Its first subscript, and where each value of that leads. `&a[n]` is valid too."""
+    variable, offset = place.pointer.target, place.pointer.offset
+    assert isinstance(variable, Variable)
+    index, stride = offset.terms[0]
+    rest = Pointer(variable, offset._replace(terms=offset.terms[1:]))
+    found = {number: rest.moved(number * stride) for number in range(index.detail + 1)}
+
+    def fits(start: int, wanted: Leaf) -> bool:
+        return _is_alike(variable.leaves.get(start + wanted.offset), wanted)
+
+    leaves = place.type.leaves
+    return index, {
+        number: one
+        for number, one in found.items()
+        if all(fits(one.offset.constant, leaf) for leaf in leaves)
+    }
+
+
+def _is_alike(held: Leaf | None, wanted: Leaf) -> bool:
+    return bool(held and held.bytes == wanted.bytes and bool(held.scalar) == bool(wanted.scalar))
 
 
 def _marks(place: Place, run: list[Leaf]) -> Attributes:

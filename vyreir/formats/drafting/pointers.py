@@ -89,6 +89,12 @@ class Variable:
     """Only its initial bytes are wanted, so it has a leaf wherever something is written."""
 
 
+class Function(Variable):
+    """What a function pointer leads to. It has no cells, and its key is its declaration."""
+
+    key: Node
+
+
 class Offset(NamedTuple):
     """Terms stay apart until an access, so that `a[row][col]` still shows its row and column."""
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 
 from vyreir.formats.cuda.importer.context import Context, Result
-from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.expressions import object_of
 from vyreir.formats.cuda.importer.intrinsics import (
@@ -15,20 +14,47 @@ from vyreir.formats.cuda.importer.intrinsics import (
     lower_intrinsic,
     lower_named,
 )
+from vyreir.formats.cuda.importer.lambdas import captures, make_closure
 from vyreir.formats.cuda.importer.objects import (
     construct,
     copy,
     inlined,
     is_compiler_written,
+    readable,
     to_copy,
 )
-from vyreir.formats.drafting.pointers import Place, Pointer
+from vyreir.formats.cuda.importer.unread import pass_over_call
+from vyreir.formats.drafting.pointers import Function, Place, Pointer
 
 
 def _call(context: Context, node: Node) -> Result:
-    callee, arguments = node.referenced, node.parameters
-    if callee is None or callee.kind not in FUNCTIONS:
-        raise Refusal("a call through a function pointer is not supported")
+    callee = node.callee
+    return _call_of(context, node, callee) if callee else _call_through_pointer(context, node)
+
+
+def _call_through_pointer(context: Context, node: Node) -> Result:
+    pointer, type = context.pointer(node.operands[0]), context.types.of(node)
+    functions = {each: each.key for each in pointer.targets if isinstance(each, Function)}
+    if not functions or len(functions) < len([each for each in pointer.targets if each]):
+        raise Refusal("a call through a function pointer that is read from memory is not supported")
+    if len(functions) == 1:
+        return _call_of(context, node, *functions.values())
+    if any(context.types.result_of(each).kind == "reference" for each in functions.values()):
+        raise Refusal("a choice among functions that return references is not supported")
+    result = None if type.kind == "void" else context.temporary(node, type)
+
+    def call(one: Pointer) -> None:
+        assert isinstance(one.target, Function)
+        value = _call_of(context, node, functions[one.target])
+        if result:
+            context.memory.store(result, context.read(value))
+
+    context.memory.at_each_target(pointer, call)
+    return context.read(result) if result else None
+
+
+def _call_of(context: Context, node: Node, callee: Node) -> Result:
+    arguments = node.parameters
     if callee.has_attribute("global"):
         raise Refusal("launching a kernel from a kernel is not supported")
     if callee.ask("CXXMethod_isVirtual"):
@@ -53,7 +79,7 @@ def _call(context: Context, node: Node) -> Result:
         return target
     place = context.materialise(context.lower(subject), subject)
     if place.type.is_closure:
-        return _call_closure(context, node, callee, arguments, place.type)
+        return _inline(context, node, callee, arguments, *captures(context, callee, place.type))
     return _inline(context, node, callee, arguments, place.pointer)
 
 
@@ -65,7 +91,14 @@ def _inline(
     this: Pointer | None,
     captured: dict[Node, Place] | None = None,
 ) -> Result:
-    type = context.types.result_of(callee.definition or callee)
+    try:
+        type = context.types.result_of(readable(context, callee))
+    except Refusal as refusal:
+        if not context.may_pass_over(refusal, context.frame):
+            raise
+        return pass_over_call(
+            context, node, callee, arguments, refusal, [this, *(captured or {}).values()]
+        )
     if context.is_only_read(node) and _returns_a_choice(callee, type):
         type = type.inner
     result = None
@@ -96,49 +129,7 @@ def _returns_a_choice(callee: Node, type: CxxType) -> bool:
     return any(each.bare().kind == "ConditionalOperator" for each in body.children[-1].operands)
 
 
-def _lambda(context: Context, node: Node) -> Result:
-    """A closure holds nothing. Its variables stay with the frame that made it."""
-    type, frame = context.types.of(node), context.frame
-    by_copy = _captures_by_copy(context, node)
-    captured = {}
-    for variable in (use.named for use in node.walk()):
-        if variable and variable in frame.variables and variable not in captured:
-            captured[variable] = original = frame.variables[variable]
-            if by_copy:
-                original.type.require_plain_copy()
-                key = (variable, context.key(node))
-                captured[variable] = context.memory.allocate(key, variable.name, original.type)
-                copy(context, captured[variable], original)
-    frame.closures[type] = captured
-    return []
-
-
-def _captures_by_copy(context: Context, node: Node) -> bool:
-    """libclang shows the types of a closure's fields, but not which variable each one holds."""
-    # A field is located at the use that captures it, so the one at no variable's name is `this`.
-    names = {each.spot for each in node.walk() if each.kind in ("DeclRefExpr", "VariableRef")}
-    kinds: Counter[str] = Counter()
-    for field in context.unit.tree.fields(context.types.of(node).raw):
-        kind = context.types.of(field).kind
-        if field.spot in names or kind not in ("pointer", "record"):
-            kinds[kind] += 1
-        elif kind == "record":
-            raise Refusal("a lambda that captures '*this' is not supported")
-    copies = kinds.total() - kinds["reference"]
-    if copies and kinds["reference"]:
-        raise Refusal("a lambda that captures both by copy and by reference is not supported")
-    return copies > 0
-
-
-def _call_closure(
-    context: Context, node: Node, callee: Node, arguments: list[Node], type: CxxType
-) -> Result:
-    if not callee.ask("CXXMethod_isConst"):
-        raise Refusal("a mutable lambda is not supported")
-    maker = next((each for each in context.frame.and_callers() if type in each.closures), None)
-    if maker is None:
-        raise Refusal("a lambda that outlives the function that made it is not supported")
-    return _inline(context, node, callee, arguments, maker.this, maker.closures[type])
-
-
-RULES: dict[str, Callable[[Context, Node], Result]] = {"CallExpr": _call, "LambdaExpr": _lambda}
+RULES: dict[str, Callable[[Context, Node], Result]] = {
+    "CallExpr": _call,
+    "LambdaExpr": make_closure,
+}

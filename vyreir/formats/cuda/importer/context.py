@@ -27,10 +27,8 @@ _NAMES_OF_KINDS = {
     "GotoStmt": "goto",
     "IndirectGotoStmt": "goto",
     **dict.fromkeys(("CaseStmt", "DefaultStmt"), "a case label inside another statement"),
-    "StmtExpr": "a statement expression",
     "CXXNewExpr": "new",
     "CXXDeleteExpr": "delete",
-    "StringLiteral": "a string outside printf",
 }
 
 
@@ -116,7 +114,7 @@ class Context:
         try:
             result = self._rules.get(node.kind, _unsupported)(self, node)
         except Refusal as refusal:
-            if isinstance(refusal, PastALimit) or not self.passes_over or frame.function.in_prelude:
+            if not self.may_pass_over(refusal, frame):
                 raise
             from vyreir.formats.cuda.importer.unread import pass_over
 
@@ -126,6 +124,11 @@ class Context:
             result = self._qualified(result, node)
         self.draft.at = outer
         return result
+
+    def may_pass_over(self, refusal: Refusal, frame: Frame) -> bool:
+        """In the prelude it is left to the user's call, which has a name that they know."""
+        is_fatal = isinstance(refusal, PastALimit)
+        return self.passes_over and not is_fatal and not frame.function.in_prelude
 
     def _qualified(self, place: Place, node: Node) -> Result:
         """An access is volatile if the expression that names the object has such a type."""
@@ -139,9 +142,9 @@ class Context:
         return place._replace(attributes=NO_ATTRIBUTES)
 
     def read(self, result: Result) -> Scalar | Aggregate:
-        """An array gives a pointer to its start, as in C."""
+        """An array or a function gives a pointer to it, as in C."""
         if isinstance(result, Place):
-            if result.type.kind == "array":
+            if result.type.kind in ("array", "function"):
                 return result.pointer
             return self.memory.load(result) if result.held is None else result.held
         if result is None:

@@ -62,6 +62,10 @@ _CALLS_BY_RESULT = {
 _RESULTS = {name: result for result, names in _CALLS_BY_RESULT.items() for name in names.split()}
 _UNARY = ("", "post++", "post--", "++", "--", "&", "*", "+", "-", "~", "!")
 _CHANGING = ("=", "++", "--", "post++", "post--")
+_JUMPS = (
+    *("ReturnStmt", "BreakStmt", "ContinueStmt", "GotoStmt", "IndirectGotoStmt"),
+    *("CaseStmt", "DefaultStmt", "GCCAsmStmt"),
+)
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
 _EXTERN, _STATIC = 2, 3
 IN_A_MACRO = 1 << 31
@@ -257,6 +261,19 @@ class Node:
         """The declaration that it stands for, if it is just a name."""
         return self.referenced if self.kind == "DeclRefExpr" else None
 
+    @property
+    def callee(self) -> Node | None:
+        """Of a call, unless it goes through a pointer. `referenced` of `f(1)(2)` is `f`."""
+        callee = self.referenced if self.kind == "CallExpr" else None
+        if callee is None or callee.kind not in FUNCTIONS:
+            return None
+        if self.operands and (first := self.operands[0].bare()).kind == "CallExpr":
+            is_passed = any(
+                each.bare().cursor.data[1] == first.cursor.data[1] for each in self.parameters
+            )
+            return callee if is_passed else None
+        return callee
+
     @cached_property
     def initializer(self) -> Node | None:
         """Of a variable. Its children will not do: they include array bounds."""
@@ -314,6 +331,12 @@ class Node:
             for node in self.walk()
         )
 
+    @property
+    def may_jump(self) -> bool:
+        """Whether it holds a jump or a case label, outside any lambda."""
+        parts = preorder(self, lambda node: [] if node.kind == "LambdaExpr" else node.children)
+        return any(each.kind in _JUMPS for each in parts)
+
     def has_attribute(self, name: str) -> bool:
         return self.child(f"attribute({name})") is not None
 
@@ -343,6 +366,20 @@ class Node:
         if self.kind == "UnexposedDecl":
             return self.ask("Cursor_getStorageClass")
         return self.kind in VARIABLES
+
+    @property
+    def bindings(self) -> list[Node]:
+        """The names that `auto [a, b] = …` declares."""
+        is_list = self.kind == "UnexposedDecl" and self.name.startswith("[")
+        return [each for each in self.children if each.kind == "UnexposedDecl"] if is_list else []
+
+    @property
+    def initialised_captures(self) -> list[Node]:
+        """The variables that a lambda declares as in `[n = i + 1]`."""
+        uses = (each for each in self.children if each.kind == "VariableRef")
+        return [
+            use.referenced for use in uses if use.referenced and use.referenced.spot == use.spot
+        ]
 
     @property
     def is_extern(self) -> bool:

@@ -22,7 +22,9 @@ _KINDS = {
     "ConstantArray": "array",
     "IncompleteArray": "array",
     "Record": "record",
+    "FunctionProto": "function",
 }
+_NOT_OBJECTS = ("other", "void", "function")
 MOST_LEAVES = 4096
 _MOST_PARTS = 100_000
 MOST_UNROLLED = 16
@@ -33,8 +35,8 @@ class CxxType:
     """
     A canonical type without qualifiers; there is one object for each.
 
-    `kind` is scalar, pointer, reference, array, record or void, or else `other`, which is
-    refused only where a value of it is needed.
+    `kind` is scalar, pointer, reference, array, record, function or void, or else `other`, which
+    is refused only where a value of it is needed.
     """
 
     def __init__(self, raw: Any, types: Types) -> None:
@@ -60,7 +62,7 @@ class CxxType:
 
     @property
     def is_complete(self) -> bool:
-        return self.kind not in ("other", "void") and call("Type_getSizeOf", self.raw) >= 0
+        return self.kind not in _NOT_OBJECTS and call("Type_getSizeOf", self.raw) >= 0
 
     @cached_property
     def size(self) -> int:
@@ -126,11 +128,12 @@ class CxxType:
 
     @cached_property
     def decayed(self) -> CxxType:
-        """libclang gives an array parameter, and each use of it, the type as it was written."""
-        if self.kind != "array":
+        """libclang gives an array or function parameter, and each use, the type as written."""
+        if self.kind not in ("array", "function"):
             return self
         pointer = CxxType(self.raw, self._types)
-        pointer.kind, pointer.size, pointer.alignment, pointer.inner = "pointer", 8, 8, self.inner
+        pointer.kind, pointer.size, pointer.alignment = "pointer", 8, 8
+        pointer.inner = self.inner if self.kind == "array" else self
         return pointer
 
     @cached_property
@@ -195,7 +198,8 @@ class CxxType:
         if len(self.bases) > 1 or any(base.ask("isVirtualBase") for base in self.bases):
             raise Refusal(f"'{self}' has virtual or multiple base classes, which is not supported")
         for member in self.members:
-            if member.kind == "CXXDestructor" and not _is_empty(member.definition or member):
+            is_run = member.kind == "CXXDestructor" and member.has_attribute("device")
+            if is_run and not _is_empty(member.definition or member):
                 raise Refusal(f"'{self}' has a destructor, which is not supported")
             if member.kind == "CXXMethod" and member.ask("CXXMethod_isVirtual"):
                 raise Refusal(f"'{self}' has virtual functions, which are not supported")
@@ -249,7 +253,7 @@ class CxxType:
     @cached_property
     def leaves(self) -> list[Leaf]:
         """Every scalar in a value of this type, by rising offset."""
-        if self.kind in ("other", "void"):
+        if self.kind in _NOT_OBJECTS:
             raise self.unsupported()
         if self.leaf_count > MOST_LEAVES:
             raise PastALimit(f"a value of '{self}' is over the limit of {MOST_LEAVES:,} scalars")

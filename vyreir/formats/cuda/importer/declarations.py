@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from contextlib import suppress
 
 from vyreir.dialect.types import MAX_VECTOR_BYTES
@@ -10,9 +11,11 @@ from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
 from vyreir.formats.cuda.importer.cxx_types import MOST_LEAVES, CxxType, is_const, is_volatile
 from vyreir.formats.cuda.importer.objects import (
+    followed,
     initialise,
     is_compiler_written,
     is_construction,
+    parts,
     referent,
 )
 from vyreir.formats.drafting.pointers import Place, Pointer, Variable, bytes_of
@@ -28,7 +31,35 @@ def declare(context: Context, variable: Node) -> None:
         _shared(context, variable)
     elif not variable.is_static and not variable.is_extern:
         context.draft.at = context.position_of(variable) or context.draft.at
-        context.frame.variables[variable] = _local(context, variable)
+        place = context.frame.variables[variable] = _local(context, variable)
+        if names := deque(variable.bindings):
+            if any(each.name == "tuple_size" for each in context.unit.declarations):
+                raise Refusal("a structured binding beside a tuple_size is not supported")
+            _bind(context, place, names)
+            if names:
+                raise Refusal(f"a structured binding to a '{place.type}' is not supported")
+
+
+def _bind(context: Context, whole: Place, names: deque[Node]) -> None:
+    """To its parts in order. A `std::array` or a base class holds them one level down."""
+    type = whole.type
+    if type.kind == "array":
+        offsets = range(0, type.size, type.inner.size)
+        found = [(Place(whole.pointer.moved(offset), type.inner), True) for offset in offsets]
+    else:
+        inside = list(parts(context, whole)) if type.kind == "record" else []
+        if inside and type.declaration.in_prelude and type.declaration.name == "tuple":
+            inside.sort(key=lambda part: (part[1] or type.declaration).name)  # some lie last first
+        found = [(part, field is not None) for part, field in inside]
+    for part, may_be_named in found:
+        if (
+            names
+            and may_be_named
+            and (part.type.kind == "reference" or context.types.of(names[0]) is part.type)
+        ):
+            context.frame.variables[names.popleft()] = followed(context, part)
+        else:
+            _bind(context, part, names)
 
 
 def _local(context: Context, variable: Node) -> Place:
@@ -36,7 +67,7 @@ def _local(context: Context, variable: Node) -> Place:
     if type.kind == "reference" and source:
         place = referent(context, source, type)
         return place._replace(pointer=place.pointer.located(None))
-    name = "" if variable.in_prelude else variable.name
+    name = "" if variable.in_prelude or variable.bindings else variable.name
     place = context.memory.allocate(context.key(variable), name, type)
     context.frame.variables[variable] = place
     if source is None or _does_nothing(context, variable):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vyreir.dialect.types import I1, SI32, SI64
+from vyreir.dialect.types import I1, SI32, SI64, UI64
 from vyreir.formats.cuda.importer.choices import CASTS, conditional, is_a_read
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_qualified
 from vyreir.formats.cuda.importer.declarations import find_variable
 from vyreir.formats.cuda.importer.edges import SHIFTS, shifted
-from vyreir.formats.cuda.importer.objects import initialise
+from vyreir.formats.cuda.importer.objects import followed, initialise, text_of
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.pointers import (
     Aggregate,
@@ -43,16 +43,25 @@ def _literal(context: Context, node: Node) -> Result:
     return context.draft.const(node.constant, type.scalar)
 
 
+def _string(context: Context, node: Node) -> Result:
+    type = context.types.of(node)
+    buffer = context.memory.buffer(node.name, "string", "global", type, type.size)
+    buffer.initial, buffer.declared_alignment = text_of(node), 1
+    return Place(Pointer(buffer), type)
+
+
 def _name(context: Context, node: Node) -> Result:
     declaration = node.referenced
     if declaration and declaration.kind in FUNCTIONS:
-        raise Refusal("a function pointer is not supported")
-    if declaration and declaration.kind == "UnexposedDecl" and not declaration.is_variable:
-        raise Refusal("a structured binding is not supported")
-    if declaration is None or not declaration.is_variable:
-        if context.types.of(node).scalar is None:
-            raise Refusal("a template argument that is not a number is not supported")
-        return _literal(context, node)
+        function = context.memory.function(declaration.definition or declaration)
+        return Place(function, context.types.of(node))
+    is_local = declaration in context.frame.variables or declaration in context.frame.unread
+    if declaration is None or not (is_local or declaration.is_variable):
+        if context.types.of(node).scalar:
+            return _literal(context, node)
+        if len(node.operands) != 1:
+            raise Refusal("this kind of template argument is not supported")
+        return context.lower(node.operands[0])
     place = find_variable(context, declaration)
     if place is None:
         return _literal(context, node)
@@ -81,12 +90,9 @@ def _member(context: Context, node: Node) -> Result:
         for operand in node.operands:
             context.lower(operand)
         return _name(context, node)
-    type = context.types.of(field)
     within = context.types.of(node.operands[0]) if node.operands else None
-    place = Place(object_of(context, node).moved(_offset_of(context, field, within)), type)
-    if type.kind == "reference":
-        return Place(context.as_pointer(context.memory.load(place)), type.inner)
-    return place
+    pointer = object_of(context, node).moved(_offset_of(context, field, within))
+    return followed(context, Place(pointer, context.types.of(field)))
 
 
 def object_of(context: Context, member: Node) -> Pointer:
@@ -131,9 +137,14 @@ def _implicit(context: Context, node: Node) -> Result:
 def _converted(context: Context, result: Result, source: Node, type: CxxType) -> Result:
     if type.kind == "void":
         return None
-    if type.kind == "array" or (isinstance(result, Place) and result.type is type):
+    if type.kind in ("array", "function") or (isinstance(result, Place) and result.type is type):
         return result
     source_type = context.types.of(source)
+    if type.kind == "record" and source_type.kind == "array":  # a `std::initializer_list`
+        return [
+            context.as_pointer(context.read(result)),
+            context.draft.const(source_type.count or 0, UI64),
+        ]
     if type.kind == "record" and source_type is not type:
         _require_base_at_start(source_type, type)
         return Place(context.materialise(result, source).pointer, type)
@@ -172,7 +183,7 @@ def _bit_cast(context: Context, node: Node) -> Result:
 
 
 def _braces(context: Context, node: Node) -> Result:
-    place = context.temporary(node, context.types.of(node))
+    place = context.memory.allocate(("braces", context.key(node)), "", context.types.of(node))
     initialise(context, place, node)
     return place
 
@@ -184,6 +195,9 @@ def _subscript(context: Context, node: Node) -> Result:
         base, index = index, base
     type = context.types.of(node)
     note_array(context.as_pointer(base), named, context.types.of(named), type)
+    is_array = named.kind != "DeclRefExpr" or (named.referenced or named).kind != "ParmDecl"
+    if is_array and context.types.of(named).kind == "array" and isinstance(index, Value):
+        index = context.memory.bounded(context.as_pointer(base), index, context.types.of(named))
     pointer = _advance(context, context.as_pointer(base), index, type.size)
     return Place(pointer.located(context.position_of(node) or pointer.at), type)
 
@@ -267,7 +281,13 @@ def _arithmetic(
 
 def _distance(context: Context, left: Pointer, right: Pointer, unit: int) -> Value:
     targets = targets_of(left, right)
-    if left.target != right.target and len([each for each in targets if each]) > 1:
+    # C++ defines it only within one object, but two global buffers may be parts of one.
+    may_be_one = {*left.targets} & {*right.targets} and sum(map(is_global, targets)) < 2
+    if (
+        left.target != right.target
+        and len([each for each in targets if each]) > 1
+        and not may_be_one
+    ):
         raise Refusal("comparing or subtracting pointers to different objects is not supported")
     return left.offset.plus(right.offset, -1).in_units(context.draft, unit, distance_type(targets))
 
@@ -348,6 +368,7 @@ RULES: dict[str, Callable[[Context, Node], Result]] = {
     **dict.fromkeys(_LITERALS, _literal),
     **dict.fromkeys(CASTS, _explicit_cast),
     "DeclRefExpr": _name,
+    "StringLiteral": _string,
     "MemberRefExpr": _member,
     "CXXThisExpr": _this,
     "UnexposedExpr": _implicit,

@@ -19,15 +19,15 @@ from vyreir.dialect.signatures import AXES
 from vyreir.dialect.types import UI32
 from vyreir.dialect.verifier import verify_kernel
 from vyreir.formats.cuda.importer import calls, expressions, statements
+from vyreir.formats.cuda.importer.arguments import receive
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.cxx_types import Leaf, is_restrict
 from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unreachable import drop_unreachable_edges
 from vyreir.formats.drafting.emit import Emitter
 from vyreir.formats.drafting.memory import Lessons
-from vyreir.formats.drafting.pointers import Buffer, Place, Pointer, Scalar
+from vyreir.formats.drafting.pointers import Buffer
 from vyreir.formats.drafting.subscripts import sign_wrapping_subscripts
 
 RULES = {**expressions.RULES, **calls.RULES, **statements.RULES}
@@ -126,15 +126,7 @@ def _run(context: Context, function: Node, block: Dims) -> list[Buffer]:
         raise Refusal("it has no body")
     for parameter, name in zip(function.parameters, parameter_names(function), strict=True):
         draft.at = parameter.position
-        type = context.types.of(parameter).decayed
-        if type.kind == "reference":
-            pointer = _argument(context, parameter, name, type.leaves[0])
-            place = Place(context.as_pointer(pointer), type.inner)
-        else:
-            place = context.memory.allocate(context.key(parameter), name, type)
-            values = [_argument(context, parameter, name, leaf) for leaf in type.leaves]
-            context.memory.store(place, list(values))
-        context.frame.variables[parameter] = place
+        receive(context, parameter, name)
     parameters = [each for each in context.memory.buffers.values() if each.space == Space.GLOBAL]
     draft.at = function.position
     context.launch_vectors = {
@@ -151,19 +143,3 @@ def _run(context: Context, function: Node, block: Dims) -> list[Buffer]:
         context.addresses.settle()
     context.memory.settle()
     return parameters
-
-
-def _argument(context: Context, parameter: Node, name: str, leaf: Leaf) -> Scalar:
-    """A struct passed by value is its scalars and pointers, named as in `options.width`."""
-    if leaf.scalar:
-        return context.draft.effect("param", detail=name + leaf.path, type=leaf.scalar)
-    assert leaf.type is not None
-    key, pointee = (parameter, leaf.offset), leaf.type.inner
-    buffer = context.memory.buffer(key, name + leaf.path, "global", pointee, None)
-    if pointee.kind == "array" and pointee.is_complete:
-        rows = (pointee,) if leaf.type.kind == "pointer" else ()
-        buffer.parts = (*rows, *pointee.subscripted)
-    buffer.may_alias = not is_restrict(parameter.raw_type)
-    buffer.alignment = pointee.alignment
-    buffer.may_be_null = leaf.type.kind == "pointer"
-    return Pointer(buffer)

@@ -25,12 +25,16 @@ def initialise(context: Context, place: Place, source: Node) -> None:
     bare = source.bare()
     if bare.kind == "CXXFunctionalCastExpr" and context.types.of(bare) is place.type:
         bare = bare.operands[-1].bare() if place.type.kind == "record" else bare
-    if bare.kind == "InitListExpr":
+    is_list = place.type.kind == "record" and context.types.of(bare).kind == "array"
+    if bare.kind == "InitListExpr" and not is_list:
         _from_braces(context, place, bare)
     elif is_construction(bare) and context.types.of(bare) is place.type:
         construct(context, place, bare)
     elif place.type.kind == "reference":
         context.memory.store(place, referent(context, source, place.type).pointer)
+    elif place.type.kind == "array" and bare.kind == "UnexposedExpr" and bare.operands:
+        place.type.require_plain_copy()
+        copy(context, place, context.lvalue(bare.operands[0]))  # as in `auto [a, b] = array`
     elif place.type.kind == "array":
         _from_string(context, place, bare)
     elif _image(place) and (type := context.types.of(source).scalar) and _folds(context, source):
@@ -51,12 +55,16 @@ def _folds(context: Context, source: Node) -> bool:
     return source.constant is not None and (not context.frame.caller or not source.may_have_effects)
 
 
-def _from_string(context: Context, array: Place, string: Node) -> None:
+def text_of(string: Node) -> bytes:
     """libclang spells it with escapes that Python reads alike."""
-    element = array.type.inner
-    if string.kind != "StringLiteral" or not string.name.startswith('"') or not element.scalar:
-        raise Refusal("initialising an array from a wide string or another array is not supported")
-    text = ast.literal_eval(f"b{string.name}")
+    if string.kind != "StringLiteral" or not string.name.startswith('"'):
+        raise Refusal("a wide string is not supported")
+    return bytes(ast.literal_eval(f"b{string.name}"))
+
+
+def _from_string(context: Context, array: Place, string: Node) -> None:
+    text, element = text_of(string), array.type.inner
+    assert element.scalar is not None
     for index, byte in enumerate(text):
         character = Place(array.pointer.moved(index), element)
         context.memory.store(character, context.draft.const(byte, element.scalar))
@@ -79,6 +87,13 @@ def referent(context: Context, source: Node, reference: CxxType) -> Place:
     if can_write_through(reference.raw):
         return context.lvalue(source)
     return context.materialise(context.lower(source), source)
+
+
+def followed(context: Context, field: Place) -> Place:
+    """A field that is a reference stands for what it is bound to."""
+    if field.type.kind != "reference":
+        return field
+    return Place(context.as_pointer(context.memory.load(field)), field.type.inner)
 
 
 def is_construction(node: Node) -> bool:
@@ -118,22 +133,23 @@ def _is_blank(image: Variable, start: Pointer) -> bool:
     return not any(any(bytes_of(value)) for _, value in last)
 
 
-def _parts(context: Context, place: Place) -> Iterator[tuple[Place, Node | None]]:
-    """The base and the fields of a struct; of a union, its first field."""
+def parts(context: Context, place: Place) -> Iterator[tuple[Place, Node | None]]:
+    """Its base, and then its fields."""
     type = place.type
     if type.bases:
         if type.base is None:
             raise Refusal(f"the base class of '{type}' cannot be initialised this way")
         yield Place(place.pointer, type.base), None
-    for field, offset in list(type.fields.items())[: 1 if type.is_union else None]:
+    for field, offset in type.fields.items():
         yield Place(place.pointer.moved(offset), context.types.of(field)), field
 
 
 def _from_braces(context: Context, place: Place, braces: Node) -> None:
     """libclang shows the list as it was written, with its inner braces left out."""
     items = deque(braces.operands)
-    if any(n.kind == "UnexposedExpr" and context.types.of(n).kind == "void" for n in items):
-        raise Refusal("a designated initialiser is not supported")
+    marked = (n for n in items if n.kind == "UnexposedExpr" and context.types.of(n).kind == "void")
+    if not all(len(each.children) == 2 and _designated(each) for each in marked):
+        raise Refusal("a designator other than one field's name is not supported")
     is_copy = len(items) == 1 and _is_whole(context, items[0], place.type)
     if place.type.kind in ("array", "record") and not is_copy:
         _fill(context, place, items, braces)
@@ -141,6 +157,12 @@ def _from_braces(context: Context, place: Place, braces: Node) -> None:
         _take(context, place, items, braces)
     if items:
         raise Refusal("this list of initialisers is not supported")
+
+
+def _designated(item: Node) -> Node | None:
+    """The field in `.field = value`."""
+    designator = item.child("MemberRef") if item.kind == "UnexposedExpr" else None
+    return designator and designator.referenced
 
 
 def _is_whole(context: Context, item: Node, type: CxxType) -> bool:
@@ -153,7 +175,7 @@ def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> N
     _require_few_steps(type)
     if type.kind == "array":
         index = 0
-        while items and index < (type.count or 0):
+        while items and not _designated(items[0]) and index < (type.count or 0):
             element = Place(place.pointer.moved(index * type.inner.size), type.inner)
             _take(context, element, items, braces)
             index += 1
@@ -165,11 +187,18 @@ def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> N
     if type.is_union and not items and not type.is_trivial:
         _members(context, place, braces, {}, is_cleared=True)
         return
-    for part, field in _parts(context, place):
-        if not items and field and (default := _default_initialiser(context, field)):
+    found = list(parts(context, place))
+    if type.is_union:
+        named = items and _designated(items[0])
+        found = [each for each in found if each[1] is named] or found[:1]
+    for part, field in found:
+        own = items
+        if items and (named := _designated(items[0])):
+            own = deque(items.popleft().operands if named is field else ())
+        if not own and field and (default := _default_initialiser(context, field)):
             _from_default(context, place, part, default)
         else:
-            _take(context, part, items, braces)
+            _take(context, part, own, braces)
 
 
 def _take(context: Context, place: Place, items: deque[Node], braces: Node) -> None:
@@ -341,20 +370,27 @@ def _run_constructor(
         context.lower(body)
 
 
+def readable(context: Context, callee: Node) -> Node:
+    """Its definition, if clang read that as it was written."""
+    function = callee.definition
+    if function is None or function.body is None:
+        raise Refusal(f"'{callee.name}' has no definition that the importer can see")
+    context.soundness.require(function)
+    return function
+
+
 @contextmanager
 def inlined(
     context: Context, callee: Node, call: Node, arguments: Sequence[Node], this: Pointer | None
 ) -> Iterator[Node]:
     """Pass the arguments and enter the function. Gives its body, for the caller to lower."""
-    function, caller = callee.definition, context.frame
-    if function is None or function.body is None:
-        raise Refusal(f"'{callee.name}' has no definition that the importer can see")
+    function, caller = readable(context, callee), context.frame
+    assert function.body is not None
     callers = [each.function for each in caller.and_callers()]
     if len(callers) > DEEPEST_CALL:
         raise PastALimit(f"'{callee.name}' is recursive, or over {DEEPEST_CALL} calls deep")
     if len(arguments) != len(function.parameters):
         raise Refusal(f"'{callee.name}' takes a variable number of arguments")
-    context.soundness.require(function)
     context.called[function] = None
     context.draft.count_work()
     context.recursive_calls += function in callers

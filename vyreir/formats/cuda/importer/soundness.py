@@ -15,9 +15,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 
+from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
 from vyreir.formats.cuda.importer.unit import ClangError, Unit, identifiers
+from vyreir.formats.drafting.draft import PastALimit
 
 _RECORDS = (
     *("StructDecl", "ClassDecl", "UnionDecl"),
@@ -25,6 +27,7 @@ _RECORDS = (
 )
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
 _TYPE_NAMES = ("TypeRef", "TemplateRef")
+_MEMBER = re.compile(rb"\w+\s*::\s*(\w+)")
 _NAMELESS = re.compile(r"operator\b")
 _CUTLASS = re.compile(r"cutlass|cute|make_tensor")
 _LIBRARY = re.compile(r" in (?:namespace )?'(std|cub|thrust|cuda|cooperative_groups)\b")
@@ -46,8 +49,8 @@ class Soundness:
             if function.ask("isInvalidDeclaration"):
                 raise Refusal(f"this use of '{function.name}' is not supported")
             return
-        file, start, end = function.extent
-        named = list(identifiers(self.unit.code(file), start, end))
+        file = function.extent.file
+        named = list(self._named_in(function.extent))
         own = {node.name for node in function.walk() if node.kind in ("VarDecl", "ParmDecl")}
         own.add(function.name)
         fields = {node.position.offset for node in function.walk() if _names_a_field(node)}
@@ -79,6 +82,8 @@ class Soundness:
         return None
 
     def _refusal(self, message: str, at: Position | None) -> Refusal:
+        if message.endswith(TOO_DEEP) or "exceeded maximum depth" in message:
+            return PastALimit(message, None, at)
         advice = None
         if library := _LIBRARY.search(message):
             advice = f"only a part of '{library[1]}' is declared here, and its headers are not read"
@@ -117,12 +122,35 @@ class Soundness:
                 if error := self.error_in(extent):
                     return error
                 own = {each.name for each in node.children if each.kind in _OWN} if node else set()
-                for used, _ in identifiers(self.unit.code(extent.file), extent.start, extent.end):
+                for used, _ in self._named_in(extent, current.rpartition("::")[0]):
                     if used not in seen and used not in own:
                         seen.add(used)
                         pending.append(used)
         self._sound_names |= seen
         return None
+
+    def _named_in(self, extent: Extent, scope: str = "") -> Iterator[tuple[str, int]]:
+        """`A::B` rests on that member alone, so an error in another member of `A` is no matter."""
+        code = self.unit.code(extent.file)
+        for name, offset in identifiers(code, extent.start, extent.end):
+            member = _MEMBER.match(code, offset)
+            if member and (nested := f"{name}::{member[1].decode()}") in self._texts:
+                name = nested
+            elif scope and self._members.get(f"{scope}::{name}"):
+                name = f"{scope}::{name}" if f"{scope}::{name}" in self._texts else scope
+            yield name, offset
+
+    @cached_property
+    def _members(self) -> dict[str, list[Node]]:
+        """Of the classes that are no templates and have no base, by names such as `A::B`."""
+        records = (each for each in self.unit.declarations if each.kind in _RECORDS[:3])
+        plain = (each for each in records if not each.child("C++ base class specifier"))
+        return grouped(
+            (f"{record.name}::{each.name}", member)
+            for record in plain
+            for member in record.children
+            for each in (member, *(member.children if member.kind == "EnumDecl" else ()))
+        )
 
     def _up_to_body(self, function: Node) -> Extent:
         """But all of a constexpr function, which clang may run without our ever calling it."""
@@ -136,7 +164,11 @@ class Soundness:
         """For each name, the text that its meaning rests on. Bodies are checked when called."""
         meanings = (each for declared in self.unit.declarations for each in _meanings(declared))
         written = ((node, extent) for node, extent in meanings if extent.file)
-        return grouped((name, (at, node)) for node, at in written for name in self._names_of(node))
+        texts = grouped((name, (at, node)) for node, at in written for name in self._names_of(node))
+        for name, members in self._members.items():
+            if not any(each.is_function or each.kind == "FieldDecl" for each in members):
+                texts[name] = [(at, node) for each in members for node, at in _meanings(each)]
+        return texts
 
     def _names_of(self, node: Node) -> list[str]:
         """No name stands where an operator or a constructor is called, but their types' do."""

@@ -10,10 +10,10 @@ from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import declare
 from vyreir.formats.cuda.importer.headers import header_parts
-from vyreir.formats.cuda.importer.objects import copy, initialise
+from vyreir.formats.cuda.importer.objects import initialise
 from vyreir.formats.cuda.importer.unrolling import unroll_mark
 from vyreir.formats.drafting.draft import Value
-from vyreir.formats.drafting.pointers import Offset, Place
+from vyreir.formats.drafting.pointers import Offset, Place, Pointer
 
 
 def _sequence(context: Context, statements: Sequence[Node], start: int = 0) -> None:
@@ -27,6 +27,14 @@ def _sequence(context: Context, statements: Sequence[Node], start: int = 0) -> N
             return
 
 
+def _statement_expression(context: Context, node: Node) -> Result:
+    statements, type = node.children[0].children, context.types.of(node)
+    if node.may_jump:
+        raise Refusal("a jump inside a statement expression is not supported")
+    _sequence(context, statements if type.kind == "void" else statements[:-1])
+    return None if type.kind == "void" else context.value(statements[-1])
+
+
 def _wrapped(context: Context, node: Node) -> None:
     """A label, or attributes such as `#pragma unroll`, before a statement."""
     inner = [child for child in node.children if not child.kind.startswith("attribute")]
@@ -37,10 +45,8 @@ def _wrapped(context: Context, node: Node) -> None:
 
 def _declarations(context: Context, node: Node) -> None:
     for child in node.children:
-        if child.kind == "VarDecl":
+        if child.kind == "VarDecl" or child.bindings:
             declare(context, child)
-        elif child.kind == "UnexposedDecl" and child.name.startswith("["):
-            raise Refusal("a structured binding is not supported")
 
 
 def _test(context: Context, parts: Sequence[Node]) -> Value:
@@ -108,26 +114,42 @@ def _do(context: Context, node: Node) -> None:
 
 def _range_for(context: Context, node: Node) -> None:
     variable, sequence, body = node.children[-3:]
-    array = context.lower(sequence)
-    is_plain = len(header_parts(context.frame.function, node)) == 1 and variable.kind == "VarDecl"
-    if not is_plain or not isinstance(array, Place) or array.type.kind != "array":
-        raise Refusal("a range-based for is supported only over an array")
-    type, inner = context.types.of(variable), array.type.inner
-    if (type.inner if type.kind == "reference" else type) is not inner:
-        raise Refusal("a range-based for must give its variable the array's element type")
+    is_plain = len(header_parts(context.frame.function, node)) == 1 and variable.initializer
+    # Its initialiser is `*__begin`, converted, and that variable is the only way to the iterator.
+    uses = variable.initializer.names if is_plain and variable.initializer else []
+    begin = next((each for each in uses if each.name.startswith("__begin")), None)
+    if begin is None or context.types.of(begin).kind != "pointer":
+        raise Refusal("a range-based for is supported only over an array or a list in braces")
+    first, count = _elements(context, context.materialise(context.lower(sequence), sequence))
+    type, key, flow = context.types.of(begin), context.key(node), context.flow
 
     def visit(index: Value) -> None:
-        element = Place(array.pointer.moved(Offset.scaled(index, inner.size)), inner)
-        element = element._replace(attributes=array.attributes)
-        if type.kind != "reference":
-            inner.require_plain_copy()
-            original = element
-            element = context.memory.allocate(context.key(variable), variable.name, type)
-            copy(context, element, original)
-        context.frame.variables[variable] = element
+        context.frame.variables[begin] = iterator = context.temporary(begin, type)
+        context.memory.store(iterator, first.moved(Offset.scaled(index, type.inner.size)))
+        declare(context, variable)
         context.lower(body)
 
-    context.repeat(context.key(node), 0, array.type.count or 0, visit)
+    if sequence.bare().kind != "InitListExpr":
+        context.repeat(key, 0, count, visit)
+        return
+    with flow.construct("loop", key):  # written out, so that its numbers stay constants
+        for index in range(count):
+            once = partial(visit, context.draft.const(index))
+            flow.while_live(partial(flow.iterate_once, key, once))
+
+
+def _elements(context: Context, range: Place) -> tuple[Pointer, int]:
+    """The first and their number, of an array, a `std::array` or a `std::initializer_list`."""
+    type = range.type
+    if type.kind == "array":
+        return range.pointer, type.count or 0
+    name = type.declaration.name if type.kind == "record" and type.declaration.in_prelude else ""
+    if name == "array":
+        return _elements(context, Place(range.pointer, type.parts[0]))
+    match context.read(range) if name == "initializer_list" else None:
+        case [Pointer() as first, Value(number=int(count))]:
+            return first, count
+    raise Refusal(f"a range-based for over a '{type}' is not supported")
 
 
 def _cases(body: Node) -> list[tuple[list[Node], list[Node]]]:
@@ -200,6 +222,7 @@ def _assembly(context: Context, node: Node) -> None:
 
 RULES: dict[str, Callable[[Context, Node], Result]] = {
     "CompoundStmt": lambda context, node: _sequence(context, node.children),
+    "StmtExpr": _statement_expression,
     "UnexposedStmt": _wrapped,
     "LabelStmt": _wrapped,
     "DeclStmt": _declarations,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from textwrap import shorten
 
-from vyreir.dialect.collecting import preorder, reachable
+from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import UI64
 from vyreir.formats.cuda.importer.choices import is_a_read
@@ -34,11 +34,8 @@ from vyreir.formats.drafting.pointers import (
     is_visible,
 )
 
-_JUMPS = (
-    *("ReturnStmt", "BreakStmt", "ContinueStmt", "GotoStmt", "IndirectGotoStmt"),
-    *("CaseStmt", "DefaultStmt", "GCCAsmStmt"),
-)
 _LONGEST_NAME = 60
+_OTHER = "other memory"
 
 
 def unknown(context: Context, name: str, operands: Sequence[Result], type: CxxType) -> Result:
@@ -97,11 +94,40 @@ def _behind(target: Target) -> Sequence[Target]:
 
 def pass_over(context: Context, node: Node, refusal: Refusal) -> Result:
     """Stands in for a statement or an expression that was refused part of the way through."""
+    if node.may_jump:
+        raise refusal
+    declared = node.children if node.kind == "DeclStmt" else []
+    operands = [*reached(context, node), *map(context.frame.variables.get, declared)]
+    result = _stand_in(context, node, refusal, operands)
+    for variable in declared:
+        context.frame.unread |= dict.fromkeys((variable, *variable.bindings), refusal)
+    return result
+
+
+def pass_over_call(
+    context: Context,
+    call: Node,
+    callee: Node,
+    arguments: Sequence[Node],
+    refusal: Refusal,
+    given: Sequence[Result],
+) -> Result:
+    """Only the function is unread, so the loads of its arguments are still counted."""
+    operands = [*given, *_globals(context, callee.definition or callee)]
+    for argument in arguments:
+        if argument.position.file:  # or else it is a default
+            result = context.lower(argument)
+            if is_a_read(context, argument):
+                result = context.read(result)
+            operands.append(_held(context, result) if is_const(argument.raw_type) else result)
+            if context.types.of(argument).is_closure:
+                operands += [*_captured(context), *_globals(context, argument)]
+    return _stand_in(context, call, refusal, operands)
+
+
+def _stand_in(context: Context, node: Node, refusal: Refusal, operands: Sequence[Result]) -> Result:
     draft, type = context.draft, context.types.of(node)
     gives = node.is_expression and type.kind != "void"
-    parts = preorder(node, lambda each: [] if each.kind == "LambdaExpr" else each.children)
-    if any(each.kind in _JUMPS for each in parts):
-        raise refusal
     try:
         leaves = type.leaves if gives else []
     except Refusal:
@@ -109,14 +135,18 @@ def pass_over(context: Context, node: Node, refusal: Refusal) -> Result:
     at, draft.at = draft.at, refusal.at or draft.at
     draft.guess(refusal.message, refusal.help)
     draft.at = context.position_of(node) or at
-    values = _opaque(context, _name(context, node), list(reached(context, node)), leaves)
-    for variable in node.children if node.kind == "DeclStmt" else ():
-        context.frame.unread[variable] = refusal
+    values = _opaque(context, _name(context, node), operands, leaves)
     if not gives:
         return None
     place = context.memory.allocate(("unread", context.key(node)), "", type)
     context.memory.store(place, values)
     return place
+
+
+def _held(context: Context, result: Result) -> Result:
+    """The value of an object that is only read, if that takes no access."""
+    is_held = isinstance(result, Place) and isinstance(result.pointer.target, Variable)
+    return context.memory.load(result) if isinstance(result, Place) and is_held else result
 
 
 def _name(context: Context, node: Node) -> str:
@@ -129,17 +159,23 @@ def _name(context: Context, node: Node) -> str:
 
 def reached(context: Context, node: Node) -> Iterator[Result]:
     """The variables that it names, and those outside functions that its callees name."""
-    frame, memory = context.frame, context.memory
+    frame = context.frame
     for variable, is_read in _uses(context, node, False):
-        if place := frame.variables.get(variable):
-            is_held = isinstance(place.pointer.target, Variable)
-            yield memory.load(place) if is_read and is_held else place
-            for maker in frame.and_callers():
-                yield from maker.closures.get(place.type, {}).values()
+        if variable in frame.unread:
+            yield _other_memory(context)
+        elif place := frame.variables.get(variable):
+            yield _held(context, place) if is_read else place
+            if place.type.is_closure:
+                yield from _captured(context)
     if any(
         each.kind in ("CXXThisExpr", "MemberRefExpr") and not each.operands for each in node.walk()
     ):
         yield frame.this
+    yield from _globals(context, node)
+
+
+def _globals(context: Context, node: Node) -> Iterator[Result]:
+    """The shared and device variables that it names, or that any function behind it does."""
     for each in reachable([node], lambda code: code.names if not code.in_prelude else ()):
         if each.is_variable and any(map(each.has_attribute, ("shared", "device", "constant"))):
             with suppress(Refusal):
@@ -147,10 +183,22 @@ def reached(context: Context, node: Node) -> Iterator[Result]:
                 yield place if place and isinstance(place.pointer.target, Buffer) else None
         elif each.is_function and not context.soundness.is_sound(each):
             # Clang may have dropped the statements that name them.
-            yield from (
-                Pointer(b) for b in list(memory.buffers.values()) if b.space == Space.SHARED
-            )
-            yield context.addresses.elsewhere(context.draft.const(0, UI64), "other memory", None)
+            buffers = context.memory.buffers.values()
+            yield from [Pointer(buffer) for buffer in buffers if buffer.space == Space.SHARED]
+            yield _other_memory(context)
+
+
+def _captured(context: Context) -> Iterator[Result]:
+    """A closure holds nothing, so code that is given one may reach what any of them captured."""
+    yield _other_memory(context)
+    for frame in context.frame.and_callers():
+        for captured in frame.closures.values():
+            yield from (frame.this, *captured.values())
+
+
+def _other_memory(context: Context) -> Pointer:
+    """For code that may reach buffers which the kernel does not show."""
+    return Pointer(context.memory.buffer(_OTHER, _OTHER, Space.GLOBAL, None, None))
 
 
 def _uses(context: Context, node: Node, is_read: bool) -> Iterator[tuple[Node, bool]]:

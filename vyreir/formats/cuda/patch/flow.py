@@ -93,13 +93,18 @@ class Functions:
         self.owners: dict[Node, Node] = {}
         self.uses: dict[Node, list[Node]] = {}
         """Of a variable, its names; of a function, its calls."""
+        self.pointed_to: set[Node] = set()
+        """Functions that are named other than to call them, so not all their calls are seen."""
         for function in self.all:
             for node in function.walk():
                 self.parents.update(dict.fromkeys(node.children, node))
                 self.owners[node] = function
                 if node.named and node.named.kind in VARIABLES:
                     self.uses.setdefault(node.named, []).append(node)
-                elif node.kind == "CallExpr" and (callee := node.referenced):
+                elif node.named and node.named.is_function:
+                    if self.above(node)[0].callee is not node.named:
+                        self.pointed_to.add(node.named.definition or node.named)
+                elif callee := node.callee:
                     self.uses.setdefault(callee.definition or callee, []).append(node)
 
     def above(self, node: Node) -> tuple[Node, Node]:
@@ -250,10 +255,15 @@ class Flow:
     def _next(self, value: _Value) -> Iterator[_Edge]:
         node = value.node
         if not node.is_expression:
+            owner = self.functions.parents.get(node) if node.kind == "ParmDecl" else node
+            if owner in self.functions.pointed_to:
+                self._escapes(node)
             yield from ((value._replace(node=u), None) for u in self.functions.uses.get(node, ()))
             return
         parent, type = self.functions.parents[node], self._types.of(node)
-        if parent.kind in _TRANSPARENT:
+        if parent.kind in _TRANSPARENT and parent.child("MemberRef"):  # `.field = value`
+            self._escapes(node)
+        elif parent.kind in _TRANSPARENT:
             becomes = self._types.of(parent)
             if value.is_pointer or type.kind == "array":
                 if becomes.kind in ("pointer", "array"):
@@ -274,6 +284,8 @@ class Flow:
             yield from [(value._replace(node=parent), None)] if node is parent.operands[1] else ()
         elif holder := self._holder(value, parent):
             yield value._replace(node=holder), None
+        elif parent.initialised_captures:
+            self._escapes(node)
         elif value.is_pointer and parent.kind == "GCCAsmStmt":
             yield from self._in_assembly(value, parent)
         elif value.is_pointer and is_built_in(parent, "__cvta_"):
@@ -290,7 +302,7 @@ class Flow:
         node, holder = value.node, None
         if parent.kind == "VarDecl" and parent.initializer and node is parent.operands[-1]:
             holder = parent
-        elif parent.kind == "CallExpr" and (callee := parent.referenced):
+        elif callee := parent.callee:
             if not callee.in_prelude and not is_compiler_written(callee):
                 holder = self.functions.arguments(parent).get(node)
         elif parent.kind == "ReturnStmt":
@@ -393,6 +405,8 @@ class Flow:
         """Whether the value is thrown away, or only captured under the name that it has."""
         if parent.kind == "LambdaExpr":
             return node.bare().kind == "DeclRefExpr"
+        if self.functions.parents.get(parent, parent).kind == "StmtExpr":
+            return node is not parent.children[-1]
         if parent.kind.endswith("CastExpr"):
             return self._types.of(parent).kind == "void"
         return parent.kind.endswith("Stmt") and parent.kind not in ("ReturnStmt", "GCCAsmStmt")
