@@ -23,6 +23,11 @@ class Right(NamedTuple):
 
 ANSWERS = {
     # Launches
+    "naive.cu": Right(3, kernels=1, warnings=("naive.cu:3 W-COALESCE-STRIDED",)),
+    "grid_ignored.cu": Right(3, kernels=1, warnings=("grid_ignored.cu:2 W-COALESCE-STRIDED",)),
+    "two_launches.cu": Right(3, kernels=2, warnings=("two_launches.cu:5 W-BANK-CONFLICT",)),
+    "dispatch.cu": Right(3, kernels=1, warnings=("dispatch.cu:1 W-COALESCE-STRIDED",)),
+    "proj": Right(3, kernels=1, warnings=("proj/k.cuh:5 W-BANK-CONFLICT",)),
     # Sizes
     "one_lane.cu": Right(0, kernels=1, warnings=()),
     # The language

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, protect
-from vyreir.cli.audit_job import Job
+from vyreir.cli.audit_job import Job, merge
 from vyreir.cli.audit_output import follow, render
 from vyreir.cli.audit_review import Review
 from vyreir.cli.audit_workers import run_jobs
@@ -90,6 +90,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     console.report_all(unmatched)
     said = dict.fromkeys([*(e for outcome in outcomes for e in outcome.diagnostics), *unmatched])
     errors = [each for each in said if each.severity == "error"]
+    merge(outcomes)
     report = Report(
         tuple(kernel for outcome in outcomes for kernel in outcome.kernels),
         tuple(replace(Failure.of(each), silenced=each in review.ignored) for each in errors),

@@ -23,6 +23,8 @@ class Input(NamedTuple):
     """By the user, rather than found in a folder."""
     problem: str | None = None
     """Why a folder gave no files."""
+    kernels: Sequence[str] = ()
+    """Audit only these."""
 
 
 def inputs_of(

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress, count, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,6 +24,7 @@ from vyreir.hardware.targets import get_target
 from vyreir.project.files import is_matched
 from vyreir.project.settings import Resolver
 from vyreir.report.audit import audit_kernel
+from vyreir.report.instances import merged
 from vyreir.report.model import KernelReport
 from vyreir.report.silence import Ignore, ignores_in
 
@@ -51,6 +52,17 @@ class Outcome:
     """Those that may be the wrong file of their name. No patch may rest on one."""
     ignores: Sequence[Ignore] = ()
     """All that held for it."""
+    unlaunched: list[Diagnostic] = field(default_factory=list)
+    """A note for each kernel of its headers that it leaves to the files that launch it."""
+
+
+def merge(outcomes: Sequence[Outcome]) -> None:
+    """Leaves each finding to be reported once."""
+    kept, numbers = merged([kernel for each in outcomes for kernel in each.kernels]), count()
+    for outcome in outcomes:
+        own = list(islice(numbers, len(outcome.kernels)))
+        outcome.kernels = [kept[number] for number in own if number in kept]
+        outcome.previews = list(compress(outcome.previews, (number in kept for number in own)))
 
 
 class Job(NamedTuple):
@@ -105,7 +117,8 @@ class Job(NamedTuple):
 
         module = None
         try:
-            options = build.options._replace(on_include=on_include)
+            options = build.options._replace(on_include=on_include, every_launch=True)
+            options = options._replace(kernel=input.kernels or options.kernel)
             module = formats.read(source, format, options, outcome.diagnostics.append)
         except NoKernelError:
             # A kernel that `#if` or a parse error hides must not slip through a CI gate.
@@ -118,6 +131,10 @@ class Job(NamedTuple):
             read = set(map(os.path.realpath, outcome.included))
             taken = [each for each in build.choices if os.path.realpath(each.path) in read]
             outcome.diagnostics[:0] = [*build.notes, *(e.remark(source.name) for e in taken)]
+            outcome.unlaunched = [
+                e for e in outcome.diagnostics if e.kernel and e.severity == "note"
+            ]
+            outcome.diagnostics = [e for e in outcome.diagnostics if e not in outcome.unlaunched]
             outcome.unsure = [each for each in taken if each.rivals]
         return module
 

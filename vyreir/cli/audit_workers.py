@@ -38,21 +38,47 @@ def run_jobs(job: Job, inputs: Sequence[Input], processes: int) -> Iterator[Outc
     last, and one that another input included gives nothing: it was read there, with its launches.
     """
     if len(inputs) == 1:
-        yield job.run(inputs[0])
+        yield (outcome := job.run(inputs[0]))
+        yield from map(job.run, _never_launched([outcome]))
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = _Pool(job, min(processes or cores or 1, _MOST_PROCESSES))
-    included: set[str] = set()
-    try:
-        for outcome in pool.run([each for each in inputs if not _is_header(each)]):
-            included.update(() if job.patch else map(os.path.realpath, outcome.included))
+    done: list[Outcome] = []
+
+    def run(some: Sequence[Input]) -> Iterator[Outcome]:
+        for outcome in pool.run(some):
+            done.append(outcome)
             yield outcome
+
+    try:
+        yield from run([each for each in inputs if not _is_header(each)])
+        included = {os.path.realpath(path) for each in done for path in each.included}
+        included = set() if job.patch else included
         headers = list(filter(_is_header, inputs))
         left = [each for each in headers if os.path.realpath(each.path) not in included]
         yield from (Outcome() for _ in range(len(headers) - len(left)))
-        yield from pool.run(left)
+        yield from run(left)
+        yield from run(_never_launched(done))
     finally:
         pool.close()
+
+
+def _never_launched(outcomes: Sequence[Outcome]) -> list[Input]:
+    """A header's kernel that no file launches is audited with the first that includes it."""
+    seen = {kernel.location for each in outcomes for kernel in each.kernels}
+    refused = {
+        e.kernel.partition("<")[0] for each in outcomes for e in each.diagnostics if e.kernel
+    }
+    inputs = []
+    for outcome in outcomes:
+        notes = [
+            e for e in outcome.unlaunched if e.location not in seen and e.kernel not in refused
+        ]
+        seen.update(each.location for each in notes)
+        if notes and outcome.source and os.path.isfile(outcome.source.name):
+            names = tuple(dict.fromkeys(str(each.kernel) for each in notes))
+            inputs.append(Input(outcome.source.name, named=False, kernels=names))
+    return inputs
 
 
 def _is_header(input: Input) -> bool:

@@ -66,6 +66,8 @@ class ReadOptions(NamedTuple):
     """Of C++."""
     per_kernel: Sequence[KernelOptions] = ()
     """The first that says a thing wins, and the fields above win over all."""
+    edited: Mapping[str, bytes] = {}
+    """By path, the text to read in place of a header's own."""
     every_launch: bool = False
     """For the audit: a kernel for each distinct launch, so that several may have one name."""
 

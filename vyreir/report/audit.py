@@ -16,6 +16,7 @@ from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import GuessOp, KernelOp, OpaqueOp
 from vyreir.execution.costs import Cost
 from vyreir.execution.support import target_for
+from vyreir.formats.host import HostCall
 from vyreir.hardware.targets import Target
 from vyreir.report.findings import Offer, find
 from vyreir.report.model import AnySite, Assumption, KernelReport, NotCounted, Report
@@ -95,6 +96,7 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         grid=tuple(kernel.grid_size),
         grid_assumed=kernel.grid is None,
         as_written=options.as_written,
+        launch=HostCall.of(kernel).at,
         sampled=any(site.sampled for site in facts.trace.sites.values()),
         assumptions=tuple(_assumptions(trials)),
         not_counted=tuple(dict.fromkeys(_not_counted(trials, sites))),
@@ -149,6 +151,9 @@ def _strays(facts: KernelFacts) -> list[NotCounted]:
 
 def _not_counted(trials: Trials, sites: Sequence[AnySite]) -> Iterator[NotCounted]:
     yield from _strays(trials.facts)
+    if left_out := HostCall.of(kernel := trials.facts.kernel).left_out:
+        reason = f"{left_out} more of its instances and launches are past the limit on their number"
+        yield NotCounted(location=location_of(kernel), reason=reason)
     for op in trials.facts.op_indices:
         if isinstance(op, OpaqueOp) and op.bindings:
             names = all_of([f"'{binding.label.data}'" for binding in op.bindings])

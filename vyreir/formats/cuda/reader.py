@@ -49,6 +49,8 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
         return ModuleOp([each.kernel for each in imported.kernels])
     if imported.refusals:
         raise VyreError(*imported.refusals)
+    if imported.selection.left_to_others():
+        return ModuleOp([])
     advice = None
     if (unit := imported.selection.unit).errors:
         first = unit.errors[0]

@@ -16,15 +16,14 @@ from xdsl.dialects.builtin import StringAttr
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, all_of
 from vyreir.diagnostics.limits import MAX_THREADS, TOO_MANY_OPS
 from vyreir.dialect.builder import dims_attr
-from vyreir.dialect.collecting import grouped
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.literals import format_number, literal
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.op_rules import Invalid, check_launch, refused_at
-from vyreir.dialect.ops import Dims, LocalIdOp
+from vyreir.dialect.ops import Dims, KernelOp, LocalIdOp
 from vyreir.dialect.types import type_of
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.kernel import Lowered, lower_kernel, parameter_names
+from vyreir.formats.cuda.importer.kernel import Lowered, lower_kernel
 from vyreir.formats.cuda.importer.launches import Launch, launch_bounds
 from vyreir.formats.cuda.importer.missing_headers import UnreadHeaders, missing_header_notes
 from vyreir.formats.cuda.importer.selection import Choice, Selection
@@ -78,12 +77,16 @@ def import_file(source: Source, options: ReadOptions) -> ImportedFile:
 
 def _import_chosen(selection: Selection) -> ImportedFile:
     choices = selection.choices()
-    importer = Importer(selection, choices)
+    if selection.options.every_launch:
+        from vyreir.formats.cuda.importer.host.importer import EveryLaunch
+
+        importer: Importer = EveryLaunch(selection, choices)
+    else:
+        importer = Importer(selection, choices)
     kernels, refusals = [], []
-    for choice in choices:
+    for choice in importer.choices:
         try:
-            launch, shared_bytes = importer.likeliest_launch(choice)
-            kernels.append(importer.kernel(choice, launch, selection.options.block, shared_bytes))
+            kernels += importer.kernels(choice)
         except Refusal as refusal:
             where = selection.unit.locate(refusal.at or choice.at)
             message = f"cannot import '{choice.name}': {refusal.message}"
@@ -91,6 +94,9 @@ def _import_chosen(selection: Selection) -> ImportedFile:
             advice = refusal.help or (guessed if choice.is_guess else None)
             refusals.append(Diagnostic("error", message, where, advice, kernel=choice.name))
     notes = [*missing_header_notes(selection.unit), *importer.notes()]
+    for each in selection.left_to_others():
+        name, where = each.qualified_name, selection.unit.locate(each.position)
+        notes.append(Diagnostic("note", f"'{name}' is not launched here", where, kernel=name))
     asked = [each.name for each in choices if not selection.makes(each)]
     return ImportedFile(selection, kernels, notes, refusals, asked)
 
@@ -104,25 +110,33 @@ class _Assumption(NamedTuple):
 
 class Importer:
     def __init__(self, selection: Selection, choices: Sequence[Choice]) -> None:
-        self.selection, self.unit = selection, selection.unit
+        self.selection, self.unit, self.choices = selection, selection.unit, choices
         self._functions = [each.function for each in choices if isinstance(each.function, Node)]
         if last := first_past_the_limit(self._functions):
             raise VyreError.at(self.unit.locate(last.position), TOO_MANY_OPS, _HOW_OPS_COUNT)
         self._unread = UnreadHeaders(selection.mentions)
-        self._assumed: dict[_Assumption, list[Choice]] = {}
+        self._assumed: dict[_Assumption, dict[str, Choice]] = {}
 
     def notes(self) -> list[Diagnostic]:
         """Kernels that share an assumption share its note."""
         shared = []
-        for (what, advice), choices in self._assumed.items():
+        for (what, advice), by_name in self._assumed.items():
+            choices = list(by_name.values())
             others = f" and {len(choices) - 1} more" if len(choices) > 1 else ""
             message = what.replace("{}", f"'{choices[0].name}'{others}", 1)
             shared.append(Diagnostic("note", message, self.unit.locate(choices[0].at), advice))
         return shared
 
+    def options(self, choice: Choice) -> ReadOptions:
+        return self.selection.options.for_kernel(choice.name)
+
+    def kernels(self, choice: Choice) -> list[Lowered]:
+        launch, shared_bytes = self.likeliest_launch(choice)
+        return [self.kernel(choice, launch, self.options(choice).block, shared_bytes)]
+
     def likeliest_launch(self, choice: Choice) -> tuple[Launch | None, int | None]:
         """If possible one with the user's block, and the bytes of dynamic shared memory."""
-        options, launches = self.selection.options, self.selection.launches_of(choice)
+        options, launches = self.options(choice), self.selection.launches_of(choice)
         launches = [each for each in launches if each.is_reached] or launches
         fitting = [
             each for each in launches if not each.block or options.block in (None, each.block)
@@ -150,49 +164,31 @@ class Importer:
             except Invalid as fault:
                 raise Refusal(fault.message, "give another with --block X,Y,Z", launch.at) from None
             taken.append(f"blocks of {shown(block)} threads")
-        soundness = self.selection.soundness
-        lower = partial(lower_kernel, soundness, function, choice.name, shared_bytes=shared_bytes)
+        lower = partial(self._lower, function, choice.name, shared_bytes)
         if block := block or self._block_in_comment(function):
             lowered = lower(block)
         else:
             lowered, assumption = self._with_likely_block(function, lower)
             assumptions.append(assumption)
-        if launch and (taken := taken + self._take(launch, lowered)):
-            line = self.unit.locate(launch.at).line
-            message = f"taking {all_of(taken)} for {{}} from the launch on line {line}"
+        if launch and (taken := taken + _take(launch, lowered.kernel, self.options(choice))):
+            at = self.unit.locate(launch.at)
+            where = f"on line {at.line}" if launch.at.file == choice.at.file else f"at {at}"
+            message = f"taking {all_of(taken)} for {{}} from the launch {where}"
             assumptions.append(_Assumption(message))
-        self._unread.add_guesses(lowered)
         if lowered.dynamic and shared_bytes is None:
             unknown = "the size of the extern __shared__ memory of {} is unknown"
             assumptions.append(_Assumption(unknown, "add --shared-bytes N"))
         for assumption in assumptions:
-            self._assumed.setdefault(assumption, []).append(choice)
+            self.assume(choice, *assumption)
         return lowered
 
-    def _take(self, launch: Launch, lowered: Lowered) -> list[str]:
-        """Makes its grid and its constant arguments the kernel's defaults, and names them."""
-        options, kernel, taken = self.selection.options, lowered.kernel, []
-        if launch.grid and options.grid is None:
-            kernel.attributes["grid"] = dims_attr(launch.grid)
-            taken += [f"a grid of {shown(launch.grid)}"] if prod(launch.grid) > 1 else []
-        params = {(each.null_of or each.label).data: each for each in kernel.params}
-        names = parameter_names(lowered.functions[0])
-        for name, number in zip(names, launch.arguments, strict=False):
-            if number is None or name not in params:
-                continue
-            param, type = params[name], type_of(params[name].result)
-            if type.is_float or isinstance(number, int):
-                param.default = literal(1 if param.null_of else number, type)
-                value = "null" if param.null_of else format_number(param.typical or 0, type)
-                taken += [] if name in options.args else [f"{name}={value}"]
-        bindings = {b.label.data: b for b in kernel.bindings if b.memory_space == Space.GLOBAL}
-        passed = zip(names, launch.arrays, launch.arguments, strict=False)
-        pointers = ((first, name) for name, first, n in passed if n is None and name in bindings)
-        for group in (each for each in grouped(pointers).values() if len(each) > 1):
-            for name in group:
-                bindings[name].typical_array = StringAttr(group[0])
-            taken.append("=".join(group))
-        return taken
+    def assume(self, choice: Choice, message: str, advice: str | None) -> None:
+        self._assumed.setdefault(_Assumption(message, advice), {})[choice.name] = choice
+
+    def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:
+        lowered = lower_kernel(self.selection.soundness, function, name, block, shared_bytes)
+        self._unread.add_guesses(lowered)
+        return lowered
 
     @cached_property
     def _bounds(self) -> dict[Node, int]:
@@ -231,6 +227,30 @@ class Importer:
         if "y" in used and threads % width == 0:
             return width, threads // width, 1
         return threads, 1, 1
+
+
+def _take(launch: Launch, kernel: KernelOp, options: ReadOptions) -> list[str]:
+    """Makes its grid and its constant arguments the kernel's defaults, and names them."""
+    taken = []
+    if launch.grid and options.grid is None:
+        kernel.attributes["grid"] = dims_attr(launch.grid)
+        taken += [f"a grid of {shown(launch.grid)}"] if prod(launch.grid) > 1 else []
+    params = {(each.null_of or each.label).data: each for each in kernel.params}
+    for name, number in launch.arguments.items():
+        if (param := params.get(name)) is None:
+            continue
+        type = type_of(param.result)
+        if type.is_float or isinstance(number, int):
+            param.default = literal(1 if param.null_of else number, type)
+            value = "null" if param.null_of else format_number(param.typical or 0, type)
+            taken += [] if name in options.args else [f"{name}={value}"]
+    bindings = {b.label.data: b for b in kernel.bindings if b.memory_space == Space.GLOBAL}
+    for names in launch.arrays:
+        if len(group := [name for name in names if name in bindings]) > 1:
+            for name in group:
+                bindings[name].typical_array = StringAttr(group[0])
+            taken.append("=".join(group))
+    return taken
 
 
 def _unlikeliness(launch: Launch) -> tuple[bool, bool]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from vyreir.dialect.collecting import preorder
-from vyreir.formats.cuda.importer.cursors import Node
+from vyreir.formats.cuda.importer.cursors import Extent, Node
 from vyreir.formats.cuda.importer.cxx_types import can_write_through, is_const
 from vyreir.formats.cuda.importer.mentions import Mentions
 
@@ -93,6 +93,22 @@ class Callees:
         return self.writes(name) or not (
             name in self._known or re.fullmatch(_TAKES_VALUES, name) or name in self._global_names
         )
+
+    def changed_in(self, extent: Extent) -> set[str]:
+        """The names that some text may change, also by the macros in it."""
+        file, start, end = extent
+        code = _without_spare_parentheses(self._mentions.unit.code(file)[start:end])
+        found = {name for _, name in (*_assigned(code), *_handed_to(self.may_write, code))}
+        macros = self._mentions.names_in(extent) & self._mentions.macros.keys()
+        return found.union(*map(self.changed_by_macro, macros))
+
+    def may_change_global(self, variable: Node) -> bool:
+        """Going by the file that defines it."""
+        if is_const(variable.raw_type):
+            return False
+        file, _, end = variable.extent
+        rest = Extent(file, end, len(self._mentions.unit.code(file)))
+        return variable.name in self.changed_in(rest)
 
     def changed_by_macro(self, name: str) -> set[str]:
         """The names in its body that it may change. One that stands for a writer has its own."""

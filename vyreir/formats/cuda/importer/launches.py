@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from vyreir.formats.cuda.importer.objects import is_construction
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unit import Unit
 
-_CONFIGURE = ("cudaConfigureCall", "__cudaPushCallConfiguration")
+CONFIGURE = ("cudaConfigureCall", "__cudaPushCallConfiguration")
 _BOUND = re.compile(r"__attribute__\(\(launch_bounds\((.*?)\)\)\) ")
 
 
@@ -33,10 +33,10 @@ class Launch(NamedTuple):
     grid: Dims | None
     block: Dims | None
     shared_bytes: int | None
-    arguments: tuple[Number | None, ...]
-    """A null pointer is 0."""
-    arrays: tuple[int, ...]
-    """For each argument, the position of the first that is the same pointer."""
+    arguments: Mapping[str, Number]
+    """Those that are constant. A null pointer is 0."""
+    arrays: Sequence[Sequence[str]]
+    """The parameters in groups, of which each is given one pointer."""
     naming: Position
     """The kernel's name in the launch, or where it is assigned to the pointer that is launched."""
     is_reached: bool
@@ -45,7 +45,7 @@ class Launch(NamedTuple):
     @property
     def values(self) -> Hashable:
         """All that the kernel can tell of it, but for the grid."""
-        return self.block, self.shared_bytes, self.arguments
+        return self.block, self.shared_bytes, tuple(self.arguments.items())
 
 
 def find_launches(
@@ -68,7 +68,7 @@ def find_launches(
 def _marks(mentions: Mentions) -> dict[int, list[int]]:
     """In each file, the offsets of every `<<<`, and of the macros that lead to one."""
     marks: dict[int, list[int]] = defaultdict(list)
-    macros = set()
+    macros = {"hipLaunchKernelGGL"}
     for file, directives in mentions.files.items():
         marks[file] = [mark.start() for mark in re.finditer(rb"<<<", directives.code)]
         macros |= {macro.name for macro in map(directives.macro_at, marks[file]) if macro}
@@ -116,7 +116,7 @@ class _Host:
             if first == len(marks) or marks[first] > node.extent.end or node.extent in left_out:
                 continue
             second = node.operands[1].bare() if len(node.operands) > 1 else None
-            if second and second.kind == "CallExpr" and second.name in _CONFIGURE:
+            if second and second.kind == "CallExpr" and second.name in CONFIGURE:
                 yield node, is_reached
             else:
                 dead = self._ruled_out(node)
@@ -148,9 +148,10 @@ class _Host:
             blocks = asked.dims(grid)
         threads = self._likely_values.dims(block) if block else None
         size = values.size(shared) if shared else 0
-        numbers = tuple(map(values.number, arguments))
-        pointers = [self._pointer(each) for each in arguments]
-        arrays = tuple(map(pointers.index, pointers))
+        passed = dict(zip(parameter_names(kernel), arguments, strict=False))
+        numbers = {name: n for name, e in passed.items() if (n := values.number(e)) is not None}
+        pointers = ((self._pointer(e), name) for name, e in passed.items() if name not in numbers)
+        arrays = list(grouped(pointers).values())
         at = call.position
         return Launch(at, blocks, threads, size, numbers, arrays, naming.spelled, is_reached)
 
@@ -172,7 +173,7 @@ class _Host:
 
     def _given(self, block: Node, arguments: list[Node], kernel: Node) -> dict[Node, Numbers]:
         """The variables that a launch passes on as they are, where the user gives their values."""
-        options, types = self.unit.options, self.unit.types
+        options, types = self.unit.options.for_kernel(kernel.qualified_name), self.unit.types
         given: dict[Node, Numbers] = {}
         if options.block and (variable := self._passed(block)):
             type = types.of(variable)

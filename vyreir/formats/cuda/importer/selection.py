@@ -6,12 +6,18 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
-from vyreir.formats.cuda.importer.instances import instance_names
+from vyreir.formats.cuda.importer.instances import (
+    Place,
+    instance_names,
+    instantiates_explicitly,
+    launching_names,
+    place_of,
+)
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.parsing import device_macros
@@ -20,6 +26,9 @@ from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.launch import wanted_among
 from vyreir.formats.options import ReadOptions
 
+if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.host.expressions import Met
+
 _PROBE = "__vyre_probe_"
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
 _INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
@@ -27,6 +36,14 @@ _TEMPLATE_PARAMETERS = (
     "TemplateTypeParameter",
     "NonTypeTemplateParameter",
     "TemplateTemplateParameter",
+)
+# By a parameter's name.
+_LIKELY_SIZES = (
+    (r"warp_?size", (32, 32, 32)),
+    (r"pad|skew|offset", (0, 0, 0)),
+    (r"per_?(thread|lane)|items|vec|pack|unroll|stage|warps|^t[mn]$", (4, 8, 1)),
+    (r"threads|^k?block_?size$", (256, 128, 32)),
+    (r"", (32, 128, 1)),
 )
 
 
@@ -49,7 +66,9 @@ class Selection:
         if not is_host and self._host_may_differ():
             host = self.host = Selection(source, options, is_host=True)
             host._instantiate(chain(*host._made.values()))
-            self._instantiate(_instance_name(each) for each in host.launches if each.template)
+            own = set(map(_signature, self.met))
+            launched = (e for e in (*host.met, *host.launches) if _signature(e) not in own)
+            self._instantiate(_instance_name(each) for each in launched if each.template)
             self._find_launches()
 
     def _host_may_differ(self) -> bool:
@@ -57,6 +76,11 @@ class Selection:
         places = [at for name in device_macros(self.options) for at in self.mentions.of(name)]
         if not places or not any(b"<<<" in each.code for each in self.mentions.files.values()):
             return False
+        if self.options.every_launch:
+            names = launching_names(self.mentions)
+            hosts = [e.extent for e in self.unit.functions if e.name in names and not e.is_kernel]
+            if self.mentions.basis(hosts).names.isdisjoint(device_macros(self.options)):
+                return False
         device = [
             each.extent
             for each in self.unit.functions
@@ -80,25 +104,36 @@ class Selection:
         self._find_launches()
 
     def _find_launches(self) -> None:
-        own = find_launches(self.mentions, self.soundness, self.wrappers)
-        self.launches: dict[Node, list[Launch]] = (
-            self._launches_by(self.host, own) if self.host else own
-        )
-        self._launched = grouped((each.template, each) for each in self.launches)
+        self.launches = find_launches(self.mentions, self.soundness, self.wrappers)
+        self.met: dict[Node, list[Met]] = {}
+        """For the audit, the launches that a run of the host's code meets."""
+        if self.options.every_launch:
+            from vyreir.formats.cuda.importer.host.walk import every_launch
 
-    def _launches_by(self, host: Selection, launched: Iterable[Node]) -> dict[Node, list[Launch]]:
-        """The host's, in terms of this parse."""
-        own = (*self._all(), *launched, *self._resolved(list(self._probe_names)))
+            self.met = every_launch(self.mentions, self.soundness, self.wrappers)
+        if self.host:
+            self._take_launches_of(self.host)
+        self._launched = grouped((each.template, each) for each in self.met | self.launches)
+
+    def _take_launches_of(self, host: Selection) -> None:
+        """In terms of this parse."""
+        own = (*self._all(), *self.met, *self.launches, *self._resolved(list(self._probe_names)))
         kernels = {_signature(each): each for each in own if each.kind != "FunctionTemplate"}
+        same = {each: kernels.get(_signature(each)) for each in (*host.met, *host.launches)}
         files = {self.unit.path(file): file for file in self.unit.files}
 
         def here(at: Position) -> Position:
             return at._replace(file=files.get(host.unit.path(at.file), at.file))
 
-        return {
+        self.launches = {
             kernel: [each._replace(at=here(each.at), naming=here(each.naming)) for each in launches]
             for theirs, launches in host.launches.items()
-            if (kernel := kernels.get(_signature(theirs)))
+            if (kernel := same[theirs])
+        }
+        self.met = {
+            kernel: [each._replace(at=here(each.at)) for each in launches]
+            for theirs, launches in host.met.items()
+            if (kernel := same[theirs])
         }
 
     def _instantiate(self, names: Iterable[str]) -> None:
@@ -132,18 +167,25 @@ class Selection:
         """Whether the file itself has this instance, and not only the command line or a guess."""
         function = choice.function
         template = function.template if isinstance(function, Node) else None
-        if template is None or function in self.launches or function in self.unit.declarations:
+        if template is None or function in (*self._launched.get(template, ()), *self.unit.kernels):
             return True
         return function in self._resolved(self._made_of(template))
 
     @cached_property
-    def _made(self) -> dict[int, list[str]]:
+    def _made(self) -> dict[Place, list[str]]:
+        files = [self.unit.main_file]
+        if self.options.every_launch:
+            # A run of the host's code finds the other instances, without a parse of its own.
+            own = (each for each in self._all() if each.position.file in files)
+            if instantiates_explicitly(self.mentions):
+                files = self.unit.files
+            elif all(e in self._launched or e.kind != "FunctionTemplate" for e in own):
+                return {}
         launches = (launch for each in self.launches.values() for launch in each)
-        return instance_names(self.mentions, {each.naming.offset for each in launches})
+        return instance_names(self.mentions, {each.naming.offset for each in launches}, files)
 
     def _made_of(self, template: Node) -> list[str]:
-        is_here = template.position.file == self.unit.main_file
-        return self._made.get(template.position.offset, []) if is_here else []
+        return self._made.get(place_of(template), [])
 
     def _all(self) -> list[Node]:
         return [k for k in self.unit.kernels if k.body or self.soundness.error_in(k.extent)]
@@ -159,7 +201,29 @@ class Selection:
             known |= {name: None} if chosen else {}
         names = [name for name, _ in self._wanted]
         wanted_among(known, self.options._replace(kernel=names), Location(self.source.name))
-        return found if names else [(each, "") for each in kernels]
+        if names:
+            return found
+        asked = (_split(each.name or "", self.source) for each in self.options.per_kernel)
+        more = [
+            (k, own)
+            for name, own in asked
+            for k in kernels
+            if own and name in (k.name, k.qualified_name)
+        ]
+        left = set(self.left_to_others())
+        return [*((each, "") for each in kernels if each not in left), *more]
+
+    def left_to_others(self) -> list[Node]:
+        """A header's kernels that this file does not launch, where other files are audited too."""
+        if self._wanted or not (self.options.every_launch and self.options.spare_args):
+            return []
+        launched = {*self.met, *self.launches, *self._launched}
+        return [
+            each
+            for each in self._all()
+            if each.position.file != self.unit.main_file
+            and not (each in launched or self._made_of(each))
+        ]
 
     def _to_instantiate(self, kernel: Node, arguments: str) -> list[str]:
         if arguments:
@@ -184,12 +248,16 @@ class Selection:
         return found
 
     def _guessed(self, template: Node) -> list[str]:
-        """Its defaults, and failing that `float` for each type that has none."""
+        """Its defaults, with `float` for a type that has none. The audit guesses numbers too."""
         parameters = [each for each in template.children if each.kind in _TEMPLATE_PARAMETERS]
         needed = [each for each in parameters if "=" not in each.printed]
-        if any(each.kind != "TemplateTypeParameter" for each in needed):
+        numbers = [each for each in needed if each.kind != "TemplateTypeParameter"]
+        if numbers and not self.options.every_launch:
             return []
-        return [f"{template.qualified_name}<{', '.join('float' for _ in needed)}>"]
+        guesses = (", ".join(_likely(each, turn) for each in needed) for turn in range(3))
+        return [f"{template.qualified_name}<{each}>" for each in dict.fromkeys(guesses)][
+            : 3 if numbers else 1
+        ]
 
     def _named(self, spelling: str) -> Node | None:
         probe = self._probes.get(self._probe_names[spelling])
@@ -216,6 +284,9 @@ class Selection:
         named = self._made_of(kernel) or self._spelled(kernel)
         instances = self._launched.get(kernel) or self._resolved(named)
         guesses = [] if instances else self._resolved(self._guessed(kernel))
+        guesses = [each for each in guesses if not each.ask("isInvalidDeclaration")][:1] or guesses[
+            :1
+        ]
         found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
         return found or [Choice(name, at, self._why_no_instance(kernel))]
 
@@ -259,6 +330,18 @@ def _split(wanted: str, source: Source) -> tuple[str, str]:
         message = f"'{wanted}' is not a kernel's name with template arguments"
         raise VyreError.at(Location(source.name), message, "as in 'reduce<float, 256>'")
     return name, arguments
+
+
+def _likely(parameter: Node, turn: int) -> str:
+    """A template argument. Later turns are for a template that does not take the earlier."""
+    if parameter.kind == "TemplateTypeParameter":
+        return "float"
+    type = call("getTypeSpelling", parameter.raw_type)
+    if type == "bool":
+        return "true" if turn else "false"
+    sizes = next(sizes for name, sizes in _LIKELY_SIZES if re.search(name, parameter.name, re.I))
+    is_enum = call("getTypeKindSpelling", parameter.raw_type._kind_id) == "Enum"
+    return f"({type}){turn}" if is_enum else str(sizes[turn])
 
 
 def _may_run_on_host(function: Node) -> bool:

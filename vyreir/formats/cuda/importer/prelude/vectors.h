@@ -57,3 +57,13 @@ enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout
 };
 template <class T> int cudaFuncSetAttribute(T *, cudaFuncAttribute, int);
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim; size_t dynamicSmemBytes; cudaStream_t stream;
+  struct cudaLaunchAttribute *attrs; unsigned numAttrs;
+};
+#define VYRE_LAUNCH(name) \
+  template <class T> cudaError_t name(T *, dim3, dim3, void **, size_t = 0, cudaStream_t = 0);
+VYRE_LAUNCH(cudaLaunchKernel) VYRE_LAUNCH(cudaLaunchCooperativeKernel)
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *, const void *, void **);
+template <class... P, class... A>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *, void (*)(P...), A &&...);

@@ -1,0 +1,102 @@
+"""A kernel for each distinct launch of each instance, up to a limit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from vyreir.diagnostics.limits import MAX_THREADS
+from vyreir.dialect.collecting import grouped
+from vyreir.dialect.ops import Dims
+from vyreir.execution.dependence import Dependence
+from vyreir.formats.cuda.importer.cursors import Node
+from vyreir.formats.cuda.importer.file import Importer, shown
+from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
+from vyreir.formats.cuda.importer.kernel import Lowered
+from vyreir.formats.cuda.importer.selection import Choice, Selection
+from vyreir.formats.host import HostCall
+
+MOST_INSTANCES, MOST_LAUNCHES = 32, 16
+"""Of one template in one file, and of one instance."""
+
+
+class EveryLaunch(Importer):
+    def __init__(self, selection: Selection, choices: Sequence[Choice]) -> None:
+        kept: list[Choice] = []
+        self._left_out: dict[str, int] = {}
+        for instances in grouped((each.at, each) for each in choices).values():
+            taken = _varied(instances)
+            self._left_out[taken[0].name] = len(instances) - len(taken)
+            kept += taken
+        super().__init__(selection, kept)
+        self._lowered: dict[tuple[Node, int | None, Dims], Lowered] = {}
+
+    def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:
+        if (key := (function, shared_bytes, block)) not in self._lowered:
+            self._lowered[key] = super()._lower(function, name, shared_bytes, block)
+        lowered = self._lowered[key]
+        return lowered._replace(kernel=lowered.kernel.clone()) if self._has_many else lowered
+
+    def kernels(self, choice: Choice) -> list[Lowered]:
+        function, options = choice.function, self.options(choice)
+        self._lowered.clear()
+        if isinstance(function, Node) and (met := self.selection.met.get(function)):
+            found = variants(
+                self.unit, function, met, options, lambda: self._bounds.get(function, 0)
+            )
+        else:
+            launches = self.selection.launches_of(choice)
+            launches = [each for each in launches if each.is_reached] or launches
+            found = [Variant(each, HostCall(self.unit.locate(each.at)), False) for each in launches]
+        found = [each for each in found if prod(each.launch.block or ()) <= MAX_THREADS] or found
+        self._has_many = len(found) > 1
+        found = self._distinct(choice, found) if self._has_many else found
+        left_out = self._left_out.get(choice.name, 0) + len(found[MOST_LAUNCHES:])
+        kernels = [self._launched(choice, each) for each in found[:MOST_LAUNCHES]]
+        kernels = kernels or super().kernels(choice)
+        if left_out:
+            HostCall.of(kernels[0].kernel)._replace(left_out=left_out).attach_to(kernels[0].kernel)
+        return kernels
+
+    def _sizes(self, choice: Choice, variant: Variant) -> tuple[Dims | None, int | None]:
+        options, launch = self.options(choice), variant.launch
+        shared = launch.shared_bytes if options.shared_bytes is None else options.shared_bytes
+        return options.block or launch.block, shared
+
+    def _distinct(self, choice: Choice, found: list[Variant]) -> list[Variant]:
+        """Each block gets its turn before any gets a second."""
+        groups = list(grouped((self._sizes(choice, each), each) for each in found).items())
+        for (block, shared), group in groups[:MOST_LAUNCHES]:
+            if len(group) > 1:
+                kernel = self.kernel(choice, None, block, shared).kernel
+                needed = Dependence(kernel).addressing
+                deciding = {
+                    (p.null_of or p.label).data for p in kernel.params if p.result in needed
+                }
+                group[:] = distinct(group, deciding, self.options(choice))
+        return in_turns([group for _, group in groups])
+
+    def _launched(self, choice: Choice, variant: Variant) -> Lowered:
+        launch, (block, shared) = variant.launch, self._sizes(choice, variant)
+        if variant.is_block_assumed and block:
+            message = f"assuming blocks of {shown(block)} threads for {{}}, as its launch allows"
+            self.assume(choice, message, "if that is wrong, add --block X,Y,Z")
+        else:
+            block = self.options(choice).block
+        lowered = self.kernel(choice, launch, block, shared)
+        variant.call.attach_to(lowered.kernel)
+        return lowered
+
+
+def _varied(instances: list[Choice]) -> list[Choice]:
+    """Within the limit, first those with a template argument that none before them has."""
+    arguments = {each.name: set(enumerate(each.name.split(","))) for each in instances}
+    chosen: dict[str, None] = {}
+    unseen: set[tuple[int, str]] = set()
+    while len(chosen) < MOST_INSTANCES < len(instances):
+        left = [name for name in arguments if name not in chosen]
+        unseen = unseen or {each for name in left for each in arguments[name]}
+        best = max(left, key=lambda name: len(arguments[name] & unseen))
+        chosen[best] = None
+        unseen -= arguments[best]
+    return [each for each in instances if each.name in (chosen or arguments)]

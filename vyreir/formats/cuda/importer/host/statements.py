@@ -1,0 +1,319 @@
+"""Host statements, and calls of the functions that matter. Both arms of an unknown test are run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from functools import cache, partial, reduce
+from itertools import pairwise
+
+from vyreir.formats.cuda.importer.cursors import Extent, Node
+from vyreir.formats.cuda.importer.headers import header_parts
+from vyreir.formats.cuda.importer.host.expressions import Expressions
+from vyreir.formats.cuda.importer.host.state import (
+    Function,
+    Place,
+    Record,
+    State,
+    Value,
+    apply,
+    is_number,
+    joined,
+    part_of,
+    subterms,
+)
+from vyreir.formats.cuda.importer.mentions import Mentions
+from vyreir.formats.cuda.importer.soundness import Soundness
+from vyreir.formats.host import Term
+
+MOST_STEPS = 200_000
+_DEEPEST_CALL = 24
+_MOST_TRIPS, _MOST_LAUNCHING_TRIPS = 33, 16
+# In bytes of text. What is longer and launches nothing is unlikely to work out a launch's sizes.
+_SHORT_FUNCTION, _SHORT_LOOP = 800, 160
+_RESULT = Place(object())
+_LEAVES = {"ReturnStmt": "return", "BreakStmt": "break", "ContinueStmt": "continue"}
+
+
+class OutOfSteps(Exception):
+    pass
+
+
+class Statements(Expressions):
+    def __init__(self, mentions: Mentions, soundness: Soundness, launching: set[str]) -> None:
+        """`launching` are the names that may lead to a launch."""
+        super().__init__(mentions)
+        self._soundness, self._launching = soundness, launching
+        self.entered: set[Node | Extent] = set()
+        """Functions, and the bodies of lambdas."""
+        self.steps = 0
+        self.may_launch = cache(self._may_launch)
+        self._results: dict[tuple[Value, ...], Value] = {}
+        self._stack: list[Node] = []
+        self._exits: dict[str, list[State | None]] = {}
+        self._lambdas: list[tuple[Node, State | None]] = []
+
+    def start(self, function: Node) -> None:
+        """With unknown arguments, and then the lambdas that it hands to code that is not seen."""
+        self._stack, self._exits, self._lambdas = [], {}, []
+        self.resume(State())
+        self.enter(function, [self.unknown(each.name) for each in function.parameters], "this")
+        for node, state in self._lambdas:
+            if node.body and node.body.extent not in self.entered:
+                self.entered.add(node.body.extent)
+                self._stack = [function]
+                self.resume(state)
+                self._until("return", partial(self.run, node.body))
+
+    def _may_launch(self, extent: Extent) -> bool:
+        file, start, end = extent
+        names = self.mentions.names_in(extent)
+        return bool(names & self._launching) or self.unit.code(file).find(b"<<<", start, end) >= 0
+
+    def made_lambda(self, node: Node) -> None:
+        if self.may_launch(node.extent):
+            self._lambdas.append((node, self.given()))
+
+    def follows(self, function: Node, arguments: Sequence[Value]) -> bool:
+        if not function.body or function in self._stack or len(self._stack) > _DEEPEST_CALL:
+            return False
+        _, start, end = function.body.extent
+        if function.in_prelude:
+            return function.kind != "FunctionDecl" or function.name.startswith("make_")
+        # A template may launch what its arguments name.
+        is_general = function.template or function.name == "operator()"
+        is_handed = any(isinstance(each, Function) for a in arguments for each in subterms(a))
+        is_short = end - start <= _SHORT_FUNCTION
+        return bool(is_short or is_general or is_handed or self.may_launch(function.extent))
+
+    def enter(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
+        """What a function gives for some numbers alone is worked out once."""
+        are_numbers = all(self.types.of(each).scalar for each in function.parameters)
+        is_plain = are_numbers and this is None and self.types.result_of(function).kind != "void"
+        if not is_plain or function.template or self.may_launch(function.extent):
+            return self._run_call(function, arguments, this)
+        if (key := (function, *arguments)) not in self._results:
+            caller = self.given()
+            self.resume(State())
+            self._results[key] = self._run_call(function, arguments, this)
+            self.resume(caller)
+        return self._results[key]
+
+    def _run_call(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
+        assert function.body is not None
+        self.entered |= {function, function.body.extent}
+        outer, self.this, before = self.this, this, set(self.state.memory)
+        self._stack.append(function)
+        self.state.memory.update(zip(function.parameters, arguments, strict=False))
+        for field, node in pairwise(function.children):
+            if field.kind == "MemberRef" and field.referenced and isinstance(this, Place):
+                self.state.store(this.part(f".{field.name}"), self.bound(field.referenced, node))
+        self._until("return", partial(self.run, function.body))
+        self._stack.pop()
+        self.this, memory = outer, self.state.memory
+        result = memory.pop(_RESULT.root, None)
+        for root in memory.keys() - before - self.globals.keys():
+            if not isinstance(root, str):
+                del memory[root]
+        return result
+
+    def _until(self, exit: str, action: Callable[[], None]) -> None:
+        """Those that leave by this exit join those that come to the end."""
+        outer, self._exits[exit] = self._exits.get(exit, []), []
+        action()
+        self.resume(joined([*self._exits[exit], self.given()]))
+        self._exits[exit] = outer
+
+    def run(self, node: Node) -> None:
+        if not self.is_live:
+            return
+        self.steps += 1
+        if self.steps > MOST_STEPS:
+            raise OutOfSteps
+        if node.is_expression:
+            self.lower(node)
+        elif exit := _LEAVES.get(node.kind):
+            for operand in node.operands:
+                is_place = self.types.result_of(self._stack[-1]).kind == "reference"
+                result = self.place(self.lower(operand)) if is_place else self.value(operand)
+                self.state.store(_RESULT, result)
+            self._exits.setdefault(exit, []).append(self.given())
+            self.is_live = False
+        elif rule := getattr(self, f"_on_{node.kind}", None):
+            rule(node)
+        elif node.kind in ("DeclStmt", "LabelStmt", "UnexposedStmt", "CXXTryStmt"):
+            for child in node.children:
+                self.run(child)
+
+    def _on_CompoundStmt(self, node: Node) -> None:
+        file, end, _ = node.extent
+        has_errors = self._soundness.error_in(node.extent)
+        for child in node.children:
+            if has_errors:  # clang drops some statements that it cannot understand
+                self._forget_changed(Extent(file, end, child.extent.start))
+                end = child.extent.end
+            self.run(child)
+
+    def _forget_changed(self, extent: Extent) -> None:
+        if names := self.callees.changed_in(extent):
+            memory = self.state.memory
+            for each in [each for each in memory if isinstance(each, Node) and each.name in names]:
+                is_reference = self.types.of(each).kind == "reference"
+                place = memory[each] if is_reference else Place(each)
+                if isinstance(place, Place):
+                    self._forget(place)
+
+    def _on_VarDecl(self, node: Node) -> None:
+        value = self.bound(node, node.initializer) if node.initializer else None
+        is_kept = node.is_static and self.callees.may_change_global(node)
+        self.state.memory[node] = self.unknown(node.name) if value is None or is_kept else value
+
+    def _header(self, node: Node) -> tuple[Node, list[Node]]:
+        """Runs what stands before the test of an `if` or a `switch`. Gives it, and what follows."""
+        parts = node.children
+        while not parts[0].is_expression or self._has_semicolon(*parts[:2]):
+            self.run(parts[0])
+            parts = parts[1:]
+        return parts[0], parts[1:]
+
+    def _has_semicolon(self, first: Node, second: Node | None = None) -> bool:
+        file, _, end = first.extent
+        between = self.unit.code(file)[end : second.extent.start] if second else b""
+        return between.strip() == b";"
+
+    def _on_IfStmt(self, node: Node) -> None:
+        test, arms = self._header(node)
+        self.branch(self.test(test), *(partial(self.run, each) for each in arms))
+
+    def _on_SwitchStmt(self, node: Node) -> None:
+        test, (*_, body) = self._header(node)
+        subject, entry = self.value(test), self.given()
+        steps: list[Node] = []
+        for each in body.children if body.kind == "CompoundStmt" else [body]:
+            steps.append(each)
+            while each.kind in ("CaseStmt", "DefaultStmt"):
+                steps.append(each := each.children[-1])
+        cases = (each for each in steps if each.kind == "CaseStmt")
+        tests = {each: apply("==", subject, self.value(each.children[0])) for each in cases}
+        otherwise = apply("!", reduce(partial(apply, "||"), tests.values(), 0))
+
+        def run_cases() -> None:
+            self.is_live = False
+            for each in steps:
+                if each.kind in ("CaseStmt", "DefaultStmt"):
+                    taken = entry and entry.given(tests.get(each, otherwise))
+                    self.resume(joined([self.given(), taken]))
+                self.run(each)
+            if not any(each.kind == "DefaultStmt" for each in steps):
+                self._exits["break"].append(entry and entry.given(otherwise))
+
+        self._until("break", run_cases)
+
+    def _on_ForStmt(self, node: Node) -> None:
+        *parts, body = (each for each in node.children if each.kind != "VarDecl")
+        present = [bool(parts)] * 3 if len(parts) % 3 == 0 else header_parts(self._stack[-1], node)
+        start, test, step = (parts.pop(0) if each and parts else None for each in present)
+        if start:
+            self.run(start)
+        self._loop(node, test, body, step)
+
+    def _on_WhileStmt(self, node: Node) -> None:
+        self._loop(node, node.children[-2], node.children[-1], None)
+
+    def _on_DoStmt(self, node: Node) -> None:
+        body, test = node.children
+        self._until("break", partial(self._until, "continue", partial(self.run, body)))
+        self._loop(node, test, body, None)
+
+    def _on_CXXForRangeStmt(self, node: Node) -> None:
+        """One trip, with any of the elements."""
+        variable, sequence, body = node.children[-3:]
+        items = [each for each in sequence.walk() if each.kind == "InitListExpr"]
+        table = self.value(items[0] if items else sequence)
+        element = part_of(table, self.unknown()) if isinstance(table, Record) else None
+        is_reference = self.types.of(variable).kind == "reference"
+        self.state.memory[variable] = self.place(element) if is_reference else element
+        self._any_trip(None, body, None)
+
+    def _loop(self, node: Node, test: Node | None, body: Node, step: Node | None) -> None:
+        """Trip by trip if it ends soon."""
+        if not self.is_live or (test and test.constant == 0 and not test.may_have_effects):
+            return
+        _, start, end = node.extent
+        launches = self.may_launch(node.extent)
+        if launches or end - start <= _SHORT_LOOP:
+            undo = self._checkpoint()
+            most = _MOST_LAUNCHING_TRIPS if launches else _MOST_TRIPS
+            # The header alone tells of most loops that they are too long.
+            for each in (None, body) if step else (body,):
+                undo()
+                if not (has_ended := self._trips(test, each, step, most)):
+                    break
+            if has_ended:
+                return
+            undo()
+        elif self.unit.code(node.extent.file)[start:end].startswith((b"for", b"while", b"do")):
+            return self._forget_changed(node.extent)
+        self._any_trip(test, body, step)
+
+    def _checkpoint(self) -> Callable[[], None]:
+        state, met, returns = self.given(), len(self.met), len(self._exits["return"])
+
+        def undo() -> None:
+            del self.met[met:], self._exits["return"][returns:]
+            self.resume(state and state.given(1))
+
+        return undo
+
+    def _trips(self, test: Node | None, body: Node | None, step: Node | None, most: int) -> bool:
+        # As in `n < wanted && n < 1024`, part of a test may be enough to end the loop.
+        is_bounded = test and test.bare().kind == "BinaryOperator" and test.bare().operator == "&&"
+        has_ended = False
+
+        def run_trips() -> None:
+            nonlocal has_ended
+            for _ in range(most + 1):
+                holds = self.test(test) if test else 1
+                has_ended = holds == 0 or not self.is_live
+                if has_ended or not (is_number(holds) or is_bounded):
+                    return
+                self._exits["break"].append(self.given(apply("!", holds)))
+                self._trip(holds, body, step)
+
+        guards = self.state.guards
+        self._until("break", run_trips)
+        self.state.guards = guards
+        return has_ended
+
+    def _trip(self, holds: Term, body: Node | None, step: Node | None) -> None:
+        self.resume(self.given(holds))
+        if body:
+            self._until("continue", partial(self.run, body))
+        if step:
+            self.run(step)
+
+    def _any_trip(self, test: Node | None, body: Node, step: Node | None) -> None:
+        """What a trip changes is made unknown, until that leaves nothing more to change."""
+        changing: set[Place] = set()
+        while before := self.given():
+            undo = self._checkpoint()
+            self._until("break", lambda: self._trip(self.test(test) if test else 1, body, step))
+            changed = [
+                place
+                for root, value in before.memory.items()
+                for place in _changes(Place(root), value, self.state.memory.get(root), changing)
+            ]
+            if not changed:
+                return self.resume(before)
+            undo()
+            changing.update(changed)
+            for place in changed:
+                self.state.store(place, self.unknown())
+
+
+def _changes(place: Place, old: Value, new: Value, known: Container[Place]) -> list[Place]:
+    if place in known or old is None or old == new:
+        return []
+    if not (isinstance(old, Record) and isinstance(new, Record)):
+        return [place]
+    pairs = ((place.part(step), part_of(old, step), part) for step, part in new.parts.items())
+    return [each for pair in pairs for each in _changes(*pair, known)]
