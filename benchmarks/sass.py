@@ -362,7 +362,8 @@ class Workgroup:
         self.set(to, (self.get(a) & (1 << self.get(bits)) - 1 ^ sign) - sign)
 
     def BMSK(self, modifiers, to, start, bits):
-        self.set(to, (1 << self.get(bits)) - 1 << self.get(start))
+        kept = 31 if "W" in modifiers else -1
+        self.set(to, (1 << (self.get(bits) & kept)) - 1 << (self.get(start) & kept))
 
     def PRMT(self, modifiers, to, a, selector, b):
         both, result = self.get(a) | self.get(b) << 32, 0

@@ -1,7 +1,7 @@
 """
 Fuzzes one reader with atheris (`pip install atheris`). pytest does not collect this file.
 
-    python tests/helpers/fuzz.py text|generic|descriptor CORPUS_FOLDER -max_total_time=600
+    python tests/helpers/fuzz.py text|generic|descriptor|ptx CORPUS_FOLDER -max_total_time=600
 
 Any input must give a diagnostic, or a module that prints back as itself in both forms.
 The first input for each kind of fault is saved beside the corpus, and fuzzing goes on.
@@ -20,6 +20,7 @@ with atheris.instrument_imports(include=["vyreir"]):
     from vyreir.diagnostics import Source, VyreError, render
     from vyreir.formats.descriptor import reader as _instrumented  # noqa: F401
     from vyreir.formats.options import ReadOptions
+    from vyreir.formats.ptx import reader as _also  # noqa: F401
     from vyreir.hardware.targets import get_target
     from vyreir.syntax.parser import parse
     from vyreir.syntax.printer import print_module
@@ -30,6 +31,9 @@ EDGES = [b"0", b"-1", b"1e999", b"4294967296", b"9" * 30, b"null", b"[]", b"{}",
 
 
 def seeds(form):
+    if form == "ptx":
+        yield from (path.read_bytes() for path in ROOT.glob("tests/data/ptx/**/*.ptx"))
+        return
     files = [*ROOT.glob("examples/*.vyre"), *ROOT.glob("filecheck/[sd]*/*.vyre")]
     for text in (part for path in files for part in path.read_bytes().split(b"// -----")):
         text = re.sub(rb"(?m)^ *//.*\n", b"", text)
@@ -47,7 +51,7 @@ def seeds(form):
 def read_and_print(data, form):
     source = Source("fuzz", data)
     try:
-        format = "descriptor" if form == "descriptor" else "vyre"
+        format = form if form in ("descriptor", "ptx") else "vyre"
         module = formats.read(source, format, ReadOptions(), lambda diagnostic: None)
     except VyreError as error:
         for diagnostic in error.diagnostics:

@@ -65,10 +65,14 @@ class Emitter(Protocol[B, V]):
 
 
 def structure(
-    graph: Mapping[B, Node[B]], entry: B, emitter: Emitter[B, V], variables: dict[Hashable, V]
+    graph: Mapping[B, Node[B]],
+    entry: B,
+    emitter: Emitter[B, V],
+    variables: dict[Hashable, V],
+    on_second_entry: Callable[[B], None] = lambda block: None,
 ) -> None:
     """Emits the blocks that the entry leads to. `variables` has those that are set at the start."""
-    plan = _Plan(graph)
+    plan = _Plan(graph, on_second_entry)
     blocks = reachable([entry], lambda block: graph[block].successors)
     steps = plan.level(blocks, [entry], (), 0)
     _Emission(graph, plan, emitter, variables).steps(steps)
@@ -94,8 +98,8 @@ class _Step(Generic[B]):
 
 
 class _Plan(Generic[B]):
-    def __init__(self, graph: Mapping[B, Node[B]]) -> None:
-        self._graph = graph
+    def __init__(self, graph: Mapping[B, Node[B]], on_second_entry: Callable[[B], None]) -> None:
+        self._graph, self._on_second_entry = graph, on_second_entry
         self._loop_of: dict[B, Collection[B]] = {}
         """By header."""
         self.tested: set[_Flag[B]] = set()
@@ -134,8 +138,8 @@ class _Plan(Generic[B]):
         for block, unit in unit_of.items():
             if not after[unit] or len(onward[block]) < len(self._graph[block].successors):
                 after[unit].add(end)
-        dominator = _dominators(before)
-        turned = _dominators([{end - each for each in targets} for targets in reversed(after)])
+        dominator = dominators(before)
+        turned = dominators([{end - each for each in targets} for targets in reversed(after)])
 
         places = [_Place[B]([], depth, ())]
         sides: dict[int, _Step[B]] = {}
@@ -167,6 +171,8 @@ class _Plan(Generic[B]):
     ) -> _Step[B]:
         if len(blocks) == 1 and blocks[0] not in onward[blocks[0]]:
             return _Step(blocks)
+        if entries[1:]:
+            self._on_second_entry(entries[1])
         members = dict.fromkeys(blocks)
         self._loop_of |= dict.fromkeys(entries, members)
         self.tested.update(_Flag(each, True) for each in entries)
@@ -193,7 +199,7 @@ def _components(entries: Sequence[T], onward: Mapping[T, Sequence[T]]) -> Iterat
             yield list(found)
 
 
-def _dominators(before: Sequence[Collection[int]]) -> list[int]:
+def dominators(before: Sequence[Collection[int]]) -> list[int]:
     """The immediate ones in a graph with no cycle, whose nodes are in topological order."""
     dominator: list[int] = []
 

@@ -49,6 +49,7 @@ class Argument:
 
 @dataclass(eq=False)
 class BasicBlock:
+    label: Label | None = None
     steps: list[Placed] = field(default_factory=list)
     """If it has several targets, the last is the branch that chooses."""
     targets: list[BasicBlock] = field(default_factory=list)
@@ -77,7 +78,7 @@ class Scope(dict[str, Meaning]):
             if isinstance(each, Label):
                 if each.name in self:
                     raise PtxError(f"'{each.name}' is defined twice", each.offset)
-                self[each.name] = BasicBlock()
+                self[each.name] = BasicBlock(each)
             elif isinstance(each, Function):
                 if each.body or each.name not in self:
                     self[each.name] = each

@@ -45,7 +45,7 @@ def lower_kernel(
     draft.at = start = graph.start or in_ptx(function.offset)
     try:
         thread = _Thread(draft, function, block, shared_bytes)
-        structure(graph.nodes, graph.entry, thread, thread.values)
+        structure(graph.nodes, graph.entry, thread, thread.values, _refuse_second_entry)
         thread.buffers.settle()
         thread.memory.settle()
     except Refusal as refusal:
@@ -64,6 +64,11 @@ def lower_kernel(
     emitter.run(sorted(buffers, key=lambda each: each.key if type(each.key) is int else -1), [])
     emitter.guess(_PLACED, "PTX is read only to be audited", start)
     return kernel
+
+
+def _refuse_second_entry(block: BasicBlock) -> None:
+    message = "a loop has a second way in here, so it is not known which lanes run it together"
+    raise PtxError(message, block.label.offset if block.label else None)
 
 
 class _Thread(DraftMachine):

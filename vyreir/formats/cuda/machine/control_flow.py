@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import pairwise
-from operator import and_
 
 from vyreir.dialect.collecting import grouped, postorder, reachable
 from vyreir.formats.cuda.machine.listing import Instruction, MachineCode
+from vyreir.formats.structuring import dominators
 
 _LABEL = re.compile(r"[.$\w]+")
 _JUMPS = ("BRA", "BRX", "BRXU", "JMP")
@@ -87,11 +86,11 @@ def _blocks(code: MachineCode) -> dict[int, Block]:
 def _function(entry: Block) -> list[Region]:
     order = list(postorder([entry], lambda block: block.successors[::-1]))[::-1]
     before = grouped((after, block) for block in order for after in block.successors)
-    for place, block in enumerate(order):
-        known = [each.dominators for each in before.get(block, ()) if each.dominators]
-        strict = reduce(and_, known) if place else 0
-        block.dominators = strict | 1 << place
-        block.above = order[strict.bit_length() - 1] if strict else None
+    places = {block: place for place, block in enumerate(order)}
+    forward = [[places[e] for e in before.get(b, ()) if places[e] < places[b]] for b in order]
+    for place, (block, above) in enumerate(zip(order, dominators(forward), strict=True)):
+        block.above = order[above] if place else None
+        block.dominators = order[above].dominators | 1 << place
     regions = [Region([each for each in order if each.instructions[-1].name in _ENDS])]
     innermost = dict.fromkeys(order, regions[0])
     for head in (each for each in order if not each.retries):

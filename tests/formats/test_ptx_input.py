@@ -1,0 +1,261 @@
+"""PTX files, from nvcc, Triton and Numba, and by hand for what no compiler is sure to write."""
+
+import itertools
+import json
+import operator
+import shutil
+
+import numpy as np
+import pytest
+
+from helpers.audited import facts_of, read
+from helpers.commands import vyre
+from helpers.running import SM_90
+from helpers.support import DATA, command, package
+from vyreir.analysis.facts import KernelFacts
+from vyreir.diagnostics import Source
+from vyreir.diagnostics.limits import MAX_NESTING, TOO_DEEP, TOO_MANY_OPS
+from vyreir.dialect import ops
+from vyreir.dialect.collecting import grouped
+from vyreir.dialect.navigation import walk
+from vyreir.execution.costs import Counts
+from vyreir.formats.ptx import reader
+
+PTX = DATA / "ptx"
+HEAD = ".version 8.0\n.target sm_80\n.address_size 64\n"
+KERNEL = """.visible .entry k(.param .u64 p, .param .u32 n, .param .align 8 .b8 s[24]) .reqntid 32
+{ .reg .b32 r<9>, t; .reg .b64 d<9>; .reg .pred q; .shared .align 4 .b8 tile[8192];
+mov.u32 t, %tid.x; mov.u32 r0, tile; ld.param.u64 d0, [p]; ld.param.u32 r8, [n];
+"""
+
+
+def kernel(body, before=""):
+    """With nothing before it, the body starts on line 7."""
+    return f"{HEAD}{before}{KERNEL}{body}\nret; }}\n"
+
+
+def facts(body, before="", **args):
+    given = {name.strip("_").replace("_", "+"): str(value) for name, value in args.items()}
+    return facts_of(Source("k.ptx", kernel(body, before)), args=given)
+
+
+def totals(facts):
+    sites = grouped((a.binding.memory_space, s) for a, s in facts.trace.sites.items())
+    assert not any(site.cause for each in sites.values() for site in each)
+    return {space: sum((s.counts for s in each), Counts()) for space, each in sites.items()}
+
+
+def audit(*args):
+    done = vyre("audit", "--format", "json", *args)
+    return {each["kernel_id"]: each for each in json.loads(done.out)["kernels"]}, done.err
+
+
+def conflicts(report):
+    found = (each for each in report["findings"] if each["code"] == "W-BANK-CONFLICT")
+    return [(each["location"]["file"], each["location"]["line"]) for each in found]
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def compiled(name, *flags):
+    shutil.copy(PTX / f"{name}.cu", ".")
+    command("nvcc", "-arch=sm_80", "-ptx", *flags, f"{name}.cu").check_returncode()
+    return f"{name}.ptx"
+
+
+def test_nvccs_code_costs_what_its_source_does(here):
+    package("clang")
+    ptx = Source.read(compiled("paths"))
+    launch = {"block": (64, 1, 1), "grid": (1, 1, 1), "spare_args": True}
+    by_name = {"n": "37", "view.pitch": "1000"}
+    module = read(PTX / "paths.cu", args=by_name, **launch)
+    for original in module.ops:
+        name = original.sym_name.data
+        last = "1" if name in ("either_space", "bytes_apart", "fragments") else "0"
+        ours = totals(facts_of(ptx, kernel=name, args={last: "37", "0+16": "1000"}, **launch))
+        assert ours == totals(KernelFacts(original, SM_90)) != {}, name
+    assert len(module.ops) == 10
+    _, said = audit(ptx.name, "--kernel", "counted")
+    assert "no line information" in said and "-lineinfo" in said
+    assert "does not give the block of 'counted', so 256 is assumed" in said
+
+
+def test_cub_is_audited_at_the_users_lines(here):
+    ptx = compiled("blocks", "-lineinfo")
+    kernels, said = audit(ptx, "--block", "128")
+    assert (list(kernels), said) == (["scan", "sort", "load", "exchange"], "")
+    # Each lane takes 32 bytes of doubles, 16 at a time, so lanes 0 and 4 meet.
+    assert conflicts(kernels["load"]) == [("blocks.cu", 27)]
+    assert kernels["exchange"]["findings"] == kernels["exchange"]["not_counted"] == []
+    sites = [site for each in kernels.values() for site in each["bank_conflict"]["sites"]]
+    assert {site["location"]["line"] for site in sites} == {10, 19, 27, 36}
+    kernels, said = audit(ptx, "--block", "256", "--kernel", "exchange")
+    assert "blocks.cu:36:3: warning: with blocks of 256,1,1, some lanes are out of" in said
+    assert kernels["exchange"]["not_counted"]
+
+
+def test_a_numba_transpose():
+    done = vyre("audit", PTX / "transpose.ptx", "--block", "32,32")
+    assert done.out.startswith("transpose.py:10:1: warning: 32-way bank conflict in the load")
+    assert "pitch 32 to 33" in done.out and "run:" not in done.out and not done.err
+
+
+def test_a_folder_of_tritons_needs_no_flag():
+    kernels, said = audit(PTX / "triton")
+    assert (list(kernels), said) == (["matmul", "softmax"], "")
+    for each in kernels.values():
+        sites = each["bank_conflict"]["sites"]
+        assert {site["location"]["file"] for site in sites} == {"kernels.py"}
+        assert (each["workgroup"], conflicts(each), each["not_counted"]) == ([128, 1, 1], [], [])
+    assert "ldmatrix" in {s["instruction"] for s in kernels["matmul"]["bank_conflict"]["sites"]}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "threads", "floats"),
+    [('{"name": "softmax", "num_warps": 2, "shared": 16}', 64, 4), ("[1", 256, None)],
+)
+def test_tritons_metadata(metadata, threads, floats, here):
+    text = (PTX / "triton/softmax/softmax.ptx").read_text()
+    (here / "softmax.ptx").write_text(text.replace(".reqntid 128", ""))
+    (here / "softmax.json").write_text(metadata)
+    found = facts_of(here / "softmax.ptx").kernel
+    [shared] = (each for each in found.bindings if each.memory_space == "shared")
+    assert (found.threads, shared.buffer.length) == (threads, floats)
+
+
+def test_counters_make_the_trips_that_a_thread_would():
+    """Each lane starts elsewhere, and afterwards uses its counter as an address."""
+    tests = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "ne")}
+    for (test, holds), sign, is_mirrored in itertools.product(tests.items(), "su", (False, True)):
+        rises = (test[0] == "l") != is_mirrored
+        step = (1 if test == "ne" else 3) * (1 if rises else -1)
+        bound = 50 if test != "ne" else 99 if rises else 7
+        order = -1 if is_mirrored else 1
+        found = facts(
+            f"""mad.lo.u32 r1, t, 2, 20; L: st.shared.u32 [tile], t; add.s32 r1, r1, {step};
+            setp.{test}.{sign}32 q, {", ".join(["r1", "r8"][::order])}; @q bra L;
+            mad.lo.u32 r2, r1, 4, r0; st.shared.u32 [r2], t;""",
+            _1=bound,
+        )
+        visits = (site.visits for site in found.trace.sites.values())
+        inside, [after] = ([np.resize(visit.indices, 32) for visit in each] for each in visits)
+        assert ops.ForOp in map(type, walk(found.kernel))
+        for lane in range(32):
+            counter, trips = 20 + 2 * lane + step, 1
+            while holds(*[counter, bound][::order]):
+                counter, trips = counter + step, trips + 1
+            assert (sum(each[lane] == 0 for each in inside), after[lane]) == (trips, counter)
+
+
+def test_a_long_loop_that_steps_a_pointer_is_sampled():
+    """As in CUTLASS: a struct read through a register, with a pointer beside a stride in bytes."""
+    found = facts(
+        """mov.b64 d1, s; add.s64 d1, d1, 24; ld.param.u64 d2, [d1+-8]; ld.param.u64 d3, [d1+-16];
+        mul.wide.u32 d4, t, 8; add.s64 d5, d2, d4; mov.u32 r1, r8;
+        L: st.global.u32 [d5], t; add.s64 d5, d5, d3; sub.s32 r1, r1, 1;
+        setp.ne.s32 q, r1, 0; @q bra L;""",
+        _1=10**8,
+        _2_8=4096,
+    )
+    [(access, site)] = found.trace.sites.items()
+    assert (access.binding.label.data, site.certainty) == ("param_2+16", "sampled")
+    assert (site.counts.requests, site.counts.sectors) == (10**8, 8 * 10**8)
+
+
+STORE = "mad.lo.u32 r2, r1, 4, r0; st.shared.u32 [r2], t;"
+
+
+@pytest.mark.parametrize(
+    ("body", "requests", "wavefronts"),
+    [
+        # A join after a branch on data is certain.
+        (f"ld.global.u32 r1, [d0]; setp.eq.u32 q, r1, 0; @q bra A; st.global.u32 [d0], t;"
+         f"A: mul.lo.u32 r1, t, 2; {STORE}", 1, 2),
+        (f"and.b32 r3, t, 1; mov.u32 r1, t; T: .branchtargets A, B; brx.idx r3, T;"
+         f"A: mul.lo.u32 r1, t, 32; {STORE} B:", 1, 16),
+        (f"mov.u32 r1, 0; {{ .reg .b32 r1; mul.lo.u32 r1, t, 32; {STORE} }} {STORE}", 2, 33),
+        (f"setp.ge.u32 q, t, 4; @q exit; mul.lo.u32 r1, t, 32; {STORE}", 1, 4),
+        # The top bits of an index may be anything, since the shift drops them.
+        ("add.u32 r1, t, 0x40000000; shl.b32 r1, r1, 3; add.u32 r2, r1, r0;"
+         "st.shared.u32 [r2], t;", 1, 2),
+        (f"mov.u32 r1, t; setp.eq.u64 q, d0, 0; @q ret; st.global.u32 [d0], t; {STORE}", 1, 1),
+    ],
+)  # fmt: skip
+def test_control_flow(body, requests, wavefronts):
+    [*sites] = (s for a, s in facts(body).trace.sites.items() if a.binding.label.data == "tile")
+    total = sum((each.counts for each in sites), Counts())
+    assert (total.requests, total.wavefronts) == (requests, wavefronts)
+    assert {each.certainty for each in sites} == {"exact"}
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("frobnicate.shared.b32 r1, [r0];", "'frobnicate.shared.b32' is not understood"),
+        ("ld.shared.novel.b32 r1, [r0];", "may access 'tile'"),
+        ("st.shared.u32 [r0], t; st.shared.u32 [r8], t;", "'st.shared.u32' is not understood"),
+        ("frobnicate.b32 r1, t; " + STORE, "depend on what 'frobnicate.b32' gives"),
+        ("{ .param .b64 a; st.param.b64 [a], d0; call (), far, (a); }", "'call far'"),
+        ("tex.1d.v4.u32.s32 {r1, r2, r3, r4}, [d0, {t}];", "may access 'global_memory'"),
+    ],
+)
+def test_what_is_not_modelled_is_not_counted(body, reason, here):
+    (here / "k.ptx").write_text(kernel(body, ".extern .func far(.param .b64 x);"))
+    [listed] = audit("k.ptx")[0]["k"]["not_counted"]
+    assert reason in listed["reason"] and listed["location"]["line"] == 7
+
+
+def test_the_header_gives_the_target_and_shows_a_debug_build(here):
+    (here / "k.ptx").write_text(kernel("").replace("sm_80", "sm_100a, debug"))
+    kernels, said = audit("k.ptx")
+    assert kernels["k"]["target"] == "sm_100a"
+    assert "k.ptx:2:1: warning: this is a debug build, which is not the one to audit" in said
+
+
+def test_it_is_not_run_or_translated():
+    for words in (["run"], ["translate", "--to", "cuda"]):
+        done = vyre(*words, PTX / "transpose.ptx")
+        assert (done.status, done.out) == (1, "") and "read only to be audited" in done.err
+
+
+NEST = "".join(f"L{n}: add.u32 r1, r1, 1;" for n in range(MAX_NESTING + 1))
+NEST += "".join(f"@q bra L{n};" for n in reversed(range(MAX_NESTING + 1)))
+FAN_OUT = ".func f0() { ret; }" + "".join(
+    f".func f{n + 1}() {{ call f{n}, (); call f{n}, (); }}" for n in range(40)
+)
+BAD = {
+    "cut short": (kernel("")[:-4], "8:4: error: it ends in the middle"),
+    "no last lines": (kernel(".loc 1 2 3"), "7:1: error: cannot import kernel 'k': no '.file' has"),
+    "a cubin": ("\x7fELF\2\1\1\0\0", "1:1: error: this is a binary file"),
+    "no header": (KERNEL + "}", "1:1: error: a PTX file starts with '.version'"),
+    "a later version": (kernel("").replace("8.0", "12.0"), "1:1: error: unknown version"),
+    "32 bits": (kernel("").replace("size 64", "size 32"), "3:1: error: only '.address_size 64'"),
+    "no kernel": (HEAD, "1:1: error: the file defines no .entry"),
+    "no register": (kernel("mov.u32 r9, 1;"), "7:1: error: cannot import kernel 'k': 'r9' is not"),
+    "no label": (kernel("bra A;"), "7:1: error: cannot import kernel 'k': 'A' is no label"),
+    "two labels": (kernel("A: A:"), "7:4: error: cannot import kernel 'k': 'A' is defined twice"),
+    "irreducible": (kernel("@q bra B; A: mov.u32 r1, 1; B: @q bra A;"), "a second way in here"),
+    "operands": (kernel("add.u32 r1, t;"), "has 2 operands, and takes 3"),
+    "threads": (kernel("").replace("ntid 32", "ntid 64, 32"), "2048 threads is over the limit"),
+    "loops": (kernel(NEST), TOO_DEEP),
+    "calls": (kernel("call f40, ();", FAN_OUT), TOO_MANY_OPS),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_bad_input(name, here, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_OPS", 2000)
+    text, message = BAD[name]
+    (here / "k.ptx").write_text(text)
+    done = vyre("audit", "k.ptx")
+    assert (done.status, done.out) == (1, "") and message in done.err
+
+
+def test_a_file_as_people_save_it(here):
+    text = (PTX / "transpose.ptx").read_text()
+    (here / "saved").write_text("\ufeff" + text.rstrip().replace("\n", "\r\n"))
+    assert audit("saved", "--block", "32,32") == audit(PTX / "transpose.ptx", "--block", "32,32")
