@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, protect
-from vyreir.cli.audit_job import Job, merge
+from vyreir.cli.audit_job import Job, Outcome, merge
 from vyreir.cli.audit_output import follow, render
 from vyreir.cli.audit_review import Review
 from vyreir.cli.audit_workers import run_jobs
@@ -18,7 +19,7 @@ from vyreir.cli.destinations import Destination, Destinations
 from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
-from vyreir.diagnostics import Diagnostic, Location, VyreError, one_of, plural, printable
+from vyreir.diagnostics import Diagnostic, Location, VyreError, all_of, one_of, plural, printable
 from vyreir.formats.cuda.project import Project
 from vyreir.project.settings import REPORT_FORMATS
 from vyreir.report.model import Failure, Report
@@ -55,11 +56,12 @@ def add_arguments(parser: Parser) -> None:
         help="count the source as it stands, with no merging by a compiler and no cache",
     )
     add("--diff", action="store_true", help="print a patch for CUDA source, and report on stderr")
+    add("--fix", action="store_true", help="apply those patches, and report what is left")
     add(
         "--nvcc",
         action="store_true",
-        help="with --diff, compile before and after, and withhold a patch that does not pay; "
-        "runs $VYRE_NVCC, or else the nvcc on PATH",
+        help="with --diff or --fix, compile before and after, and withhold a patch that does "
+        "not pay; runs $VYRE_NVCC, or else the nvcc on PATH",
     )
     add(
         "-j",
@@ -84,7 +86,8 @@ def main(args: argparse.Namespace, console: Console) -> int:
     baseline = _baseline(args, console)
     protect(inputs, console.destinations)
     job = _job(inputs, args, console)
-    outcomes = follow(run_jobs(job, inputs, args.jobs), len(inputs), args, console)
+    done = _fixed(job, inputs, args, console) if args.fix else run_jobs(job, inputs, args.jobs)
+    outcomes = follow(done, len(inputs), args, console)
     review = Review(job, outcomes, paths)
     unmatched = [] if console.has_errors else list(review.unmatched())
     console.report_all(unmatched)
@@ -104,15 +107,20 @@ def main(args: argparse.Namespace, console: Console) -> int:
         console.say(f"{console.program}: {_ACCEPT_REFUSALS}")
     # Unlike other commands' output, a report is worth having when some input was bad.
     if report.kernels or not console.has_errors:
-        write_output(render(report, outcomes, job.is_one_of_many, args, console), args.output)
+        text = render(report, outcomes, job.is_one_of_many, args, console)
+        write_output(_diff(job, outcomes, text, args, console) if args.diff else text, args.output)
     return _gate(report, args, console)
 
 
 def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) -> None:
     if args.diff and args.format not in (None, "text"):
         raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
-    if args.nvcc and not args.diff:
-        raise UsageError.at(None, "--nvcc checks patches, so it needs --diff")
+    if args.nvcc and not (args.diff or args.fix):
+        raise UsageError.at(None, "--nvcc checks patches, so it needs --diff or --fix")
+    if args.fix and args.diff:
+        raise UsageError.at(None, "--fix applies the patch and --diff only prints it: choose one")
+    if args.fix and not all(map(_is_stored, paths)):
+        raise UsageError.at(None, "--fix edits files, and not a stream", "name them, or use --diff")
     try:
         args.ignore = [each for text in args.ignore for each in Ignore.parse_list(text)]
         args.exclude = exclusions(args.exclude, paths)
@@ -125,7 +133,7 @@ def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) ->
 def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) -> Job:
     many = len(inputs) > 1 or not all(each.named for each in inputs)
     read, compiler = console.read_options(args)._replace(spare_args=many), None
-    if args.nvcc and args.diff:
+    if args.nvcc and (args.diff or args.fix):
         from vyreir.formats.cuda.machine.compiler import Compiler
 
         compiler = Compiler.find(read.target)
@@ -135,10 +143,48 @@ def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) ->
         console.resolver,
         is_one_of_many=many,
         previews=args.format == "html",
-        patch=args.diff,
+        diff=args.diff,
         compiler=compiler,
         project=Project(args.inputs, args.compile_commands),
     )
+
+
+def _is_stored(path: str) -> bool:
+    """One that is missing gets its own error."""
+    return path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path))
+
+
+def _diff(
+    job: Job, outcomes: Sequence[Outcome], report: str, args: argparse.Namespace, console: Console
+) -> str:
+    from vyreir.cli.audit_patch import Patches
+    from vyreir.formats.diffs import diff_of
+
+    console.say(report.removesuffix("\n"))
+    patches = Patches(job, outcomes, args.jobs, fix=False)
+    diff, folder = diff_of(patches.files)
+    console.report_all(patches.notes)
+    if folder:
+        console.report(Diagnostic("note", f"apply the patch in {folder}"))
+    return diff.decode("utf-8", "surrogateescape")
+
+
+def _fixed(
+    job: Job, inputs: Sequence[Input], args: argparse.Namespace, console: Console
+) -> Iterable[Outcome]:
+    """Applies the patches. What is left is what the next run would find."""
+    from vyreir.cli.audit_patch import Patches
+
+    outcomes = list(run_jobs(job, inputs, args.jobs))
+    patches = Patches(job, outcomes, args.jobs, fix=True)
+    patches.write()
+    console.report_all(patches.notes)
+    if not (names := [before.name for before, _ in patches.files.values()]):
+        return outcomes
+    console.say(
+        printable(f"{console.program}: fixed {plural(len(names), 'file')}: {all_of(names)}")
+    )
+    return run_jobs(job, inputs, args.jobs)
 
 
 def _baseline(args: argparse.Namespace, console: Console) -> Baseline | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vyreir import formats
 from vyreir.cli.destinations import Destinations
-from vyreir.diagnostics import one_of
+from vyreir.diagnostics import Source, one_of
 from vyreir.project.files import Rules, is_matched, pattern, walk
 from vyreir.project.settings import Settings
 
@@ -25,6 +25,10 @@ class Input(NamedTuple):
     """Why a folder gave no files."""
     kernels: Sequence[str] = ()
     """Audit only these."""
+    source: Source | None = None
+    """As it was audited, once it is to be patched."""
+    conflicts: frozenset[tuple[str, str]] = frozenset()
+    """The kernels and bindings to patch."""
 
 
 def inputs_of(

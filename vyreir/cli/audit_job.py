@@ -30,6 +30,7 @@ from vyreir.report.silence import Ignore, ignores_in
 
 if TYPE_CHECKING:
     from vyreir.formats.cuda.machine.compiler import Compiler
+    from vyreir.formats.cuda.patch import Patch
     from vyreir.report.preview import Previews
 
 
@@ -42,8 +43,9 @@ class Outcome:
     kernels: list[KernelReport] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
     previews: list[Previews] = field(default_factory=list)
-    diff: bytes = b""
-    patch_notes: list[Diagnostic] = field(default_factory=list)
+    patch: Patch | None = None
+    patch_rests_on: set[str] = field(default_factory=set)
+    """The real path of each file that was read for it."""
     included: list[str] = field(default_factory=list)
     """The path of each header that was read."""
     headers: list[Source] = field(default_factory=list)
@@ -72,7 +74,7 @@ class Job(NamedTuple):
     is_one_of_many: bool
     """The command line serves other files too, so this one need not have its kernel."""
     previews: bool
-    patch: bool
+    diff: bool
     compiler: Compiler | None
     project: Project
 
@@ -87,7 +89,7 @@ class Job(NamedTuple):
         try:
             source = outcome.source = Source.read(input.path)
             format = self.format or formats.format_of(source)
-            if self.patch and format != "cuda":
+            if self.diff and format != "cuda":
                 advice = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed"
                 message = "--diff patches CUDA source only"
                 raise VyreError.at(Location(source.name), message, f"{advice} file")
@@ -95,7 +97,7 @@ class Job(NamedTuple):
             if (module := self._read(input, source, format, build, outcome)) is None:
                 outcome = Outcome()
             else:
-                self._replace(read=build.options)._audit(module, source, outcome)
+                self._audit(module, source, outcome)
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         except MemoryError:
@@ -169,25 +171,6 @@ class Job(NamedTuple):
                 outcome.previews.append(preview_fixes(kernel, report, target, options.rewrites))
             outcome.kernels.append(report)
             outcome.parameters += params_by_name(kernel)
-        if self.patch:
-            self._patch(source, outcome)
-
-    def _patch(self, source: Source, outcome: Outcome) -> None:
-        conflicts = {
-            (kernel.kernel_id, finding.binding)
-            for kernel in outcome.kernels
-            for finding in kernel.open_findings
-            if finding.code == "W-BANK-CONFLICT"
-        }
-        settings = self.settings_at(source.name)
-        target = settings.auditing.machine(get_target(settings.target))
-        if conflicts and outcome.unsure:
-            outcome.patch_notes = [outcome.unsure[0].no_patch(source.name)]
-        elif conflicts:
-            from vyreir.formats.cuda.patch import propose_patch
-
-            patch = propose_patch(source, self.read, target, conflicts, self.compiler)
-            outcome.diff, outcome.patch_notes = patch.diff, patch.notes
 
 
 def _is_of_a_kernel_in(said: Diagnostic, headers: Mapping[str, Source]) -> bool:

@@ -79,10 +79,7 @@ def render(
             return render_html(report, console.sources, previews)
     noted = any(each.severity == "note" for outcome in outcomes for each in outcome.diagnostics)
     style = Style(verbose=args.verbose, many=many, has_hidden_notes=noted)
-    if not args.diff:
-        colour = args.output is None and wants_colour(sys.stdout)
-        return render_text(report, console.sources, style._replace(colour=colour))
-    style = style._replace(colour=wants_colour(sys.stderr), patching=True)
-    console.say(render_text(report, console.sources, style).removesuffix("\n"))
-    console.report_all(note for outcome in outcomes for note in outcome.patch_notes)
-    return b"".join(outcome.diff for outcome in outcomes).decode("utf-8", "surrogateescape")
+    colour = args.output is None and wants_colour(sys.stdout)
+    colour = wants_colour(sys.stderr) if args.diff else colour
+    style = style._replace(colour=colour, patching=args.diff or args.fix)
+    return render_text(report, console.sources, style)

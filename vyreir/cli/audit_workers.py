@@ -53,7 +53,6 @@ def run_jobs(job: Job, inputs: Sequence[Input], processes: int) -> Iterator[Outc
     try:
         yield from run([each for each in inputs if not _is_header(each)])
         included = {os.path.realpath(path) for each in done for path in each.included}
-        included = set() if job.patch else included
         headers = list(filter(_is_header, inputs))
         left = [each for each in headers if os.path.realpath(each.path) not in included]
         yield from (Outcome() for _ in range(len(headers) - len(left)))

@@ -65,7 +65,7 @@ def _generated_in(folder: str, suites: Suites) -> list[str]:
 
 
 def _refresh(source: Source, suites: Suites, args: argparse.Namespace, console: Console) -> None:
-    from vyreir.formats.diffs import path_in_diff, unified_diff
+    from vyreir.formats.diffs import diff_of
     from vyreir.golden.file import noted_prefixes
 
     path = source.name
@@ -74,7 +74,7 @@ def _refresh(source: Source, suites: Suites, args: argparse.Namespace, console: 
         return
     data = source.encode_alike(text)
     if args.check:
-        diff = unified_diff(path_in_diff(path)[0], source.data, data)
+        diff, _ = diff_of({os.path.realpath(path): (source, Source(path, data))})
         write_output(diff.decode("utf-8", "surrogateescape"), None)
         raise VyreError.at(Location(path), "the checks are stale", f"run 'vyre-golden {path}'")
     # The test reads itself as `%s`, so it can only be tried in its place.

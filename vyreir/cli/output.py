@@ -53,7 +53,7 @@ def write_files(contents: Mapping[str, bytes]) -> None:
                 with open(path, "wb") as file:
                     file.write(data)
                 continue
-            if mode is not None and not (mode & 0o222 and os.access(path, os.W_OK)):
+            if mode is not None and is_read_only(path):
                 raise PermissionError(0, "the file is read-only")
             final = os.path.realpath(path)
             draft = os.path.join(os.path.dirname(final), f".vyre-{os.urandom(6).hex()}.tmp")
@@ -70,6 +70,10 @@ def write_files(contents: Mapping[str, bytes]) -> None:
         for draft in staged:
             with suppress(OSError):
                 os.remove(draft)
+
+
+def is_read_only(path: str) -> bool:
+    return not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222)
 
 
 def _cannot_write(path: str, error: OSError) -> VyreError:

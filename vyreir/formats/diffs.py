@@ -5,24 +5,27 @@ from __future__ import annotations
 import difflib
 import os
 import re
+from collections.abc import Mapping
+
+from vyreir.diagnostics import Source
 
 
-def path_in_diff(name: str) -> tuple[str, str | None]:
+def diff_of(files: Mapping[str, tuple[Source, Source]]) -> tuple[bytes, str | None]:
     """
-    `git apply` takes no path outside its folder or through a link, so this gives the file's real
-    path, and the folder to run it in if that is not the current one.
+    `git apply` takes no path outside its folder or through a link. So `files` are by real path, and
+    this also gives the folder to run it in, if that is not the current one.
     """
-    name = os.path.realpath(name)
-    try:
-        relative = os.path.relpath(name)
-    except ValueError:  # on another drive
-        relative = os.pardir
-    if relative.split(os.sep)[0] == os.pardir:
-        return os.path.basename(name), os.path.dirname(name)
-    return relative.replace(os.sep, "/"), None
+    here = top = os.path.realpath(os.curdir)
+    if not all(path.startswith(os.path.join(here, "")) for path in files):
+        top = os.path.commonpath(list(map(os.path.dirname, files)))
+    diff = b"".join(
+        _unified_diff(os.path.relpath(path, top).replace(os.sep, "/"), before.data, after.data)
+        for path, (before, after) in files.items()
+    )
+    return diff, None if top == here else top
 
 
-def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
+def _unified_diff(path: str, before: bytes, after: bytes) -> bytes:
     # As git does, and as `splitlines` does not, end a line only at a line feed.
     old, new = (re.findall(rb"[^\n]*\n|[^\n]+", text) for text in (before, after))
     old_name, new_name = (_quoted(os.fsencode(f"{side}/{path}")) for side in "ab")

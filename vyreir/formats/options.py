@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from vyreir.diagnostics import VyreError
+from vyreir.diagnostics import Source, VyreError
 from vyreir.dialect.ops import Dims
 from vyreir.hardware.targets import DEFAULT_TARGET
 
@@ -64,6 +64,8 @@ class ReadOptions(NamedTuple):
     """Headers that are read before the file, as with `-include`."""
     standard: int = 17
     """Of C++."""
+    overlay: Mapping[str, Source] = {}
+    """Headers to read in place of the files at these real paths, as while a patch is tried."""
     per_kernel: Sequence[KernelOptions] = ()
     """The first that says a thing wins, and the fields above win over all."""
     edited: Mapping[str, bytes] = {}

@@ -70,6 +70,10 @@ class Edit(NamedTuple):
     text: bytes
 
 
+def edited(source: Source, edits: Iterable[Edit]) -> Source:
+    return Source(source.name, apply_edits(source, edits))
+
+
 def apply_edits(source: Source, edits: Iterable[Edit]) -> bytes:
     """The file with its own encoding, mark and line endings. Tied edits keep their order."""
     codec = source.exact_encoding

@@ -81,17 +81,27 @@ class Project:
 
     def __init__(self, named: Sequence[str] = (), compile_commands: str | None = None) -> None:
         self._named, self._compile_commands = named, compile_commands
-        self._databases, self._text, self._files = cache(Database), cache(_text), cache(_files)
+        self._databases, self._text, self.files = cache(Database), cache(_text), cache(_files)
         self._usual_place = cache(usual_place)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Project, (self._named, self._compile_commands)
 
+    def root(self, path: str) -> str:
+        return repository_of(path, self._named)
+
+    def top(self, path: str) -> str:
+        """Its root, or a folder above that which the user named."""
+        named = (
+            e for e in map(os.path.abspath, self._named) if Path(self.root(path)).is_relative_to(e)
+        )
+        return min([self.root(path), *named], key=len)
+
     def build(self, source: Source, options: ReadOptions) -> Build:
         from vyreir.formats.cuda.reader import require_libclang
 
         require_libclang(source)
-        root, notes = repository_of(source.name, self._named), []
+        root, notes = self.root(source.name), []
         if database := self.database(source.name):
             options.on_include(database.path)
             options, entry = database.applied(source.name, options)
@@ -104,7 +114,7 @@ class Project:
         """The one that was given, or else the nearest above the file in its repository."""
         if self._compile_commands:
             return self._databases(self._compile_commands)
-        root = repository_of(path, self._named)
+        root = self.root(path)
         above = (e for e in Path(os.path.abspath(path)).parents if e.is_relative_to(root))
         found = next(filter(None, map(self._usual_place, map(str, above))), None)
         return self._databases(shown_path(found, path)) if found else None
@@ -147,7 +157,7 @@ class Project:
         """
         *parts, last = Path(os.path.normpath(name)).parts or [""]
         found = []
-        for path in (Path(each, last) for each in self._files(root).get(last, ())):
+        for path in (Path(each, last) for each in self.files(root).get(last, ())):
             is_named = list(path.parts[-len(parts) - 1 : -1]) == parts
             if is_named and path.is_file() and str(path.resolve()) != includer:
                 folder = path.parents[len(parts)]

@@ -70,6 +70,9 @@ def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = Fal
 def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) -> Tree:
     path = os.fsencode(os.path.abspath(source.name))
     files = [(path, text), *((os.fsencode(FOLDER / name), text) for name, text in UNSAVED.items())]
+    for real, header in options.overlay.items():
+        if real != os.path.realpath(source.name):
+            files.append((os.fsencode(real), header.text.encode("utf-8", "surrogateescape")))
     files += [(os.fsencode(header), own) for header, own in options.edited.items()]
 
     def run(index: Any) -> Tree:

@@ -127,7 +127,11 @@ class Unit:
         """For each header that the user's files include, where they do."""
         nodes = (node for node in self.tree.root.children if node.kind == "inclusion directive")
         own = (node for node in nodes if node.position.file and not node.in_prelude)
-        return grouped((f, n.position) for n in own if (f := call("getIncludedFile", n.cursor)))
+        found = grouped((f, n.position) for n in own if (f := call("getIncludedFile", n.cursor)))
+        if not self.options.overlay:
+            return found
+        # A handle stands for a name, and places in a replaced file bear the overlay's.
+        return grouped((self.position_at(f, 0).file or f, at) for f in found for at in found[f])
 
     def order(self, file: int, offset: int) -> list[int]:
         """Sorts places as clang first read them."""

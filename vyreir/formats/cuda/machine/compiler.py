@@ -72,18 +72,21 @@ class Compiler(NamedTuple):
         )
         # Instructions are matched to accesses by the lines that the file really has.
         text = "\n".join([_LINE_DIRECTIVE.sub("", source.text), "", *probes, ""])
-        flags = [
-            *(_include_flag(each, folder) for each in options.include_dirs if each),
-            *(_define_flag(each) for each in options.defines if each),
-            *(_include_flag(each, folder, "--pre-include=") for each in options.pre_includes),
-            f"-std=c++{options.standard}",
-        ]
         with tempfile.TemporaryDirectory() as scratch:
+            tree = os.path.join(os.path.realpath(scratch), "tree")
+            if options.overlay:
+                folder, options = _mirrored(tree, folder, options)
+            flags = [
+                *(_include_flag(each, folder) for each in options.include_dirs if each),
+                *(_define_flag(each) for each in options.defines if each),
+                *(_include_flag(each, folder, "--pre-include=") for each in options.pre_includes),
+                f"-std=c++{options.standard}",
+            ]
             copy, out = Path(scratch, _COPY), Path(scratch, "out.ptx")
             copy.write_bytes(text.encode("utf-8", "surrogateescape"))
             flags += [*_common(options), *_LENIENT, "-ptx", copy.as_posix(), "-o", out.as_posix()]
             _run([self.nvcc, _BESIDE, *flags], source, folder, out)
-            ptx = out.read_text("utf-8", "surrogateescape")
+            ptx = out.read_text("utf-8", "surrogateescape").replace(tree, "")
         symbols = {int(number): symbol for number, symbol in _PROBE_LINE.findall(ptx)}
         if len(symbols) != len(kernels):
             raise VyreError.at(Location(source.name), "nvcc's PTX lacks a kernel of this file")
@@ -114,6 +117,22 @@ class Compiler(NamedTuple):
         with tempfile.TemporaryDirectory() as scratch:
             found = self.assemble(ptx, source, options, Path(scratch, "out.cubin"))
         return [found[symbol] for symbol in ptx.symbols]
+
+
+def _mirrored(tree: str, folder: str, options: ReadOptions) -> tuple[str, ReadOptions]:
+    """Writes the overlay under `tree`, where the compiler then looks before the user's folders."""
+
+    def inside(path: str) -> str:
+        return tree + os.path.splitdrive(os.path.realpath(path))[1]
+
+    folders = [folder, *filter(None, options.include_dirs)]
+    for each in (*folders, *map(os.path.dirname, options.overlay)):
+        os.makedirs(inside(each), exist_ok=True)
+    for path, header in options.overlay.items():
+        Path(inside(path)).write_bytes(header.data)
+    first = [inside(e) if os.path.exists(inside(e)) else e for e in options.pre_includes]
+    folders = [*map(inside, folders[1:]), *folders]
+    return inside(folder), options._replace(include_dirs=folders, pre_includes=first)
 
 
 def _real_path(source: Source, listed: str) -> str:

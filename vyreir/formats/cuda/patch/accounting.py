@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 
 from vyreir.analysis.alignment import misalignment
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.navigation import location_of
-from vyreir.formats.cuda.importer.cursors import Extent, Node, functions_in
+from vyreir.formats.cuda.importer.cursors import Node, functions_in
 from vyreir.formats.cuda.importer.directives import names_in
-from vyreir.formats.cuda.patch.code import Span
+from vyreir.formats.cuda.patch.code import Span, real_path
 from vyreir.formats.cuda.patch.configurations import Configuration, reached_from
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.tiles import Tile
@@ -19,6 +18,7 @@ from vyreir.formats.patching import Obstacle
 
 NOT_IMPORTED = "it is also used in code that was not imported"
 IN_THE_WAY = "a macro is in the way of its subscripts"
+_OUT_OF_REACH = "another file, which may not be edited"
 _CAST_TYPE = re.compile(rb"\w+_cast\s*<[^;]*?>\s*\(")
 _INCLUDE = re.compile(rb"^[ \t]*#[ \t]*include", re.MULTILINE)
 _ONLY_IN_THIS_FILE = re.compile(r"\b(static|inline|constexpr|template)\b")
@@ -30,8 +30,9 @@ def obstacle_at(tile: Tile, node: Node, reason: str) -> Obstacle:
 
 def out_of_reach(tile: Tile, node: Node) -> Obstacle:
     """Of a subscript whose text was not found."""
-    is_here = tile.memory.family.code.holds(node) or node.position.file == node.tree.main_file
-    return obstacle_at(tile, node, IN_THE_WAY if is_here else "it is also indexed in another file")
+    code = tile.memory.family.code
+    is_here = code.holds(node) or code.offset(node, node.position) is not None
+    return obstacle_at(tile, node, IN_THE_WAY if is_here else f"it is indexed in {_OUT_OF_REACH}")
 
 
 def require_whole_runs(tile: Tile) -> None:
@@ -56,7 +57,7 @@ def require_accounted(family: Family, tiles: Sequence[Tile]) -> None:
     for tile in tiles:
         memory, config = tile.memory, tile.config
         if not memory.is_dynamic and not family.code.holds(memory.declaration):
-            raise Obstacle("it is declared in another file", None, _command_for_its_file(tile))
+            raise Obstacle(f"it is declared in {_OUT_OF_REACH}")
         if memory.type.kind != "array":
             raise obstacle_at(tile, memory.declaration, "it is not an array")
         for op in memory.binding.opaque_users:
@@ -78,16 +79,6 @@ def require_accounted(family: Family, tiles: Sequence[Tile]) -> None:
         if family.is_anything_open(config):
             _require_callees_fixed(family, tile)
         _require_widths_known(family, tile)
-
-
-def _command_for_its_file(tile: Tile) -> str:
-    config = tile.config
-    words = ["vyre-audit", config.unit.locate(tile.memory.declaration.position).file]
-    words += ["--kernel", config.name] if config.name.endswith(">") else []
-    words += ["--block", config.block.replace(" x ", ",")]
-    words += (f"-I{each}" for each in config.unit.options.include_dirs)
-    words += (f"-D{each}" for each in config.build.defines)
-    return f"audit that file: {shlex.join([*words, '--diff'])}"
 
 
 def _require_every_name_followed(tile: Tile) -> None:
@@ -116,7 +107,7 @@ def _require_callees_fixed(family: Family, tile: Tile) -> None:
 
 def _text_of(function: Node) -> tuple[str, int]:
     """The same for a template and its instances, in every build."""
-    return function.tree.path(function.extent.file), function.extent.end
+    return real_path(function.tree, function.extent.file), function.extent.end
 
 
 def _require_widths_known(family: Family, tile: Tile) -> None:
@@ -137,19 +128,20 @@ def _require_widths_known(family: Family, tile: Tile) -> None:
 def _require_uses_seen(family: Family, tile: Tile, variable: Node) -> None:
     functions = tile.config.functions
     owner = functions.owners.get(variable)
-    scopes: list[Extent | None] = [None]
     # Each kernel has dynamic memory of its own, whatever declaration they share.
     if owner or tile.memory.is_dynamic:
-        owners = filter(family.code.holds, [owner] if owner else functions.all)
-        scopes = [each.extent._replace(file=family.unit.main_file) for each in owners]
+        view = family.view_of(tile.config)
+        for scope in filter(None, map(view.own_extent, [owner] if owner else functions.all)):
+            code = view.mentions.files[scope.file].code
+            if included := _INCLUDE.search(code, scope.start, scope.end):
+                reason = "a file that is included here may use it"
+                raise Obstacle(reason, view.locate(included.end() - len("include"), scope.file))
+            if where := next(view.unseen([variable.name], scope), None):
+                raise Obstacle(NOT_IMPORTED, where)
     elif family.is_header:
         raise obstacle_at(tile, variable, "any file that includes this one can use it")
-    for scope in scopes:
-        if scope and (included := _INCLUDE.search(family.code.bare, scope.start, scope.end)):
-            reason = "a file that is included here may use it"
-            raise Obstacle(reason, family.locate(included.end() - len("include")))
-        if where := next(family.unseen([variable.name], scope), None):
-            raise Obstacle(NOT_IMPORTED, where)
+    elif where := next(family.unseen([variable.name]), None):
+        raise Obstacle(NOT_IMPORTED, where)
 
 
 def _type_names(tile: Tile, cast: Node) -> set[str]:

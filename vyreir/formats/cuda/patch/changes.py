@@ -24,7 +24,7 @@ class Change(NamedTuple):
     layouts: Layouts
     edits: list[Edit]
     summary: str
-    trusted_lines: Mapping[Tile, set[int]] = {}
+    trusted_lines: Mapping[Tile, set[tuple[str, int]]] = {}
     """For a tile with wider rows: accesses on other lines must be proved to keep to their row."""
     ops: int = 0
     """Those that it adds to each index."""

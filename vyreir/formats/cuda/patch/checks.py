@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.diagnostics import Source, VyreError
+from vyreir.diagnostics import VyreError
 from vyreir.dialect import ops
 from vyreir.dialect.navigation import location_of
 from vyreir.execution.check import Checker
@@ -24,7 +24,7 @@ from vyreir.formats.cuda.patch.likely_gain import doubt_about
 from vyreir.formats.cuda.patch.machine_check import Comparison, MachineCheck
 from vyreir.formats.cuda.patch.recount import moved, recounted, shared_counts
 from vyreir.formats.cuda.patch.tiles import Tile
-from vyreir.formats.patching import Obstacle, apply_edits, quick_checker
+from vyreir.formats.patching import Obstacle, edited, quick_checker
 from vyreir.hardware.requests import Ints
 from vyreir.layout.layouts import Layout, Padding
 from vyreir.layout.scores import is_affordable, is_less
@@ -55,20 +55,22 @@ class Checks:
         checker = self._checker(config.facts)
         return checker.whole_trials if isinstance(checker, Checker) and checker.was_cut else None
 
-    def patched(self, changes: Sequence[Change]) -> Reader:
-        reader = self._family.reader
-        edits = dict.fromkeys(edit for change in changes for edit in change.edits)
-        source = Source(reader.source.name, apply_edits(reader.source, edits))
-        return Reader(source, reader.options, reader.target, reader.asked)
+    def patched(self, changes: Sequence[Change]) -> dict[Reader, Reader]:
+        family = self._family
+        edits = family.code.by_file(edit for change in changes for edit in change.edits)
+        texts = {path: edited(family.editable[path], each) for path, each in edits.items()}
+        first = family.reader.over(texts)
+        others = {view.reader: view.reader.over(texts, first) for view in family.views[1:]}
+        return {family.reader: first, **others}
 
     def require(self, changes: Sequence[Change]) -> dict[Configuration, KernelFacts]:
         """Raises an Obstacle, or gives the patched kernels."""
-        family, reader = self._family, self.patched(changes)
+        family, readers = self._family, self.patched(changes)
         layouts = {tile: each for change in changes for tile, each in change.layouts.items()}
         trusted = {tile: each for change in changes for tile, each in change.trusted_lines.items()}
         after: dict[Configuration, KernelFacts] = {}
         for original in family.built:
-            build = reader.build(original.defines, family.kernels)
+            build = readers[original.reader].build(original.defines, family.kernels)
             known = {each.message for each in original.selection.unit.errors}
             errors = (each for each in build.selection.unit.errors if each.message not in known)
             if error := next(errors, None):
@@ -80,15 +82,16 @@ class Checks:
                 _compare_costs(config, after[config], own)
         if (doubt := doubt_about(changes, after)) and not self._machine:
             raise doubt
-        for config, facts in after.items():
-            is_changed = any(tile.config is config for tile in layouts)
-            if is_changed and isinstance(checker := self._checker(config.facts), Checker):
+        for before, facts in dict.fromkeys((t.config.facts, after[t.config]) for t in layouts):
+            if isinstance(checker := self._checker(before), Checker):
                 try:
                     checker.check("the patch", facts.kernel)
                 except VyreError as error:
                     raise Obstacle(error.diagnostics[0].message) from None
         if self._machine:
-            self.compiled = self._machine.require(changes, reader.source, after, bool(doubt))
+            self.compiled = self._machine.require(
+                changes, readers[family.reader], after, bool(doubt)
+            )
         return after
 
     def _compare_addresses(
@@ -96,7 +99,7 @@ class Checks:
         config: Configuration,
         after: KernelFacts,
         layouts: dict[Tile, Layout],
-        trusted: dict[Tile, set[int]],
+        trusted: dict[Tile, set[tuple[str, int]]],
     ) -> None:
         """Each access must go just where the layout puts it. A run can miss what this shows."""
         olds, news = (list(each.trace.sites.values()) for each in (config.facts, after))
@@ -122,7 +125,7 @@ class Checks:
                 and isinstance(error := self._checker(config.facts), VyreError)
             ):
                 raise Obstacle(f"its indices depend on data, and {error.diagnostics[0].message}")
-            is_trusted = tile not in trusted or (where and where.line in trusted[tile])
+            is_trusted = tile not in trusted or (where and where[:2] in trusted[tile])
             if tile and not is_trusted and (is_sampled or _varies_by_launch(old, config)):
                 padding = layouts[tile]
                 assert isinstance(padding, Padding)

@@ -1,13 +1,17 @@
-"""The text of the file that is patched: where its expressions stand, and how to wrap them."""
+"""The text of the files that are patched: where expressions stand, and how to wrap them."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.importer.directives import names_in
+from vyreir.diagnostics import Source
+from vyreir.dialect.collecting import grouped
+from vyreir.formats.cuda.importer.cursors import Node, Position, Tree
+from vyreir.formats.cuda.importer.directives import Directives, names_in
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import blank_comments, split
 from vyreir.formats.patching import Edit
@@ -20,12 +24,22 @@ SUM = re.compile(rb"[\w.\s*/%+\-]+")
 _SPACE = re.compile(rb"(?:\s|\\\n)*")
 _CALL = re.compile(rb"(?:\s|\\\n)*(?:<[^;(){}]*>\s*)?\(")
 _LAST_NAME = re.compile(rb"\w*+(?!\s*\()")
+_BETWEEN_FILES = b"\n\n;\n"
 _ENCLOSED = re.compile(rb"\([^()]*\)|\[[^\[\]]*\]")
+_real_paths: WeakKeyDictionary[Tree, dict[int, str]] = WeakKeyDictionary()
 
 
 class Span(NamedTuple):
     start: int
     end: int
+
+
+def real_path(tree: Tree, file: int) -> str:
+    """The same in every parse, however the file was included."""
+    paths = _real_paths.setdefault(tree, {0: ""})
+    if file not in paths:
+        paths[file] = os.path.realpath(tree.path(file))
+    return paths[file]
 
 
 def encoded(text: str) -> bytes:
@@ -37,14 +51,22 @@ def is_decimal(text: bytes) -> bool:
 
 
 class Code:
-    """It has every branch of every `#if`, so it is the same in each build."""
+    """
+    The files that may be edited, end to end, so that one offset names a place in any of them. It
+    has every branch of every `#if`, so it is the same in each build.
+    """
 
-    def __init__(self, mentions: Mentions) -> None:
-        self.mentions, self.unit = mentions, mentions.unit
-        self.directives = mentions.files[self.unit.main_file]
+    def __init__(self, sources: Mapping[str, Source], views: Sequence[Mentions]) -> None:
+        """`sources` are by real path, each before those that include it."""
+        self._views, self.whole = views, b""
+        self.starts: dict[str, int] = {}
+        for path, source in sources.items():
+            self.starts[path] = len(self.whole)
+            self.whole += encoded(source.text) + _BETWEEN_FILES
+        self.directives = Directives(self.whole)
         self.bare = self.directives.code
         """Without comments and literals."""
-        self._uncommented = blank_comments(self.unit.text)
+        self._uncommented = blank_comments(self.whole)
 
     def text(self, span: Span) -> bytes:
         return b" ".join(self._uncommented[span.start : span.end].replace(b"\\\n", b" ").split())
@@ -66,12 +88,33 @@ class Code:
 
     def name(self, node: Node) -> Span | None:
         """Of a declaration or a reference, unless a macro pasted it together."""
-        at, name = node.spelled, encoded(node.name)
-        is_there = self.holds(node) and self.bare.startswith(name, at.offset)
-        return Span(at.offset, at.offset + len(name)) if is_there else None
+        at, name = self.offset(node), encoded(node.name)
+        if at is None or not self.bare.startswith(name, at):
+            return None
+        return Span(at, at + len(name))
 
     def holds(self, node: Node) -> bool:
-        return node.spelled.file == node.tree.main_file
+        return self.offset(node) is not None
+
+    def offset(self, node: Node, at: Position | None = None) -> int | None:
+        """Of where it is spelled, or of another place in its parse."""
+        at = at or node.spelled
+        start = self.starts.get(real_path(node.tree, at.file))
+        return None if start is None else start + at.offset
+
+    def extent(self, node: Node) -> Span | None:
+        file, start, end = node.extent
+        base = self.starts.get(real_path(node.tree, file))
+        return None if base is None else Span(base + start, base + end)
+
+    def file_at(self, offset: int) -> tuple[str, int]:
+        """Its path, and where it starts."""
+        return [each for each in self.starts.items() if each[1] <= offset][-1]
+
+    def by_file(self, edits: Iterable[Edit]) -> dict[str, list[Edit]]:
+        """With offsets from the start of each."""
+        placed = ((*self.file_at(edit.start), edit) for edit in dict.fromkeys(edits))
+        return grouped((path, Edit(a - at, b - at, text)) for path, at, (a, b, text) in placed)
 
     def bounds(self, declaration: Node) -> list[Span]:
         """Those that follow its name, as in `tile[4][8]` and `(*rows)[8]`."""
@@ -87,9 +130,9 @@ class Code:
     def subscript(self, node: Node) -> Span | None:
         """What its brackets hold, in a macro's body too. None if a macro takes them apart."""
         base = node.operands[0]
-        if node.extent.file == node.tree.main_file:
-            found = self.enclosed(base.extent.end)
-            if found and found.end + 1 == node.extent.end:
+        if (outer := self.extent(node)) and (inner := self.extent(base)):
+            found = self.enclosed(inner.end)
+            if found and found.end + 1 == outer.end:
                 return found
         whole = self.postfix(base)
         return self.enclosed(whole.end) if whole else None
@@ -106,8 +149,8 @@ class Code:
             node = node.operands[0]
         if node.kind == "DeclRefExpr":
             return self.name(node)
-        if node.kind == "ParenExpr" and self.holds(node):
-            inside = self.enclosed(node.spelled.offset, b"()")
+        if node.kind == "ParenExpr" and (at := self.offset(node)) is not None:
+            inside = self.enclosed(at, b"()")
             return inside and Span(inside.start - 1, inside.end + 1)
         if node.kind == "ArraySubscriptExpr":
             base, inside = self.postfix(node.operands[0]), self.subscript(node)
@@ -119,10 +162,10 @@ class Code:
         """Any other is found only where it starts outside macros, or lies in one argument."""
         if whole := self.postfix(node):
             return whole
-        file, start, end = node.extent
-        first = min((each.position.offset for each in node.walk()), default=start)
-        if file != node.tree.main_file:
+        if (extent := self.extent(node)) is None:
             return None
+        (start, end), own = extent, node.extent.start
+        first = start - own + min((each.position.offset for each in node.walk()), default=own)
         if first == start:
             return Span(start, end)
         # Clang ends it where a macro's name starts, if that is its last token.
@@ -135,7 +178,7 @@ class Code:
         """Equal for the nodes that are made from the same text."""
         span = self.subscript(node) if node.kind == "ArraySubscriptExpr" else self.postfix(node)
         at = node.spelled
-        return node.kind, span or (at.file and node.tree.path(at.file), at.offset, node.extent.end)
+        return node.kind, span or (real_path(node.tree, at.file), at.offset, node.extent.end)
 
     def binds(self, text: bytes, pattern: re.Pattern[bytes], at: int) -> bool:
         """Whether the text, standing at `at`, needs no parentheses where `pattern` needs none."""
@@ -150,7 +193,7 @@ class Code:
         for name in set(names_in(text)) - open:
             if name in unknown:
                 return False
-            for macro, body in self.mentions.bodies(name):
+            for macro, body in (each for view in self._views for each in view.bodies(name)):
                 if not self._binds(body, pattern, macro.parameters, open | {name}):
                     return False
         return bool(pattern.fullmatch(text.strip() or b"_"))

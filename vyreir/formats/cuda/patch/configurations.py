@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from vyreir.formats.cuda.importer.launches import Launch
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.patch.builds import Defines
 from vyreir.formats.cuda.patch.flow import Functions
+from vyreir.formats.cuda.patch.includers import HEADERS
 from vyreir.formats.launch import apply_launch
 from vyreir.formats.options import ReadOptions
 from vyreir.formats.patching import Obstacle
@@ -43,18 +45,37 @@ class Reader:
     """Parses each build of one text once."""
 
     def __init__(
-        self, source: Source, options: ReadOptions, target: Target, asked: Sequence[str] = ()
+        self,
+        source: Source,
+        options: ReadOptions,
+        target: Target,
+        asked: Sequence[str] = (),
+        beside: Reader | None = None,
     ) -> None:
-        """`asked` are instances that the command line or a guess makes, and the file does not."""
+        """
+        `asked` are instances that the command line or a guess makes, and the file does not.
+        A file that is read for the sake of another stands `beside` that one.
+        """
         self.source, self.options, self.target, self.asked = source, options, target, asked
+        self.defines, self.beside = tuple(options.defines), beside
+        self.is_header = source.name.lower().endswith(HEADERS)
         self.selections: dict[Defines, Selection] = {}
-        self._facts: dict[str, KernelFacts] = {}
+        self._facts: dict[str, KernelFacts] = beside._facts if beside else {}
 
-    def build(self, defines: Defines, kernels: Container[str]) -> Build:
+    def over(self, texts: Mapping[str, Source], beside: Reader | None = None) -> Reader:
+        """With these in place of the files at their real paths."""
+        own = texts.get(os.path.realpath(self.source.name), self.source)
+        options = self.options._replace(overlay={**self.options.overlay, **texts})
+        return Reader(Source(self.source.name, own.data), options, self.target, self.asked, beside)
+
+    def selection(self, defines: Defines) -> Selection:
         if defines not in self.selections:
             options = self.options._replace(kernel=None, defines=defines)
             self.selections[defines] = Selection(self.source, options)
-        selection = self.selections[defines]
+        return self.selections[defines]
+
+    def build(self, defines: Defines, kernels: Container[str]) -> Build:
+        selection = self.selection(defines)
         choices = selection.every_instance(kernels, self.asked)
         return Build(self, defines, selection, choices, Importer(selection, choices))
 
@@ -82,8 +103,10 @@ class Build(NamedTuple):
 
     @property
     def under(self) -> str:
-        """Its flags, for the end of a message."""
-        return " under " + " ".join(f"-D {each}" for each in self.defines) if self.defines else ""
+        """Its file and flags, for the end of a message."""
+        flags = " ".join(f"-D {each}" for each in self.defines)
+        file = f" from {self.reader.source.name}" if self.reader.beside else ""
+        return f"{file} under {flags}" if flags else file
 
     def declared_bytes(self, choice: Choice) -> int:
         """Of static shared memory, in the instance and in all that it calls."""

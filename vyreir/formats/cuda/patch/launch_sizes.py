@@ -11,9 +11,10 @@ from typing import NamedTuple
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.unit import split
 from vyreir.formats.cuda.patch.changes import Layouts
-from vyreir.formats.cuda.patch.code import SUM, Code, Span, is_decimal
-from vyreir.formats.cuda.patch.family import Family, Place
+from vyreir.formats.cuda.patch.code import SUM, Code, Span, is_decimal, real_path
+from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.tiles import Tile
+from vyreir.formats.cuda.patch.view import Place
 from vyreir.formats.patching import Edit, Obstacle
 from vyreir.hardware.targets import padded_size
 from vyreir.layout.layouts import Layout, round_up
@@ -65,7 +66,8 @@ class _Launches:
             config = tile.config
             for launch in config.build.selection.launches_of(config.choice):
                 at = launch.naming
-                needs = self._needs.setdefault((config.unit.path(at.file), at.offset), set())
+                place = real_path(config.unit.tree, at.file), at.offset
+                needs = self._needs.setdefault(place, set())
                 # Where a tile starts may depend on the launch.
                 is_its_own = config.launch and config.launch.values == launch.values
                 if tile.is_last and (tile.is_whole or is_its_own):
@@ -78,20 +80,21 @@ class _Launches:
         return _Need(asked, needed_bytes(tile, layout, asked))
 
     def edits(self) -> Iterator[Edit]:
-        family, launches, query = self._family, [], None
-        for file, offset in family.uses_of_kernel(self._name):
-            if _QUERY.search(family.mentions.files[file].code, max(offset - 400, 0), offset):
-                query = family.locate(offset, file)
-            else:
-                launches.append((file, offset))
+        family, launches, query = self._family, {}, None
+        for view in family.views:
+            for file, offset in view.uses_of_kernel(self._name):
+                if _QUERY.search(view.mentions.files[file].code, max(offset - 400, 0), offset):
+                    query = view.locate(offset, file)
+                else:
+                    launches[view.place(file, offset)] = view.locate(offset, file)
         if not launches or family.is_header:
             raise Obstacle(f"its launch is in another file, {_MAY_ASK}")
-        for file, offset in launches:
-            needs = self._needs.get((family.unit.path(file), offset), {None})
+        for (path, offset), where in launches.items():
+            needs = self._needs.get((path, offset), {None})
             if all(each and each.asked == each.needed for each in needs):
                 continue
-            where = family.locate(offset, file)
-            size = _size_text(family.code, offset) if file == family.unit.main_file else None
+            start = family.code.starts.get(path)
+            size = None if start is None else _size_text(family.code, start + offset)
             if size is None:
                 raise Obstacle(f"a launch from here cannot be seen or edited, {_MAY_ASK}", where)
             if query:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -18,7 +19,7 @@ from vyreir.formats.cuda.machine.compiler import CompileError, Compiler
 from vyreir.formats.cuda.machine.executions import Executed, Profile
 from vyreir.formats.cuda.machine.listing import MachineCode
 from vyreir.formats.cuda.patch.changes import Change
-from vyreir.formats.cuda.patch.configurations import Configuration
+from vyreir.formats.cuda.patch.configurations import Configuration, Reader
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.patching import Obstacle
 from vyreir.hardware.targets import get_target
@@ -98,18 +99,24 @@ class MachineCheck:
     def __init__(self, compiler: Compiler, family: Family) -> None:
         self._compiler, self._reader = compiler, family.reader
         self._configs = [each for each in family.configurations if each.build is family.built[0]]
+        self._unit = family.views[0].unit
         self._kernels = list(dict.fromkeys(map(_address, self._configs)))
         self._compiled, self._profile = cache(self._compile), cache(Profile)
 
-    def _compile(self, data: bytes) -> dict[str, MachineCode]:
-        source = Source(self._reader.source.name, data)
-        found = self._compiler.machine_code(source, self._reader.options, self._kernels)
+    def _compile(self, reader: Reader) -> dict[str, MachineCode]:
+        overlay, unit = {}, self._unit
+        if reader.options.overlay.keys() - {os.path.realpath(reader.source.name)}:
+            # A header that is left where it is would include the originals beside it.
+            paths = (os.path.realpath(unit.path(file)) for file in unit.files[1:])
+            overlay = {path: Source.read(path) for path in paths} | dict(reader.options.overlay)
+        options = reader.options._replace(overlay=overlay)
+        found = self._compiler.machine_code(reader.source, options, self._kernels)
         return dict(zip(self._kernels, found, strict=True))
 
     def require(
         self,
         changes: Sequence[Change],
-        patched: Source,
+        patched: Reader,
         after: Mapping[Configuration, KernelFacts],
         is_doubted: bool,
     ) -> dict[Configuration, Comparison]:
@@ -118,7 +125,7 @@ class MachineCheck:
         that `is_doubted` would not be offered without a compiler either.
         """
         changed = {tile.config for change in changes for tile in change.layouts}
-        originals, found = self._compiled(self._reader.source.data), {}
+        originals, found = self._compiled(self._reader), {}
 
         def withheld(reason: str, advice: str = "") -> Withheld:
             where = location_of(next(iter(changes[-1].layouts)).memory.binding)
@@ -127,7 +134,7 @@ class MachineCheck:
             return Withheld(f"with {changes[-1].summary}, {reason}", where, advice or None)
 
         try:
-            codes = self._compiled(patched.data)
+            codes = self._compiled(patched)
         except CompileError as error:
             raise withheld(error.diagnostics[0].message) from None
         for config in (each for each in self._configs if each in changed):

@@ -78,8 +78,8 @@ def sizes_past_the_limit(
     limit, where = family.reader.target.static_shared_bytes, location_of(memories[0].binding)
     macros = sorted(family.open_sizes)
     # Where several macros can give one size its value, any of them speaks for the rest.
-    aliases = [each for each in macros if each not in family.mentions.macros]
-    patched = checks.patched(changes)
+    aliases = [each for each in macros if each not in family.views[0].mentions.macros]
+    patched = checks.patched(changes)[family.reader]
     for name in (each for each in macros if each not in aliases[1:]):
         sizes = range(1, _LARGEST_SIZE)
         least = 1 + bisect_left(sizes, True, key=lambda n: _bytes(family, patched, name, n) > limit)

@@ -9,17 +9,18 @@ fails any of that gives way to the next best, or to advice.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
 from vyreir.analysis.facts import KernelFacts
-from vyreir.diagnostics import Diagnostic, Source, all_of
-from vyreir.dialect.collecting import connected
+from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, all_of
+from vyreir.dialect.collecting import connected, grouped
 from vyreir.dialect.navigation import location_of
 from vyreir.formats.cuda.importer.directives import names_in
-from vyreir.formats.cuda.importer.file import ImportedFile, import_file, one_at_a_time, shown
+from vyreir.formats.cuda.importer.file import import_file, one_at_a_time, shown
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.machine.compiler import Compiler
@@ -27,27 +28,42 @@ from vyreir.formats.cuda.patch import notes
 from vyreir.formats.cuda.patch.accounting import name_of, require_accounted
 from vyreir.formats.cuda.patch.changes import Change, Room
 from vyreir.formats.cuda.patch.checks import Checks
+from vyreir.formats.cuda.patch.code import real_path
 from vyreir.formats.cuda.patch.configurations import Reader
-from vyreir.formats.cuda.patch.family import Family
+from vyreir.formats.cuda.patch.family import Family, users_of
 from vyreir.formats.cuda.patch.flow import Flow, Functions
+from vyreir.formats.cuda.patch.includers import Includers
 from vyreir.formats.cuda.patch.index_function import index_functions
 from vyreir.formats.cuda.patch.machine_check import Withheld
 from vyreir.formats.cuda.patch.rotated_rows import flipped_rows, rotated_rows
 from vyreir.formats.cuda.patch.tiles import Memory, Tile, linked_to_conflicts, roots_of
 from vyreir.formats.cuda.patch.wider_rows import wider_rows
-from vyreir.formats.diffs import path_in_diff, unified_diff
+from vyreir.formats.diffs import diff_of
 from vyreir.formats.options import ReadOptions
-from vyreir.formats.patching import Edit, Obstacle, Request, apply_edits
+from vyreir.formats.patching import Edit, Obstacle, Request, edited
 from vyreir.hardware.targets import Target
 from vyreir.transforms.bank_pad.plan import plan_layouts
 from vyreir.transforms.bank_pad.rewrite import BankPad
 
+MOST_INCLUDERS = 32
+
 
 class Patch(NamedTuple):
-    diff: bytes
-    """For `git apply`. Empty if there is nothing safe to change."""
-    notes: list[Diagnostic]
-    """The recounted gain of each change, and advice where there is no safe one."""
+    files: dict[str, tuple[Source, Source]]
+    """Each that changes, before and after, by its real path."""
+    gains: list[Diagnostic]
+    """The recount of each change, and what was checked."""
+    advice: list[Diagnostic]
+    """Where there is no safe one."""
+
+    @property
+    def notes(self) -> list[Diagnostic]:
+        return [*self.gains, *self.advice]
+
+    @property
+    def diff(self) -> bytes:
+        """For `git apply`."""
+        return diff_of(self.files)[0]
 
 
 def propose_patch(
@@ -56,38 +72,23 @@ def propose_patch(
     target: Target,
     only: Container[tuple[str, str]] | None = None,
     compiler: Compiler | None = None,
+    includers: Includers | None = None,
 ) -> Patch:
     """
     `only` names the arrays to patch, by kernel and binding.
     A declaration that serves several kernels is patched if it is named for any of them.
     With a `compiler`, a change must also pay in its machine code.
+    With `includers`, it may reach into other files.
     """
-    patcher = _patcher(source, options, target, BankPad(), compiler)
-    if (data := patcher.run(only)) == source.data:
-        return Patch(b"", patcher.advice)
-    path, folder = path_in_diff(source.name)
-    where = [Diagnostic("note", f"apply the patch in {folder}")] if folder else []
-    return Patch(unified_diff(path, source.data, data), [*patcher.notes, *where, *patcher.advice])
+    return _Patcher(source, options, target, BankPad(), compiler, includers).run(only)
 
 
 def patched(source: Source, options: ReadOptions, request: Request) -> bytes:
     """The file with that patch applied."""
-    patcher = _patcher(source, options, request.target, request.bank_pad, None)
-    data = patcher.run(None)
-    for note in (*patcher.notes, *patcher.advice):
+    patch = _Patcher(source, options, request.target, request.bank_pad, None, None).run(None)
+    for note in patch.notes:
         request.report(note)
-    return data
-
-
-def _patcher(
-    source: Source, options: ReadOptions, target: Target, wishes: BankPad, compiler: Compiler | None
-) -> _Patcher:
-    options = options._replace(target=target.name)
-    original = import_file(source, options)
-    reader = Reader(source, options, target, original.asked)
-    if options.kernel is None:
-        reader.selections[tuple(options.defines)] = original.selection
-    return _Patcher(reader, original, wishes, compiler)
+    return next((after for _, after in patch.files.values()), source).data
 
 
 class _Conflict(NamedTuple):
@@ -101,32 +102,99 @@ class _Conflict(NamedTuple):
         return self.lowered.kernel.sym_name.data, self.label
 
 
+class _Attempt(NamedTuple):
+    """What came of one family."""
+
+    advice: list[Diagnostic]
+    gains: Sequence[Diagnostic] = ()
+    edits: Mapping[str, list[Edit]] = {}
+    sources: Mapping[str, Source] = {}
+    kernels: Set[str] = frozenset()
+
+
 class _Patcher:
     def __init__(
-        self, reader: Reader, original: ImportedFile, wishes: BankPad, compiler: Compiler | None
+        self,
+        source: Source,
+        options: ReadOptions,
+        target: Target,
+        wishes: BankPad,
+        compiler: Compiler | None,
+        includers: Includers | None,
     ) -> None:
-        self._wishes, self._compiler = wishes, compiler
-        self._reader, self._original, self._unit = reader, original, original.selection.unit
-        self._edits: list[Edit] = []
-        self.notes: list[Diagnostic] = []
-        self.advice: list[Diagnostic] = []
-        self._names: set[str] = set()
-        self._plans = cache(lambda kernel: plan_layouts(KernelFacts(kernel, reader.target)))
+        options = options._replace(target=target.name)
+        self._wishes, self._compiler, self._includers = wishes, compiler, includers
+        self._original, self._main = import_file(source, options), os.path.realpath(source.name)
+        self._reader = Reader(source, options, target, self._original.asked)
+        if options.kernel is None:
+            self._reader.selections[self._reader.defines] = self._original.selection
+        self._mentions = Mentions(self._original.selection.unit)
+        self._done: list[_Attempt] = []
+        self._plans = cache(lambda kernel: plan_layouts(KernelFacts(kernel, target)))
 
-    def run(self, only: Container[tuple[str, str]] | None) -> bytes:
+    def run(self, only: Container[tuple[str, str]] | None) -> Patch:
+        done = self._done
         with one_at_a_time():
-            self._patch_all(only)
-        return apply_edits(self._reader.source, dict.fromkeys(self._edits))
+            for kernels, shared, own in self._families(list(self._conflicts(only))):
+                done.append(self._best(kernels, shared, own))
+        sources = {path: source for each in done for path, source in each.sources.items()}
+        edits = grouped((path, e) for each in done for path, own in each.edits.items() for e in own)
+        files = {p: (sources[p], edited(sources[p], dict.fromkeys(e))) for p, e in edits.items()}
+        gains = [note for each in done for note in each.gains]
+        return Patch(files, gains, [note for each in done for note in each.advice])
 
-    def _patch_all(self, only: Container[tuple[str, str]] | None) -> None:
-        conflicts = list(self._conflicts(only))
+    def _best(self, kernels: set[str], shared: set[str], own: Sequence[_Conflict]) -> _Attempt:
+        """The headers of helpers come second, since many more files may include them."""
+        mentions, tree = self._mentions, self._mentions.unit.tree
+        homes = {real_path(tree, each.lowered.functions[0].position.file) for each in own}
+        helpers = [n.extent.file for name in shared for n in mentions.declared.get(name, ())]
+        helpers += (file for name in shared for file, _ in mentions.macros.get(name, ()))
+        further = {real_path(tree, file) for file in helpers} - homes - {self._main}
+        first = self._attempt(homes, kernels, shared, own)
+        if not (first.advice and further and self._includers):
+            return first
+        second = self._attempt(homes | further, kernels, shared, own)
+        return first if first.edits and len(first.advice) <= len(second.advice) else second
+
+    def _attempt(
+        self, homes: set[str], kernels: set[str], shared: set[str], own: Sequence[_Conflict]
+    ) -> _Attempt:
         audited = {each.kernel.sym_name.data for each in self._original.kernels}
-        for kernels, shared, own in self._families(conflicts):
-            try:
-                self._patch(Family(self._reader, kernels, shared, audited), own)
-            except Obstacle as obstacle:
-                for conflict in own:
-                    self._advise(conflict, obstacle)
+        try:
+            family = Family(*self._files(homes, kernels | shared), kernels, shared, audited)
+            if any(each.edits and each.kernels & family.kernels for each in self._done):
+                raise Obstacle("it shares text with another patch", None, "apply that one first")
+            return self._patch(family, own)
+        except Obstacle as obstacle:
+            return _Attempt([self._advice(conflict, obstacle) for conflict in own])
+
+    def _files(self, homes: set[str], names: set[str]) -> tuple[list[Reader], dict[str, Source]]:
+        """The files that are compiled with any of the `homes`, and those that may be edited."""
+        reader, includers, main = self._reader, self._includers, self._main
+        # If this file's own `#include` of one is not found, others may be missed too.
+        homes = {
+            e for e in homes if includers and includers.may_edit(e) and main in includers.of([e])
+        }
+        if includers is None or (reached := includers.of({main, *homes})) == [main]:
+            return [reader], {main: reader.source}
+        compiled = [each for each in reached if each != main and includers.is_compiled(each)]
+        if len(compiled) > MOST_INCLUDERS:
+            raise Obstacle(f"over {MOST_INCLUDERS} other files would have to be checked")
+        try:
+            opened = {each: includers.open(each) for each in reached if each != main}
+            texts = {main: reader.source} | {path: each[0] for path, each in opened.items()}
+            # A header is given to clang as a main file is, so that offsets in it mean one thing.
+            first = reader.over(texts)
+            others = [Reader(*opened[e], reader.target).over(texts, first) for e in compiled]
+            others = [each for each in others if _includes(each, {main, *homes}, names)]
+        except VyreError as error:
+            fault = error.diagnostics[0]
+            reason = f"a file that includes it could not be checked: {fault.message}"
+            raise Obstacle(reason, fault.location, fault.help) from None
+        # A new function goes in the first file that uses it, which the others must include.
+        inner_first = sorted(reached, key=lambda each: -len(includers.of([each])))
+        editable = (each for each in inner_first if each == main or includers.may_edit(each))
+        return [first, *others], {each: texts[each] for each in editable}
 
     def _conflicts(self, only: Container[tuple[str, str]] | None) -> Iterator[_Conflict]:
         for lowered in self._original.kernels:
@@ -143,13 +211,11 @@ class _Patcher:
         self, conflicts: Sequence[_Conflict]
     ) -> Iterator[tuple[set[str], set[str], list[_Conflict]]]:
         """The kernels that share text which a patch may edit, and the names of that text."""
-        unit = self._unit
-        mentions = Mentions(unit)
-        reached = [(each.name, mentions.basis([each.extent]).names) for each in unit.kernels]
+        mentions = self._mentions
         shared, kernels = {}, {}
         for number, conflict in enumerate(conflicts):
             shared[number] = _shared_text(mentions, conflict)
-            related = {name for name, names in reached if names & shared[number]}
+            related = users_of(shared[number], mentions)
             kernels[number] = {conflict.lowered.functions[0].name, *related}
         for numbers in connected(kernels):
             yield (
@@ -158,7 +224,7 @@ class _Patcher:
                 [conflicts[each] for each in numbers],
             )
 
-    def _patch(self, family: Family, conflicts: Sequence[_Conflict]) -> None:
+    def _patch(self, family: Family, conflicts: Sequence[_Conflict]) -> _Attempt:
         tiles = [
             tile
             for config in family.configurations
@@ -166,9 +232,8 @@ class _Patcher:
             for tile in Memory(family, config, label, roots).tiles()
         ]
         wanted = {conflict.key: conflict for conflict in conflicts}
-        for conflict in conflicts:
-            if obstacle := family.refused.get(conflict.lowered.functions[0].name):
-                self._advise(conflict, obstacle)
+        refused = ((e, family.refused.get(e.lowered.functions[0].name)) for e in conflicts)
+        advice = [self._advice(conflict, obstacle) for conflict, obstacle in refused if obstacle]
 
         def is_wanted(tile: Tile) -> bool:
             return tile.config.is_audited and tile.conflicts and tile.key in wanted
@@ -184,15 +249,16 @@ class _Patcher:
         except Obstacle:
             changes, obstacles = self._choose(family, tiles, groups, checks)
             after = checks.require(changes) if changes else {}
-        self._names |= _new_names(changes)
-        self._edits += (edit for change in changes for edit in change.edits)
-        self.notes += (note for change in changes for note in notes.gains(change, after))
-        self.notes += notes.machine_code(checks, changes)
-        self.notes += notes.what_was_checked(checks, changes)
-        self.notes += notes.sizes_past_the_limit(family, checks, changes)
+        said = [note for change in changes for note in notes.gains(change, after)]
+        said += notes.machine_code(checks, changes)
+        said += notes.what_was_checked(checks, changes)
+        said += notes.sizes_past_the_limit(family, checks, changes)
         for group, obstacle in obstacles:
             tile = next(filter(is_wanted, group))
-            self._advise(wanted[tile.key]._replace(lowered=tile.config.lowered), obstacle)
+            conflict = wanted[tile.key]._replace(lowered=tile.config.lowered)
+            advice.append(self._advice(conflict, obstacle))
+        edits = family.code.by_file(edit for change in changes for edit in change.edits)
+        return _Attempt(advice, said, edits, family.editable, family.kernels)
 
     def _choose(
         self, family: Family, tiles: list[Tile], groups: list[list[Tile]], checks: Checks | None
@@ -202,7 +268,9 @@ class _Patcher:
         refused = []
         for group in groups:
             obstacles: list[Obstacle] = []
-            names = self._names | _new_names(changes)
+            made = (edit for each in self._done for own in each.edits.values() for edit in own)
+            edits = chain(made, *(change.edits for change in changes))
+            names = {name for edit in edits for name in names_in(edit.text)}
             room = Room(tiles, changes, self._wishes)
             for change in _candidates(family, group, room, names, obstacles):
                 try:
@@ -220,7 +288,7 @@ class _Patcher:
                 refused.append((group, next(located, obstacles[-1] if obstacles else nothing)))
         return changes, refused
 
-    def _advise(self, conflict: _Conflict, obstacle: Obstacle) -> None:
+    def _advice(self, conflict: _Conflict, obstacle: Obstacle) -> Diagnostic:
         name, label = conflict.key
         kernel = conflict.lowered.kernel
         plan = next(each for each in self._plans(kernel) if each.binding.label.data == label)
@@ -239,7 +307,7 @@ class _Patcher:
             reason = "; ".join([plan.reason, *plan.caveats])
         message = f"no patch for '{label}' in '{name}': {reason}"
         where = obstacle.at or location_of(plan.binding)
-        self.advice.append(Diagnostic("note", message, where, advice))
+        return Diagnostic("note", message, where, advice)
 
 
 def _candidates(
@@ -272,8 +340,16 @@ def _candidates(
     yield from sorted(found, key=lambda change: change.cost(group))
 
 
-def _new_names(changes: Sequence[Change]) -> set[str]:
-    return {name for change in changes for edit in change.edits for name in names_in(edit.text)}
+def _includes(reader: Reader, homes: set[str], names: set[str]) -> bool:
+    """Its text may mean another file of that name, or have the `#include` switched off."""
+    mentions = reader.selection(reader.defines).mentions
+    read = {real_path(mentions.unit.tree, file) for file in mentions.files}
+    if read & homes:
+        return True
+    has_namesake = set(map(os.path.basename, read)) & set(map(os.path.basename, homes))
+    if not has_namesake and any(map(mentions.of, names)):
+        raise Obstacle("another build of this file may include it", Location(reader.source.name))
+    return False
 
 
 def _shared_text(mentions: Mentions, conflict: _Conflict) -> set[str]:

@@ -21,7 +21,7 @@ def unused_name(family: Family, array: str, taken: set[str]) -> str:
     snakes = sum("_" in name for name in own)
     stem = array.strip("_") + ("Index" if camels > snakes else "_index")
     name, count = stem, 1
-    while name in taken or family.mentions.of(name) or family.mentions.of(f"{name}_at"):
+    while name in taken or any(map(family.is_mentioned, (name, f"{name}_at"))):
         count += 1
         name = f"{stem}{count}"
     return name
@@ -30,22 +30,23 @@ def unused_name(family: Family, array: str, taken: set[str]) -> str:
 def place_above(family: Family, uses: Sequence[int]) -> int:
     """Above the first declaration that needs it and that one's comment, in every build."""
     code, directives = family.code, family.code.directives
-    extents = [n.extent for n in family.declarations if n.extent.file == n.tree.main_file]
-    at = min(uses)
+    extents = list(filter(None, map(code.extent, family.declarations)))
+    _, first = code.file_at(at := min(uses))
+    last = max(each for each in uses if code.file_at(each)[1] == first)
     while True:
         macro = directives.macro_at(at)
         holders = [each.start for each in extents if each.start < at < each.end]
         holders += [macro.start] if macro and macro.start < at else []
         for conditional in directives.around(at, at):
-            holds_all = any(b.start <= at and max(uses) < b.end for b in conditional.branches)
+            holds_all = any(b.start <= at and last < b.end for b in conditional.branches)
             holders += [conditional.start] if conditional.start < at and not holds_all else []
-        if linkage := _LINKAGE.search(code.bare, max(at - 200, 0), at):
+        if linkage := _LINKAGE.search(code.bare, max(at - 200, first), at):
             holders.append(linkage.start())
         if not holders:
             break
         at = min(holders)
-    earlier = [each.end() for each in _BOUNDARY.finditer(code.bare, 0, at)]
+    earlier = [each.end() for each in _BOUNDARY.finditer(code.bare, first, at)]
     if not earlier:
         return at
-    gap = _GAP.match(family.unit.text, earlier[-1])
-    return family.unit.text.rfind(b"\n", 0, gap.end()) + 1 if gap else earlier[-1]
+    gap = _GAP.match(code.whole, earlier[-1])
+    return code.whole.rfind(b"\n", 0, gap.end()) + 1 if gap else earlier[-1]

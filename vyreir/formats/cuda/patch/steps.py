@@ -144,7 +144,7 @@ class Steps:
         start, end = code.trimmed(span)
         roles, terms, cut = division.terms, list(self._terms(Span(start, end))), Cut([], [])
         # Text that is moved would lose its comments.
-        if code.unit.text[start:end] != code.bare[start:end]:
+        if code.whole[start:end] != code.bare[start:end]:
             return cut
         if not code.binds(code.text(span), SUM, start):
             return cut

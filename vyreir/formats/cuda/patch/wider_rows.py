@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType
-from vyreir.formats.cuda.importer.directives import names_in
 from vyreir.formats.cuda.patch.accounting import obstacle_at, require_callers_seen, written_bounds
 from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits
 from vyreir.formats.cuda.patch.code import PRODUCT, SIMPLE, SUM, Span, is_decimal
@@ -91,7 +90,7 @@ class _Rows:
     def keys(self) -> Iterator[Hashable]:
         """Arrays that have one in common are widened together."""
         yield self._tile.array
-        yield from (each.spelled.offset for each in self._row_variables())
+        yield from map(self._code.offset, self._row_variables())
         yield from (self._code.key(node) for node in self._tile.flow.steps if self._changes(node))
 
     def require_movable(self) -> None:
@@ -152,13 +151,13 @@ class _Rows:
             edits += self._increased(code.bounds(variable)[-1], extra)
         return edits
 
-    def trusted_lines(self) -> set[int]:
+    def trusted_lines(self) -> set[tuple[str, int]]:
         """Where C++ keeps each access in its row, or the edit follows it into the next."""
-        tile, trusted, doubted = self._tile, set[int](), set[int]()
+        tile, trusted, doubted = self._tile, set[tuple[str, int]](), set[tuple[str, int]]()
         for site in () if tile.flow.runs else tile.sites:
             is_kept = self._is_in_a_row(site) or self._runs_through_rows(site)
             lines = trusted if is_kept and not self._has_factor(site.node) else doubted
-            lines.add(tile.config.unit.locate(site.node.position).line)
+            lines.add(tile.config.unit.locate(site.node.position)[:2])
         return trusted - doubted
 
     def _type(self, node: Node) -> CxxType:
@@ -175,17 +174,18 @@ class _Rows:
 
     def _is_deduced(self, variable: Node, bound: Span) -> bool:
         """As `W` is in `template <int W> f(float (*rows)[W])`, if no call gives it."""
-        function, mentions = self._tile.config.functions.owners[variable], self._family.mentions
+        function = self._tile.config.functions.owners[variable]
         template = function.related("getSpecializedCursorTemplate")
         parameters = (each.name for each in (template.children if template else ()))
         name = self._code.text(bound).decode("utf-8", "surrogateescape")
         if variable.kind != "ParmDecl" or template is None or name not in parameters:
             return False
-        uses = mentions.of(function.name)
-        if any(_WITH_ARGUMENTS.match(mentions.files[file].code, at) for file, at in uses):
-            return False
+        for mentions in (view.mentions for view in self._family.views):
+            uses = mentions.of(function.name)
+            if any(_WITH_ARGUMENTS.match(mentions.files[file].code, at) for file, at in uses):
+                return False
         body = template.body or function.body
-        if body and name in names_in(self._code.bare[body.extent.start : body.extent.end]):
+        if body and name in self._tile.config.build.selection.mentions.names_in(body.extent):
             raise obstacle_at(self._tile, variable, f"'{name}' is deduced from its rows, and used")
         return True
 
@@ -230,13 +230,13 @@ class _Rows:
         return found
 
     def _factor_text(self, factor: Node) -> Span | None:
-        code, at = self._code, factor.position
-        word = _WORD.match(code.bare, at.offset) if at.file == factor.tree.main_file else None
-        is_compound = factor.bare().operands and factor.spelled == at
+        code, at = self._code, self._code.offset(factor, factor.position)
+        word = None if at is None else _WORD.match(code.bare, at)
+        is_compound = factor.bare().operands and factor.spelled == factor.position
         if word is None or is_compound:
             return None
         follows = code.bare[code.next_token(word.end()) :][:1]
-        is_multiplied = follows == b"*" or code.bare[: at.offset].rstrip().endswith(b"*")
+        is_multiplied = follows == b"*" or code.bare[:at].rstrip().endswith(b"*")
         return Span(*word.span()) if is_multiplied and follows not in b"(.[:" else None
 
     def _increased_factor(self, factor: Span, extra: int) -> Edit:

@@ -1,0 +1,143 @@
+"""--fix, and patches that reach into headers."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from helpers.commands import vyre
+from helpers.projects import LAUNCH, conflicting, write
+from helpers.support import compiler, package, program
+
+HEADER = conflicting(launched=False)
+USER = '#include "../k.cuh"\n' + LAUNCH % "k"
+ROWS = """#pragma once
+__device__ inline float across(float (*rows)[32]) { return rows[threadIdx.x][threadIdx.y]; }
+"""
+CALLER = '#include "../rows.h"\n' + conflicting().replace(
+    "t[threadIdx.x][threadIdx.y]", "across(t)"
+)
+FLAT = """#ifndef FLAT_H
+#define FLAT_H
+__device__ inline float pair(const float* s, int i) { return s[i * 32 % 1024 + i / 32]; }
+#endif
+"""
+FLAT_USER = """#include "flat.h"
+#include "flat.h"
+__global__ void k(float* p) {
+  extern __shared__ float s[];
+  s[threadIdx.x] = p[threadIdx.x];
+  __syncthreads();
+  p[threadIdx.x] = pair(s, threadIdx.x);
+}
+void go(float* p) { k<<<1, 1024, 4096>>>(p); }
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    package("clang")
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+
+
+def files():
+    return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def fixed(*args):
+    """What the command did, and the files that it changed."""
+    before = files()
+    done = vyre("audit", *args, "--fix", "--fail-on", "warning", "-j1")
+    return done, {name: data for name, data in files().items() if before.get(name) != data}
+
+
+@pytest.mark.parametrize("path", [".", "src/a.cu", "k.cuh"])
+def test_a_header_is_fixed_once_and_keeps_its_other_bytes(path):
+    saved = b"\xef\xbb\xbf// caf\xe9\r\n" + HEADER.replace("\n", "\r\n").encode().rstrip()
+    write({"k.cuh": saved, "src/a.cu": USER, "src/b.cu": USER})
+    os.chmod("k.cuh", 0o640)
+    done, changed = fixed(path)
+    assert (done.status, changed) == (0, {"k.cuh": saved.replace(b"[32];", b"[33];")})
+    assert done.err.count("patched 't'") == 1 and "from src/b.cu" in done.err
+    assert os.stat("k.cuh").st_mode & 0o777 == 0o640 and not fixed(path)[1]
+
+
+def test_a_helper_is_fixed_with_all_its_callers():
+    write(
+        {
+            "rows.h": ROWS,
+            "src/a.cu": CALLER,
+            "src/b.cu": CALLER.replace("k(", "other(").replace("k<", "other<"),
+        }
+    )
+    before = files()
+    diff = vyre("audit", ".", "--diff").out
+    done, changed = fixed("src/a.cu")
+    assert done.status == 0
+    assert changed == {
+        name: data.replace(b"[32];", b"[33];").replace(b"[32])", b"[33])")
+        for name, data in before.items()
+    }
+    subprocess.run([program("git"), "apply", "-R"], input=diff.encode(), check=True)
+    assert files() == before
+
+
+def test_an_index_function_stands_in_the_header_and_nvcc_sees_it():
+    compiler()
+    write({"flat.h": FLAT, "k.cu": FLAT_USER})
+    done, changed = fixed("k.cu", "--nvcc")
+    assert done.status == 0 and "compiled 'k'" in done.err
+    assert b"constexpr" in changed["flat.h"] and b"s[s_index(threadIdx.x)]" in changed["k.cu"]
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [
+        ("__global__ void g(float (*p)[32]) { p[0][0] = across(p); }", ""),
+        ("#ifdef __HIP__\n__global__ void g() { across(0); }\n#endif", ""),
+        ("__device__ float unused(float (*p)[32]) { return across(p); }", "not imported"),
+    ],
+    ids=["global memory", "switched off", "never called"],
+)
+def test_an_includer_that_the_patch_would_break_stops_it(other, reason):
+    write({"rows.h": ROWS, "src/a.cu": CALLER, "host/b.cpp": f'#include "rows.h"\n{other}\n'})
+    done, changed = fixed("src")
+    assert (done.status, changed) == (3, {})
+    assert "no patch for 't'" in done.err and reason in done.err
+
+
+@pytest.mark.parametrize("fence", ["exclude", "gitignore", "read-only", "link", "submodule"])
+def test_only_the_projects_own_files_are_written(fence):
+    write({"lib/k.cuh": HEADER, "src/a.cu": USER.replace("../", "../lib/"), ".git/HEAD": ""})
+    match fence:
+        case "exclude":
+            write({"vyre.toml": 'exclude = ["lib"]'})
+        case "gitignore":
+            write({".gitignore": "lib/"})
+        case "read-only":
+            os.chmod("lib/k.cuh", 0o444)
+        case "link":
+            write({"../b.cu": conflicting()})
+            os.rename("lib/k.cuh", "../k.cuh"), os.symlink("../../k.cuh", "lib/k.cuh")
+            os.symlink("../../b.cu", "src/b.cu")
+        case "submodule":
+            write({"lib/.git": ""})
+    done, changed = fixed("src")
+    assert not changed and ("no patch" in done.err or fence == "exclude")
+
+
+def test_nothing_is_written_over_an_edit_made_meanwhile(monkeypatch):
+    from vyreir.cli.audit_patch import Patches
+
+    write({"a.cu": conflicting(), "b.cu": conflicting()})
+    real = Patches.write
+    monkeypatch.setattr(Patches, "write", lambda self: (write({"b.cu": "// mine"}), real(self)))
+    done, changed = fixed(".")
+    assert (done.status, changed) == (1, {"b.cu": b"// mine"})
+
+
+@pytest.mark.parametrize("args", [["-"], ["k.cu", "--diff"]])
+def test_wrong_usage(args):
+    assert vyre("audit", "--fix", *args).status == 2
