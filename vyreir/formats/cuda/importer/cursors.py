@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from clang import cindex
 from clang.cindex import Cursor, SourceLocation, SourceRange, Type
 
-from vyreir.dialect.collecting import preorder
+from vyreir.dialect.collecting import grouped, preorder
 from vyreir.formats.drafting.draft import Position as Position
 from vyreir.formats.drafting.draft import Refusal as Refusal
 
@@ -162,6 +162,10 @@ class Tree:
         self._declarations: dict[int, Node] = {}
         self.path = cache(_path)
         self.root = Node(translation_unit.cursor, self)
+        listed = grouped((node.is_instance, node) for node in self.root.children)
+        self.root.children = listed.get(False, [])
+        self.instances = listed.get(True, [])
+        """Each function that clang made of a template, for whatever reason and in any scope."""
 
     @cached_property
     def main_file(self) -> int:
@@ -255,6 +259,12 @@ class Node:
         """Of an instance."""
         template = self.related("getSpecializedCursorTemplate")
         return template and (template.definition or template)
+
+    @property
+    def is_instance(self) -> bool:
+        """A function that is made of a template, and not written out as a specialization is."""
+        first = self.related("getSpecializedCursorTemplate") if self.kind in FUNCTIONS else None
+        return first is not None and self.spot in (first.spot, (first.definition or first).spot)
 
     @property
     def named(self) -> Node | None:

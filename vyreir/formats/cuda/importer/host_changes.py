@@ -15,6 +15,7 @@ from vyreir.dialect.collecting import preorder
 from vyreir.formats.cuda.importer.cursors import Extent, Node
 from vyreir.formats.cuda.importer.cxx_types import can_write_through, is_const
 from vyreir.formats.cuda.importer.mentions import Mentions
+from vyreir.formats.cuda.importer.parsing import built_in_names
 
 _CHANGE = re.compile(
     rb"(?<![\w\x80-\xff])([\w\x80-\xff]++)"
@@ -79,7 +80,7 @@ class Callees:
     @cached_property
     def _global_names(self) -> set[str]:
         """Most are the prelude's, which are many, so they are asked for last."""
-        return {each.name for each in self._mentions.unit.tree.root.children}
+        return {each.name for each in self._mentions.unit.tree.root.children} | built_in_names()
 
     def writes(self, name: str) -> bool:
         """Whether a function of this name has a parameter of the form `T &`."""

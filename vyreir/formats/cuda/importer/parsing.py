@@ -14,7 +14,7 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -75,18 +75,16 @@ def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) 
             files.append((os.fsencode(real), header.text.encode("utf-8", "surrogateescape")))
     files += [(os.fsencode(header), own) for header, own in options.edited.items()]
 
-    def run(index: Any) -> Tree:
-        arguments = [os.fsencode(flag) for flag in flags]
-        return Tree(index.parse(path, arguments, files, _KEEP_GOING | _RECORD_MACROS))
-
+    arguments = [os.fsencode(flag) for flag in flags]
+    run = partial(_index().parse, path, arguments, files, _KEEP_GOING | _RECORD_MACROS)
     if not options.may_die and (fatal := _signal_that_ends(partial(_rehearse, run))):
         raise _past_a_limit(Location(source.name, 1, 1), fatal)
     try:
-        index = _index()
         with _dying_at_a_limit() if options.may_die else nullcontext():
-            return run(index)
+            parsed = run()
     except cindex.TranslationUnitLoadError:
         raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
+    return Tree(parsed)
 
 
 def _arch_macros(target: Target) -> list[str]:
@@ -126,9 +124,20 @@ def is_found(header: str, options: ReadOptions) -> bool:
 @cache
 def clang_macros() -> frozenset[str]:
     """Those that clang defines before it reads anything."""
-    empty, flags = os.fsencode(_NOWHERE / "empty.cu"), [os.fsencode(flag) for flag in _FLAGS]
-    tree = Tree(_index().parse(empty, flags, [(empty, b"\n")], _RECORD_MACROS))
-    return frozenset(node.name for node in tree.root.children if node.kind == "macro definition")
+    nodes = _empty(_index(), _FLAGS).root.children
+    return frozenset(node.name for node in nodes if node.kind == "macro definition")
+
+
+@cache
+def built_in_names() -> frozenset[str]:
+    """What the prelude declares at file scope."""
+    flags = (*_FLAGS, *_prelude_flags(ReadOptions().standard))
+    return frozenset(node.name for node in _empty(cindex.Index.create(), flags).root.children)
+
+
+def _empty(index: Any, flags: Sequence[str]) -> Tree:
+    path = os.fsencode(_NOWHERE / "empty.cu")
+    return Tree(index.parse(path, list(map(os.fsencode, flags)), [(path, b"\n")], _RECORD_MACROS))
 
 
 @cache
@@ -139,7 +148,8 @@ def built_in_macros() -> frozenset[str]:
 
 @cache
 def _index() -> Any:
-    return cindex.Index.create()
+    """It leaves the prelude's declarations out of a tree's root, and lists instances there."""
+    return cindex.Index.create(excludeDecls=True)
 
 
 @cache
@@ -158,12 +168,11 @@ def _prelude_flags(standard: int) -> tuple[str, ...]:
     return dialect, *_PRELUDE_AS_TEXT
 
 
-def _rehearse(run: Callable[[Any], Tree]) -> None:
+def _rehearse(run: Callable[[], Any]) -> None:
     """Printing recurses through some trees that parsing does not, so it is tried as well."""
-    index = cindex.Index.create(excludeDecls=True)
     with _dying_at_a_limit():
-        tree = run(index)
-        for cursor in child_cursors(tree.root.cursor):
+        parsed = run()
+        for cursor in child_cursors(parsed.cursor):
             call("getCursorPrettyPrinted", cursor, None)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -176,20 +175,12 @@ class Unit:
     @cached_property
     def declarations(self) -> list[Node]:
         """What the user's files declare outside functions and classes."""
-        outermost = [node for node in self.tree.root.children if not node.is_directive]
-        # The prelude's thousand come first, and asking each where it is would be slow.
-        start = bisect_left(outermost, True, key=self._follows_prelude)
         return [
             node
-            for outer in outermost[start:]
-            if not outer.in_prelude
+            for outer in self.tree.root.own_children
             for node in preorder(outer, lambda n: n.own_children if n.kind in SCOPES else [])
             if node.kind not in SCOPES
         ]
-
-    def _follows_prelude(self, node: Node) -> bool:
-        path = self.path(node.position.file)
-        return not (node.in_prelude and is_built_in(path)) or is_stand_in(path)
 
     @cached_property
     def functions(self) -> list[Node]:
