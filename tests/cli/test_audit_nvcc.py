@@ -229,6 +229,3 @@ def test_flags_that_cannot_be_served():
     done = audit(TRANSPOSE, "--target", "gfx942")
     assert done.status == 1
     assert "--nvcc needs one of NVIDIA's targets, not gfx942" in done.err
-    done = vyre("audit", "k.cu", "--nvcc")
-    assert done.status == 2
-    assert "--nvcc checks patches, so it needs --diff" in done.err

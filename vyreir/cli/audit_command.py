@@ -60,8 +60,8 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--nvcc",
         action="store_true",
-        help="with --diff or --fix, compile before and after, and withhold a patch that does "
-        "not pay; runs $VYRE_NVCC, or else the nvcc on PATH",
+        help="compile the kernels that cannot be read whole and audit their PTX, and judge "
+        "patches by their machine code; runs $VYRE_NVCC, or else the nvcc on PATH",
     )
     add(
         "-j",
@@ -115,8 +115,6 @@ def main(args: argparse.Namespace, console: Console) -> int:
 def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) -> None:
     if args.diff and args.format not in (None, "text"):
         raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
-    if args.nvcc and not (args.diff or args.fix):
-        raise UsageError.at(None, "--nvcc checks patches, so it needs --diff or --fix")
     if args.fix and args.diff:
         raise UsageError.at(None, "--fix applies the patch and --diff only prints it: choose one")
     if args.fix and not all(map(_is_stored, paths)):
@@ -133,7 +131,7 @@ def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) ->
 def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) -> Job:
     many = len(inputs) > 1 or not all(each.named for each in inputs)
     read, compiler = console.read_options(args)._replace(spare_args=many), None
-    if args.nvcc and (args.diff or args.fix):
+    if args.nvcc:
         from vyreir.formats.cuda.machine.compiler import Compiler
 
         compiler = Compiler.find(read.target)

@@ -26,6 +26,7 @@ from vyreir.project.settings import Resolver
 from vyreir.report.audit import audit_kernel
 from vyreir.report.instances import merged
 from vyreir.report.model import KernelReport
+from vyreir.report.readings import in_the_better_reading
 from vyreir.report.silence import Ignore, ignores_in
 
 if TYPE_CHECKING:
@@ -121,6 +122,7 @@ class Job(NamedTuple):
         try:
             options = build.options._replace(on_include=on_include, every_launch=True)
             options = options._replace(kernel=input.kernels or options.kernel)
+            options = options._replace(nvcc=self.compiler is not None)
             module = formats.read(source, format, options, outcome.diagnostics.append)
         except NoKernelError:
             # A kernel that `#if` or a parse error hides must not slip through a CI gate.
@@ -171,6 +173,9 @@ class Job(NamedTuple):
                 outcome.previews.append(preview_fixes(kernel, report, target, options.rewrites))
             outcome.kernels.append(report)
             outcome.parameters += params_by_name(kernel)
+        kept = in_the_better_reading(outcome.kernels)
+        outcome.kernels = list(compress(outcome.kernels, kept))
+        outcome.previews = list(compress(outcome.previews, kept))
 
 
 def _is_of_a_kernel_in(said: Diagnostic, headers: Mapping[str, Source]) -> bool:

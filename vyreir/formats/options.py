@@ -72,6 +72,12 @@ class ReadOptions(NamedTuple):
     """By path, the text to read in place of a header's own."""
     every_launch: bool = False
     """For the audit: a kernel for each distinct launch, so that several may have one name."""
+    nvcc: bool = False
+    """For the audit: read from nvcc's PTX what cannot be read from CUDA source."""
+    library_dirs: Sequence[str] = ()
+    """Include folders for nvcc alone, such as torch's."""
+    switches: Sequence[str] = ()
+    """The build's flags for nvcc that change its code, such as `--use_fast_math`."""
 
     @property
     def kernels(self) -> list[str]:

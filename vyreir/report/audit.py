@@ -96,6 +96,7 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         grid=tuple(kernel.grid_size),
         grid_assumed=kernel.grid is None,
         as_written=options.as_written,
+        from_ptx=kernel.ptx_target is not None,
         launch=HostCall.of(kernel).at,
         sampled=any(site.sampled for site in facts.trace.sites.values()),
         assumptions=tuple(_assumptions(trials)),

@@ -98,6 +98,8 @@ class KernelReport:
     """The compiler was taken to change nothing, and the GPU to have no cache."""
     launch: Location | None = None
     """The launch in the source that was counted."""
+    from_ptx: bool = False
+    """It was read from PTX, and not from its source."""
     sampled: bool = False
     """Some workgroups or trips stand for the rest, so a fault in another may have been missed."""
     assumptions: tuple[Assumption, ...] = ()

@@ -32,6 +32,12 @@ _FLAGS = {
 }
 _MEANINGS = {flag: meaning for meaning, flags in _FLAGS.items() for flag in flags.split()}
 _FLAG = re.compile(f"({'|'.join(sorted(_MEANINGS, key=len, reverse=True))})=?(.*)", re.DOTALL)
+# No other flag is handed to nvcc, since some name programs to run or files to write.
+_SWITCH = re.compile(
+    r"--?(use_fast_math|restrict|extra-device-vectorization|maxrregcount=\d+"
+    r"|(ftz|fmad|prec-div|prec-sqrt|rdc|relocatable-device-code)=(true|false))"
+)
+_NVCC_HAS = ("cuda_runtime.h", "stdio.h")
 _NVCC_ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+')
 # A toolkit's, the system's or torch's own headers need a standard library, which is never read.
 _STOOD_IN_FOR = (
@@ -102,12 +108,14 @@ class Database:
         if real not in self.entries:
             real = max(sorted(self.entries), key=lambda e: shared_folders(e, real))
         entry, folders, macros = self.entries[real], list(options.include_dirs), {}
-        first: list[str] = []
+        first, libraries, switches = list[str](), list[str](), list[str]()
         for meaning, value in self._flags(entry.command, entry, ()):
             path = os.path.normpath(os.path.join(entry.folder, value))
             if meaning == "folder":
                 is_foreign = any(os.path.isfile(os.path.join(path, e)) for e in _STOOD_IN_FOR)
-                folders += [] if is_foreign else [path]
+                (libraries if is_foreign else folders).append(path)
+            elif meaning == "switch":
+                switches.append(value)
             elif meaning == "define":
                 macros[_macro(value)] = value
             elif meaning == "undefine":
@@ -120,6 +128,11 @@ class Database:
         places = ([os.path.join(at, name) for at in (entry.folder, *folders)] for name in first)
         found = [next(filter(os.path.isfile, paths), paths[0]) for paths in places]
         defines = list(macros.values())
+        # Another toolkit's headers, or the system's, would stand in front of nvcc's own.
+        own = (
+            e for e in libraries if not any(os.path.isfile(os.path.join(e, n)) for n in _NVCC_HAS)
+        )
+        options = options._replace(library_dirs=list(own), switches=switches)
         return options._replace(include_dirs=folders, defines=defines, pre_includes=found), real
 
     def _flags(
@@ -129,7 +142,9 @@ class Database:
         words = iter(self._words(command, entry))
         is_nvcc = bool(re.search(r"\bnvcc(?:\.exe)?(?![\w/\\.-])", str(entry.command)))
         for word in words:
-            if flag := _FLAG.fullmatch(word):
+            if _SWITCH.fullmatch(word):
+                yield "switch", word
+            elif flag := _FLAG.fullmatch(word):
                 meaning, given = _MEANINGS[flag[1]], flag[2] or next(words, "")
                 values = _NVCC_ITEM.findall(given) if is_nvcc else [given]
                 values = [each.replace("\\,", ",") for each in values if each]

@@ -10,9 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.formats.launch import apply_launch
 from vyreir.formats.options import NoKernelError, ReadOptions
+from vyreir.hardware.targets import get_target
 
 if TYPE_CHECKING:
+    from vyreir.formats.cuda.importer.file import ImportedFile
     from vyreir.formats.patching import Request
+
+_NO_KERNEL = "the file defines no __global__ function"
+_WAY_OUT = "add --nvcc to compile it and audit its PTX"
 
 
 def require_libclang(source: Source) -> None:
@@ -40,7 +45,11 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     require_libclang(source)
     from vyreir.formats.cuda.importer.file import import_file
 
+    if options.nvcc and _suits_nvcc(source, options):
+        return _read_with_nvcc(source, options, report)
     imported = import_file(source, options)
+    if options.every_launch and _suits_nvcc(source, options):
+        imported = _naming_nvcc(imported)
     for note in imported.notes:
         report(note)
     if imported.kernels:
@@ -55,6 +64,25 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     if (unit := imported.selection.unit).errors:
         first = unit.errors[0]
         advice = f"clang's first error is at {unit.locate(first.at)}: {first.message}"
-    raise NoKernelError.at(
-        Location(source.name, 1, 1), "the file defines no __global__ function", advice
-    )
+    raise NoKernelError.at(Location(source.name, 1, 1), _NO_KERNEL, advice)
+
+
+def _suits_nvcc(source: Source, options: ReadOptions) -> bool:
+    return not source.name.endswith(".hip") and get_target(options.target).cuda_arch is not None
+
+
+def _naming_nvcc(imported: ImportedFile) -> ImportedFile:
+    helps = (", or ".join(filter(None, [each.help, _WAY_OUT])) for each in imported.refusals)
+    refusals = [each._replace(help=h) for each, h in zip(imported.refusals, helps, strict=True)]
+    return imported._replace(refusals=refusals)
+
+
+def _read_with_nvcc(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
+    from vyreir.formats.cuda.importer.compiled import read_with_nvcc
+
+    kernels, said = read_with_nvcc(source, options)
+    for each in said:
+        report(each)
+    if not kernels and not any(each.severity == "error" or each.kernel for each in said):
+        raise NoKernelError.at(Location(source.name, 1, 1), _NO_KERNEL)
+    return ModuleOp(kernels)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from vyreir.diagnostics import Location, Source
@@ -25,13 +26,15 @@ _LIBRARY = re.compile(
 class Lines:
     """A position's file is one more than its number in `.file`, or 0 for the PTX itself."""
 
-    def __init__(self, source: Source, top: Block) -> None:
+    def __init__(
+        self, source: Source, top: Block, shown: Callable[[str], str] | None = None
+    ) -> None:
         self._source = source
         directives = (each for each in top.statements if isinstance(each, Directive))
         found = filter(None, (_FILE.match(each.text) for each in directives))
         paths = {int(each[1]) + 1: re.sub(r"\\([\\\"])", r"\1", each[2]) for each in found}
-        self._libraries = {n for n, at in paths.items() if _LIBRARY.search(at.replace("\\", "/"))}
-        self.files = {number: _shown(path) for number, path in paths.items()}
+        self._libraries = {n for n, at in paths.items() if is_library(at)}
+        self.files = {number: (shown or _shown)(path) for number, path in paths.items()}
         self._latest: dict[tuple[str, ...], Position | None] = {}
 
     def start_kernel(self) -> None:
@@ -69,6 +72,10 @@ class Lines:
         if not at.file:
             return self._source.locate(at.offset)
         return Location(self.files[at.file], at.line, at.column)
+
+
+def is_library(path: str) -> bool:
+    return bool(_LIBRARY.search(path.replace("\\", "/")))
 
 
 def in_ptx(offset: int) -> Position:

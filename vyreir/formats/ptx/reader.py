@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
 
@@ -52,17 +52,18 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
 
 
 class PtxFile:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, shown: Callable[[str], str] | None = None) -> None:
+        """`shown` gives the name to report for the path in a `.file`."""
         if source.text.count(";") > MAX_OPS:
             raise PtxError(TOO_MANY_OPS)
         self._source, top = source, parse(source.text)
         self._target_at = _target_of(top)
         self._target = re.findall(r"\w+", self._target_at.text.partition("//")[0])[1:] or [""]
-        self._lines, self._scope = Lines(source, top), Scope().declare(top.statements)
+        self._lines, self._scope = Lines(source, top, shown), Scope().declare(top.statements)
         functions = (each for each in top.statements if isinstance(each, Function) and each.body)
         taken: dict[str, int] = {}
         self.kernels = {
-            claim(_kernel_name(each.name), taken, "."): each
+            claim(kernel_name(each.name), taken, "."): each
             for each in functions
             if "entry" in each.qualifiers
         }
@@ -159,9 +160,9 @@ def _target_of(top: Block) -> Directive:
     return found[".target"]
 
 
-def _kernel_name(symbol: str) -> str:
+def kernel_name(symbol: str) -> str:
     """
-    >>> _kernel_name("_ZN2ns3sumIfLi4EEEvPT_PFviE")
+    >>> kernel_name("_ZN2ns3sumIfLi4EEEvPT_PFviE")
     'ns::sum<float, 4>'
     """
     name, depth = re.sub(r"\(anonymous namespace\)::|\[abi:\w*\]", "", demangled(symbol)), 0

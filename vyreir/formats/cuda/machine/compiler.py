@@ -28,6 +28,7 @@ _IS_WINDOWS = sys.platform == "win32"
 # As `#include "…"` looks beside the file, which the compiler sees only a copy of.
 _BESIDE = "-I." if _IS_WINDOWS else "-Xcompiler=-iquote,."
 _FOR_THE_SHELL = "%\n" if _IS_WINDOWS else "$`\\\n"
+_MOST_SECONDS = 1800
 _MOST_LINES = 5
 _MOST_CHARACTERS = 300
 
@@ -80,12 +81,20 @@ class Compiler(NamedTuple):
                 *(_include_flag(each, folder) for each in options.include_dirs if each),
                 *(_define_flag(each) for each in options.defines if each),
                 *(_include_flag(each, folder, "--pre-include=") for each in options.pre_includes),
+                *(_include_flag(each, folder) for each in options.library_dirs),
                 f"-std=c++{options.standard}",
+                *options.switches,
             ]
             copy, out = Path(scratch, _COPY), Path(scratch, "out.ptx")
             copy.write_bytes(text.encode("utf-8", "surrogateescape"))
             flags += [*_common(options), *_LENIENT, "-ptx", copy.as_posix(), "-o", out.as_posix()]
-            _run([self.nvcc, _BESIDE, *flags], source, folder, out)
+            try:
+                _run([self.nvcc, _BESIDE, *flags], source, folder, out)
+            except CompileError as error:
+                # Kernels that launch kernels, or share variables with other files.
+                if "separate compilation" not in str(error):
+                    raise
+                _run([self.nvcc, _BESIDE, "-rdc=true", *flags], source, folder, out)
             ptx = out.read_text("utf-8", "surrogateescape").replace(tree, "")
         symbols = {int(number): symbol for number, symbol in _PROBE_LINE.findall(ptx)}
         if len(symbols) != len(kernels):
@@ -103,7 +112,7 @@ class Compiler(NamedTuple):
         flags = [*_common(options), *entries, "-Xptxas=-v", "-cubin", copy.name, "-o", cubin.name]
         remarks = _run([self.nvcc, *flags], source, scratch, cubin)
         listing = _run([self.nvdisasm, "-c", "-gi", "-ndf", cubin.name], source, scratch, cubin)
-        found = read_listing(listing, remarks, cache(partial(_real_path, source)))
+        found = read_listing(listing, remarks, cache(partial(real_path, source)))
         if not all(symbol in found for symbol in ptx.symbols):
             message = "cannot read what ptxas and nvdisasm say of this file's kernels"
             raise VyreError.at(Location(source.name), message, "--nvcc is tested with CUDA 13.0")
@@ -135,7 +144,7 @@ def _mirrored(tree: str, folder: str, options: ReadOptions) -> tuple[str, ReadOp
     return inside(folder), options._replace(include_dirs=folders, pre_includes=first)
 
 
-def _real_path(source: Source, listed: str) -> str:
+def real_path(source: Source, listed: str) -> str:
     if os.path.basename(listed) == _COPY:
         return os.path.realpath(source.name)
     return os.path.realpath(os.path.join(os.path.dirname(source.name), listed))
@@ -179,7 +188,10 @@ def _run(command: Sequence[str], source: Source, folder: str, made: Path) -> str
             encoding="utf-8",
             errors="surrogateescape",
             check=False,
+            timeout=_MOST_SECONDS,
         )
+    except subprocess.TimeoutExpired:
+        raise VyreError.at(where, f"{name} took more than {_MOST_SECONDS} seconds") from None
     except OSError as error:
         reason = str(error.strerror).lower()
         raise VyreError.at(where, f"cannot run {command[0]}: {reason}") from None
