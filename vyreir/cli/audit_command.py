@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, protect
 from vyreir.cli.audit_job import Job, Outcome, merge
-from vyreir.cli.audit_output import follow, render
+from vyreir.cli.audit_output import follow, render, with_progress
 from vyreir.cli.audit_review import Review
 from vyreir.cli.audit_workers import run_jobs
 from vyreir.cli.console import Console
@@ -28,7 +28,7 @@ from vyreir.report.silence import REFUSED, Ignore
 if TYPE_CHECKING:
     from vyreir.project.baseline import Baseline
 
-_ACCEPT_REFUSALS = f"to accept refused kernels, use --write-baseline FILE or --ignore {REFUSED}"
+_ACCEPT_REFUSALS = f"to accept what was refused, use --write-baseline FILE or --ignore {REFUSED}"
 
 
 def add_arguments(parser: Parser) -> None:
@@ -86,8 +86,8 @@ def main(args: argparse.Namespace, console: Console) -> int:
     baseline = _baseline(args, console)
     protect(inputs, console.destinations)
     job = _job(inputs, args, console)
-    done = _fixed(job, inputs, args, console) if args.fix else run_jobs(job, inputs, args.jobs)
-    outcomes = follow(done, len(inputs), args, console)
+    done = _fixed(job, inputs, args, console) if args.fix else _audited(job, inputs, args)
+    outcomes = follow(done, args.verbose, console)
     review = Review(job, outcomes, paths)
     unmatched = [] if console.has_errors else list(review.unmatched())
     console.report_all(unmatched)
@@ -96,12 +96,14 @@ def main(args: argparse.Namespace, console: Console) -> int:
     merge(outcomes)
     report = Report(
         tuple(kernel for outcome in outcomes for kernel in outcome.kernels),
-        tuple(replace(Failure.of(each), silenced=each in review.ignored) for each in errors),
+        tuple(replace(Failure.of(e), silenced=review.refusals.get(e, False)) for e in errors),
     )
     if baseline:
         report = _against(baseline, report, review, args, console)
     pairs = zip(errors, report.errors, strict=True)
-    refusals = [error for error, failure in pairs if error.kernel and not failure.silenced]
+    refusals = [
+        error for error, failure in pairs if error in review.refusals and not failure.silenced
+    ]
     console.report_all(refusals)
     if refusals and job.is_one_of_many and not baseline:
         console.say(f"{console.program}: {_ACCEPT_REFUSALS}")
@@ -147,6 +149,10 @@ def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) ->
     )
 
 
+def _audited(job: Job, inputs: Sequence[Input], args: argparse.Namespace) -> Iterable[Outcome]:
+    return with_progress(run_jobs(job, inputs, args.jobs), len(inputs), "auditing")
+
+
 def _is_stored(path: str) -> bool:
     """One that is missing gets its own error."""
     return path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path))
@@ -173,7 +179,7 @@ def _fixed(
     """Applies the patches. What is left is what the next run would find."""
     from vyreir.cli.audit_patch import Patches
 
-    outcomes = list(run_jobs(job, inputs, args.jobs))
+    outcomes = list(_audited(job, inputs, args))
     patches = Patches(job, outcomes, args.jobs, fix=True)
     patches.write()
     console.report_all(patches.notes)
@@ -182,7 +188,7 @@ def _fixed(
     console.say(
         printable(f"{console.program}: fixed {plural(len(names), 'file')}: {all_of(names)}")
     )
-    return run_jobs(job, inputs, args.jobs)
+    return _audited(job, inputs, args)
 
 
 def _baseline(args: argparse.Namespace, console: Console) -> Baseline | None:

@@ -4,47 +4,44 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from vyreir.cli.audit_job import Outcome
+from vyreir.cli.audit_review import refusals_in
 from vyreir.cli.console import Console
 from vyreir.diagnostics import Diagnostic, wants_colour
 from vyreir.report.model import Report
 from vyreir.report.text import Style, render_concise, render_text
 
 
-def follow(
-    outcomes: Iterable[Outcome], files: int, args: argparse.Namespace, console: Console
-) -> list[Outcome]:
-    """
-    Reports each file's messages as it is done, above a progress bar on a terminal. Refusals wait,
-    since a baseline may hold them.
-    """
-    bar = None
-    if files > 1 and sys.stderr.isatty():
-        from tqdm import tqdm
+def with_progress(outcomes: Iterable[Outcome], files: int, doing: str) -> Iterator[Outcome]:
+    """On a terminal a bar shows while the next is awaited, so messages never mix with it."""
+    if files < 2 or not sys.stderr.isatty():
+        yield from outcomes
+        return
+    from tqdm import tqdm
 
-        # The importer forks, so there must be no monitor thread.
-        tqdm.monitor_interval = 0
-        bar = tqdm(
-            total=files, desc="auditing", unit="file", leave=False, mininterval=0, miniters=1
-        )
-    done, shown = [], set[Diagnostic]()
-    try:
+    # The importer forks, so there must be no monitor thread.
+    tqdm.monitor_interval = 0
+    with tqdm(total=files, desc=doing, unit="file", leave=False, mininterval=0, miniters=1) as bar:
         for outcome in outcomes:
-            done.append(outcome)
-            console.sources |= {s.name: s for s in (outcome.source, *outcome.headers) if s}
-            said = [each for each in outcome.diagnostics if args.verbose or each.severity != "note"]
-            said = [each for each in said if not (each.kernel or each in shown)]
-            shown.update(said)
-            if bar is not None and said:
-                bar.clear()
-            console.report_all(said)
-            if bar is not None:
-                bar.update()
-    finally:
-        if bar is not None:
-            bar.close()
+            bar.clear()
+            yield outcome
+            # A file may be read again for the kernels that nothing launches.
+            bar.update(int(bar.n < files))
+            bar.refresh()
+
+
+def follow(outcomes: Iterable[Outcome], verbose: bool, console: Console) -> list[Outcome]:
+    """Reports each file's messages as it is done. Refusals wait, since a baseline may hold them."""
+    done, shown = [], set[Diagnostic]()
+    for outcome in outcomes:
+        done.append(outcome)
+        console.sources |= {s.name: s for s in (outcome.source, *outcome.headers) if s}
+        shown.update(refusals_in(outcome))
+        said = (each for each in outcome.diagnostics if verbose or each.severity != "note")
+        console.report_all([each for each in dict.fromkeys(said) if each not in shown])
+        shown.update(outcome.diagnostics)
     return done
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from vyreir import formats
 from vyreir.cli.audit_inputs import Input
 from vyreir.cli.audit_job import Job, Outcome
+from vyreir.cli.audit_output import with_progress
 from vyreir.cli.audit_workers import run_jobs
 from vyreir.cli.interrupts import ctrl_c_put_off
 from vyreir.cli.output import is_read_only, write_files
@@ -94,7 +95,8 @@ class Patches:
                 taken |= homes
         overlay = {path: after for path, (_, after) in self.files.items()}
         job = self._job._replace(read=self._job.read._replace(overlay=overlay))
-        for outcome in run_jobs(job, list(wave.values()), self._processes):
+        outcomes = run_jobs(job, list(wave.values()), self._processes)
+        for outcome in with_progress(outcomes, len(wave), "patching"):
             self._gains += outcome.diagnostics
             if outcome.source and (patch := outcome.patch):
                 if outcome.patch_rests_on & changed:

@@ -8,8 +8,25 @@ from pathlib import Path
 
 from vyreir.cli.audit_job import Job, Outcome
 from vyreir.diagnostics import Diagnostic, did_you_mean
+from vyreir.formats import format_by_suffix
 from vyreir.formats.options import KernelOptions
 from vyreir.report.silence import REFUSED, Ignore, matching, used_in
+
+
+def _file_of(said: Diagnostic) -> str:
+    return said.location.file if said.location else ""
+
+
+def refusals_in(outcome: Outcome) -> Iterator[Diagnostic]:
+    """
+    The errors that a project may accept: those of a kernel, and of a whole file of C++. Such a
+    file may well compile, whereas a fault in another format is always the user's to mend.
+    """
+    for each in (each for each in outcome.diagnostics if each.severity == "error"):
+        at = _file_of(each)
+        is_cpp = format_by_suffix(outcome.source.name if outcome.source else at) == "cuda"
+        if each.kernel or (is_cpp and os.path.isfile(at)):
+            yield each
 
 
 class Review:
@@ -19,18 +36,19 @@ class Review:
         self._parameters = dict.fromkeys(name for each in outcomes for name in each.parameters)
         self._kernels = dict.fromkeys(k.kernel_id for each in outcomes for k in each.kernels)
         self._used: set[Ignore] = set()
-        self.ignored: set[Diagnostic] = set()
-        """The refusals that are silenced."""
+        self.refusals: dict[Diagnostic, bool] = {}
+        """Whether each is silenced."""
         for outcome in outcomes:
             for kernel in outcome.kernels:
                 self._used.update(used_in(kernel, outcome.ignores))
-            for said in outcome.diagnostics:
-                if said.kernel:
-                    self._kernels[said.kernel] = None
-                    by = matching(outcome.ignores, said.kernel, REFUSED, said.location)
-                    self.ignored.update([said] if by else [])
-                    # A comment may stand in the kernel that was refused.
-                    self._used.update(by, (each for each in outcome.ignores if each.where == ""))
+            for said in refusals_in(outcome):
+                self._kernels.update(dict.fromkeys(filter(None, [said.kernel])))
+                # A file that failed as a whole may not have come as far as its comments.
+                ignores = outcome.ignores or job.settings_at(_file_of(said)).ignore
+                by = matching(ignores, said.kernel or "", REFUSED, said.location)
+                self.refusals[said] = bool(by)
+                # A comment may stand in the kernel that was refused.
+                self._used.update(by, (each for each in outcome.ignores if each.where == ""))
 
     def covers(self, path: str) -> bool:
         """Whether the run was asked for all that this file or folder holds."""
@@ -45,7 +63,7 @@ class Review:
                 yield Diagnostic("error", f"no input has a kernel '{name}'")
                 return
         if not self._kernels:
-            yield Diagnostic("warning", "the input holds no kernel")
+            yield from [] if self.refusals else [Diagnostic("warning", "the input holds no kernel")]
             return
         for name in read.args if self._job.is_one_of_many else ():
             if name not in self._parameters:

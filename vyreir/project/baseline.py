@@ -12,7 +12,7 @@ from hashlib import sha256
 from typing import Literal
 
 from vyreir.analysis.sites import SEVERITIES, Severity
-from vyreir.diagnostics import Location, Source, VyreError, plural
+from vyreir.diagnostics import Location, Source, VyreError, all_of, plural
 from vyreir.dialect.collecting import grouped
 from vyreir.report import codec
 from vyreir.report.identity import Identity
@@ -22,7 +22,7 @@ from vyreir.report.silence import REFUSED
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    """One access with a finding, or one refused kernel."""
+    """One access with a finding, or one refused kernel. With no kernel, a whole refused file."""
 
     file: str
     """From the baseline's folder."""
@@ -54,9 +54,14 @@ class Baseline:
         self.entries = [] if is_new else list(_load(Source.read(path)).entries)
 
     def __str__(self) -> str:
-        refused = sum(each.code == REFUSED for each in self.entries)
-        accesses = plural(len(self.entries) - refused, "access")
-        return f"the findings of {accesses}, and {plural(refused, 'refused kernel')}"
+        refused = [each for each in self.entries if each.code == REFUSED]
+        files = sum(not each.kernel for each in refused)
+        parts = [
+            f"the findings of {plural(len(self.entries) - len(refused), 'access')}",
+            plural(len(refused) - files, "refused kernel") * (len(refused) > files),
+            plural(files, "refused file") * bool(files),
+        ]
+        return all_of(list(filter(None, parts)))
 
     def to_json(self) -> str:
         """An entry a line, so that a diff and a merge are plain."""
@@ -64,25 +69,33 @@ class Baseline:
         return f'{{\n  "baseline_version": 1,\n  "entries": [{lines}\n  ]\n}}\n'
 
     def record(self, report: Report, is_covered: Callable[[str], bool]) -> None:
-        """What it knows of files that the run did not cover stays."""
+        """What it knows of files that the run did not cover, or could not read, stays."""
+        is_covered = _if_read(report, is_covered)
         unused = self._match(found := self._found(report), is_covered)[1]
         kept = (each for each in unused if not self._is_due(each, is_covered))
         self.entries = [*kept, *found.values()]
 
     def applied(self, report: Report, is_covered: Callable[[str], bool]) -> tuple[Report, int]:
         """With what it knows silenced, and how many entries no longer occur."""
+        is_covered = _if_read(report, is_covered)
         new, unused = self._match(self._found(report), is_covered)
+        # The instance that reports a finding may not be the one whose access is new.
+        causes = {
+            _cause(kernel, finding)
+            for kernel in report.kernels
+            for finding in kernel.findings
+            if any(spot in new for spot in _spots(kernel, finding))
+        }
 
         def marked(kernel: KernelReport, finding: Finding) -> Finding:
-            is_new = any(spot in new for spot in _spots(kernel, finding))
-            return finding if is_new else replace(finding, silenced=True)
+            return finding if _cause(kernel, finding) in causes else replace(finding, silenced=True)
 
         kernels = (
             replace(kernel, findings=tuple(marked(kernel, each) for each in kernel.findings))
             for kernel in report.kernels
         )
         errors = (
-            replace(each, silenced=True) if each.kernel_id and _spot(each) not in new else each
+            replace(each, silenced=True) if _spot(each) not in new else each
             for each in report.errors
         )
         gone = sum(self._is_due(each, is_covered) for each in unused)
@@ -101,7 +114,7 @@ class Baseline:
             lambda each: each,
             lambda each: replace(each, severity="note"),
             lambda each: replace(each, severity="note", line_hash=""),
-            moved := lambda each: replace(each, severity="note", file=""),
+            moved := lambda each: replace(each, severity="note", file="") if each.kernel else each,
         ]
         new, left = dict(sorted(new.items(), key=lambda pair: -_rank(pair[1]))), self.entries
         for key in keys:
@@ -119,7 +132,7 @@ class Baseline:
 
     def _found(self, report: Report) -> dict[_Spot, Entry]:
         graded: list[tuple[_Spot, Severity]] = [
-            (_spot(each), "note") for each in report.errors if each.kernel_id and not each.silenced
+            (_spot(each), "note") for each in report.errors if not each.silenced
         ]
         for kernel in report.kernels:
             for finding in (each for each in kernel.findings if not each.silenced):
@@ -140,6 +153,16 @@ class Baseline:
         with suppress(VyreError):
             return self._sources.get(name) or (Source.read(name) if os.path.isfile(name) else None)
         return None
+
+
+def _if_read(report: Report, is_covered: Callable[[str], bool]) -> Callable[[str], bool]:
+    whole = (each.location for each in report.errors if not each.kernel_id)
+    unread = {os.path.abspath(at.file) for at in whole if at}
+    return lambda path: is_covered(path) and path not in unread
+
+
+def _cause(kernel: KernelReport, finding: Finding) -> Hashable:
+    return Identity.of_finding(kernel, finding), finding.location or finding.op_indices
 
 
 def _rank(entry: Entry) -> int:

@@ -86,12 +86,15 @@ def summary(report: Report) -> str:
         audited += f" in {len(report.kernels)} instances"
     if kernels:
         audited += ": " + ", ".join(f"{count} {words}" for words, count in parts.items() if count)
-    errors = sum(not each.kernel_id for each in report.errors)
+    whole = [each for each in report.errors if not each.kernel_id]
+    errors = sum(not each.silenced for each in whole)
+    files = len({each.location.file for each in whole if each.silenced and each.location})
     findings = [each for kernel in report.kernels for each in kernel.findings if not each.repeated]
     phrases = [
         ", ".join(levels_of(findings).values()),
         audited,
         refused and f"{len(refused)} refused",
+        files and f"{plural(files, 'file')} refused",
         errors and plural(errors, "error"),
     ]
     return "; ".join(str(each) for each in phrases if each)

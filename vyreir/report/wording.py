@@ -149,7 +149,7 @@ def remedies(finding: Finding, patching: bool = False) -> Iterator[tuple[str, st
             yield "run", f"{command} FILE | vyre-translate --to cuda"
         elif not patching:
             flag = " --as-written" * ("as_written" in pipeline)
-            yield "run", f"vyre-audit --diff{flag} FILE, for a patch"
+            yield "run", f"vyre-audit{flag} with --diff for a patch, or with --fix to apply it"
     if finding.declined:
         reasons = finding.declined
         for why, how in _CUDA_PROMISES.items() if in_cuda else ():
