@@ -75,6 +75,37 @@ def test_a_run_on_one_file_keeps_the_entries_of_others():
     ]
 
 
+HIDDEN = "#ifdef OTHER\n" + conflicting() + "#endif\n"
+
+
+def test_a_file_that_is_refused_whole_is_held_and_keeps_its_entries():
+    write({"src/a.cu": OLD, "src/b.cu": HIDDEN, "ci/base.json": ""})
+    known = record()
+    done = gate()
+    assert (done.status, done.err) == (0, "") and "1 file refused" in done.out
+    write({"src/a.cu": HIDDEN, "src/b.cu": ""})
+    assert gate().status == 1
+    entries = record()
+    assert [each for each in entries if each["kernel"]] == [e for e in known if e["kernel"]]
+    assert [each["file"] for each in entries if not each["kernel"]] == ["../src/a.cu"]
+    assert vyre("audit", "src", "--ignore", "E-REFUSED:a.cu").status == 0
+
+
+def test_a_new_access_in_any_instance_fails():
+    text = """template <int N> __global__ void k(float* p) {
+  __shared__ float t[1024];
+  float sum = t[threadIdx.x * N];
+  //
+  p[threadIdx.x] = sum;
+}
+void go(float* p) { k<32><<<1, 32>>>(p); k<8><<<1, 32>>>(p); }
+"""
+    write({"src/k.cu": text, "ci/base.json": ""})
+    record()
+    write({"src/k.cu": text.replace("//", "if (N == 8) sum += t[threadIdx.x * 2 + 512];")})
+    assert gate().status == 3
+
+
 def test_a_refusal_can_be_ignored():
     write({"k.cu": refused(), "c.cu": "// vyre-audit: ignore E-REFUSED\n" + refused()})
     assert vyre("audit", "k.cu", "--ignore", "E-REFUSED:other").status == 1

@@ -128,6 +128,24 @@ def test_only_the_projects_own_files_are_written(fence):
     assert not changed and ("no patch" in done.err or fence == "exclude")
 
 
+def test_a_method_of_a_shared_struct_is_no_obstacle():
+    flag = "struct Flag { int n; __device__ void set() { n = 1; } };\n"
+    text = flag + conflicting().replace("  __sync", "  __shared__ Flag f;\n  f.set();\n  __sync")
+    write({"k.cu": text})
+    assert fixed("k.cu")[1] == {"k.cu": text.replace("[32];", "[33];").encode()}
+
+
+def test_a_crash_while_patching_costs_only_that_file(monkeypatch):
+    from vyreir.formats.cuda import patch
+
+    write({"a.cu": conflicting(), "clean.cu": "__global__ void g(int* p) { p[threadIdx.x] = 0; }"})
+    ours = os.getpid()
+    monkeypatch.setattr(patch, "propose_patch", lambda *_: os.getpid() == ours or os._exit(9))
+    done, changed = fixed(".")
+    assert (done.status, changed) == (1, {}) and "crashed" in done.err
+    assert "2 kernels audited" in done.out
+
+
 def test_nothing_is_written_over_an_edit_made_meanwhile(monkeypatch):
     from vyreir.cli.audit_patch import Patches
 

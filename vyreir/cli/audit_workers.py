@@ -37,7 +37,7 @@ def run_jobs(job: Job, inputs: Sequence[Input], processes: int) -> Iterator[Outc
     An outcome for each input, in one order however many processes share the work. Headers come
     last, and one that another input included gives nothing: it was read there, with its launches.
     """
-    if len(inputs) == 1:
+    if len(inputs) == 1 and not job.is_one_of_many:
         yield (outcome := job.run(inputs[0]))
         yield from map(job.run, _never_launched([outcome]))
         return

@@ -64,20 +64,25 @@ class CxxType:
     def is_complete(self) -> bool:
         return self.kind not in _NOT_OBJECTS and call("Type_getSizeOf", self.raw) >= 0
 
+    @property
+    def is_placeholder(self) -> bool:
+        """Such as `<bound member function type>`. Asking libclang for its layout is fatal."""
+        return self._clang_kind in ("Unexposed", "Overload") and str(self).startswith("<")
+
     @cached_property
     def size(self) -> int:
         if self._clang_kind == "Void":
             return 1
         if self._clang_kind.endswith("Reference"):
             return 8
-        size: int = call("Type_getSizeOf", self.raw)
+        size: int = -1 if self.is_placeholder else call("Type_getSizeOf", self.raw)
         if size < 0:
             raise Refusal(f"the size of the type '{self}' is unknown")
         return size
 
     @cached_property
     def alignment(self) -> int:
-        return max(int(call("Type_getAlignOf", self.raw)), 1)
+        return 1 if self.is_placeholder else max(int(call("Type_getAlignOf", self.raw)), 1)
 
     @cached_property
     def inner(self) -> CxxType:

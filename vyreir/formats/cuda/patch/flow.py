@@ -451,7 +451,9 @@ class Flow:
         for value in (each for each in self._edges if each in unsettled):
             for settled, move in self._edges[value]:
                 reached = () if settled in unsettled else self._downstream([settled])
-                if accessed := frozenset(self._accessed[e] for e in reached if e in self._accessed):
+                types = (self._accessed[each] for each in reached if each in self._accessed)
+                # `tile[i].f` names a method by a type that has no size.
+                if accessed := frozenset(each for each in types if not each.is_placeholder):
                     base = value.node if move else settled.node
                     type = self._types.of(base)
                     element = type.inner if type.kind in ("pointer", "array") else type

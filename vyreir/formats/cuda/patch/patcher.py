@@ -19,6 +19,7 @@ from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, all_of
 from vyreir.dialect.collecting import connected, grouped
 from vyreir.dialect.navigation import location_of
+from vyreir.formats.cuda.importer.cursors import Refusal
 from vyreir.formats.cuda.importer.directives import names_in
 from vyreir.formats.cuda.importer.file import import_file, one_at_a_time, shown
 from vyreir.formats.cuda.importer.kernel import Lowered
@@ -167,6 +168,8 @@ class _Patcher:
             return self._patch(family, own)
         except Obstacle as obstacle:
             return _Attempt([self._advice(conflict, obstacle) for conflict in own])
+        except Refusal as refusal:
+            return _Attempt([self._advice(each, Obstacle(refusal.message)) for each in own])
 
     def _files(self, homes: set[str], names: set[str]) -> tuple[list[Reader], dict[str, Source]]:
         """The files that are compiled with any of the `homes`, and those that may be edited."""
