@@ -649,3 +649,48 @@ CASE(pointers_in_memory) {
   for (int i = 0; i < 12; i++) far[i] = i % 3 ? in + i : own;
   o[12] = *far[t % 12];
 }
+
+__device__ int countdown(int i) { int n = 0; again: n += i; if (--i > 0) goto again; return n; }
+
+CASE(labels) {
+  int tries = 0;
+  if (a > 3) goto second;
+  int late;
+  if (a < -3) goto first;
+  for (int i = 0; i < 3; i++)
+    for (int j = 0; j < 3; j++) { if (i * j == b) goto third; o[0] += i + j; }
+first: o[1] = 1;
+second: third: late = t;
+  o[2] = late + countdown(t % 4);
+  for (int i = 0; i < 4; i++) {
+    int k = 0;
+  retry:
+    if (k == b) continue;
+    if (++tries > 7 + a) break;
+    if (tries == t) goto next;
+    if (++k < 3) goto retry;
+    o[3] += k;
+  next: o[4] += i;
+  }
+  switch (t % 3) { case 0: if (a > 0) goto done; o[5] = 1; break; case 1: goto done; }
+  o[6] = ({ int s = 0; for (int i = 0;; i++) { if (i > t) break; s += i; } s; });
+done:
+  o[7] = tries;
+}
+
+template <class T> struct Rows { T *data; short pitch; __device__ T &at(int r) { return data[r * pitch]; } };
+template <class T> struct Unused : Rows<T> { int spare; };
+template <class T> struct Strided : Unused<T> { int step; };
+struct Point {
+  union { struct { int x, y; }; int both[2]; };
+  __device__ Point(int x, int y) : x(x), y(y + 1) {}
+};
+
+CASE(template_bases) {
+  Strided<int> rows;
+  rows.data = o, rows.pitch = 3, rows.step = 1;
+  Strided<int> same = rows;
+  same.at(same.step) = a;
+  Point points[2] = {{a, 1}, {b, t}};
+  o[0] = points[0].both[0] + 3 * points[1].both[1], o[1] = ((Pair){a, b}).second;
+}

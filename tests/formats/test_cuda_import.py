@@ -383,7 +383,7 @@ REFUSALS = {
     "pointer_table": ("", "*((int **)p)[0] = 1;", "'*p' is taken to be"),
     "forged": ("", "*(int *)64 = 1;", "aligned global memory"),
     "null": ("", "int *q = nullptr; *q = 1;", "null"),
-    "goto": ("", "again: if (p[0]--) goto again;", "goto"),
+    "goto": ("", "if (*p) goto in; if (p[1]) { in: *p = 2; }", "goto into a block"),
     "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
     "designated": ("", "int v[2] = {[1] = 1}; p[0] = v[1];", "designator"),
     "bit_field": ("struct Bits { int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
@@ -391,6 +391,16 @@ REFUSALS = {
     "two_bases": (
         "struct A { int a; }; struct B { int b; }; struct C : A, B {};",
         "((C *)p)->b = 1;",
+        "multiple base",
+    ),
+    "pack_of_bases": (
+        "template <class T> struct L { T a; }; template <class... T> struct M : L<T>... {};",
+        "L<int> *l = (M<char, int> *)p; l->a = 1;",
+        "multiple base",
+    ),
+    "hidden_bases": (
+        "template <class T> struct N : A, B {}; template <class T> struct O : N<T> {};",
+        "((O<int> *)p)->b = 1;",
         "multiple base",
     ),
     "virtual": (
@@ -442,12 +452,9 @@ NOT_EVEN_AUDITED = [
     "nested",
     "enumerator",
     "undeclared",
-    "recursion",
     "operator",
     "prelude",
     "goto",
-    "nested_case",
-    "switch_init",
     "too_deep",
 ]
 
@@ -473,7 +480,7 @@ def test_refused_by_name_and_line(refused, name):
     assert bool(errors) == (name in NOT_EVEN_AUDITED) == (f"k_{name}" not in found)
     error = (errors or why_not_understood(found[f"k_{name}"]))[0]
     assert error.severity == "error" and REFUSALS[name][2] in error.message
-    is_in_callee = name in ("recursion", "copied_this", "function")
+    is_in_callee = name in ("copied_this", "function")
     assert error.location.line == lines[name] - 2 * is_in_callee
 
 

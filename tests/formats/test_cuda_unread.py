@@ -12,7 +12,11 @@ HEAD = """
 __device__ int far(float *, int &);
 __device__ float pure(float, const int &);
 __shared__ float outer[32];
-__device__ float jumps(int i) { again: if (outer[i--]) goto again; return 1; }
+__device__ float jumps(int i) { if (i) goto in; if (*outer) { in: return 1; } return 2; }
+__device__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+template <class T> struct Rows { T *data; };
+template <class T> struct Sized : Rows<T> { int size; };
+struct Vast { float *data; int offsets[5000]; };
 __device__ float broken(int i) { return nowhere(i); }
 struct Link { Link *next; float *data; };
 struct Table { float *rows[40]; };
@@ -29,6 +33,11 @@ CASES = {
     "no_body": ("", "far(w + j, j);", UNKNOWN, "'w'"),
     "only_reads": ("", "w[0] = pure(w[j], j);", STRIDED, None),
     "goto_in_callee": ("", "w[0] = jumps(j);", STRIDED, "'outer'"),
+    "recursion": ("", "w[0] = fib(j);", STRIDED, None),
+    "own_jumps": ("", "switch (j) { case 0 ... 3: w[j] = 1; break; }", STRIDED, "'w'"),
+    "in_place": ("", "if (o != w) w[j] = 1;", STRIDED, None),
+    "two_ends": (", float *end", "for (auto p = w + j; p < end; p += 256) *p = 1;", STRIDED, None),
+    "vast": (", Vast v", "o = v.data;", STRIDED, None),
     "error_in_callee": ("", "w[0] = broken(j);", STRIDED, "'other memory'"),
     "wide_integer": ("", "w[0] = (__int128)j >> 70;", STRIDED, None),
     "written_in_it": ("", "w[0] = (__int128)j++;", UNKNOWN, None),
@@ -44,6 +53,7 @@ CASES = {
 EXACT = {
     "two_buffers": ("", "float *both[2] = {o, w}; o = both[blockIdx.x % 2];"),
     "strides": (", Info i", "w[0] = i.strides[blockIdx.x % 4], o = i.data;"),
+    "template_base": (", Sized<float> s", "o = s.data;"),
     "beside_an_error": ("", "w[0] = Host::N;"),
 }
 

@@ -35,7 +35,7 @@ _ANY_UNIT = 16
 
 
 class Exit(NamedTuple):
-    """`kind` is function, loop, iteration or switch."""
+    """`kind` is function, loop, iteration or switch, or one that the reader makes up."""
 
     kind: str
     flag: Cell
@@ -179,13 +179,20 @@ class Flow:
         step: Action,
         test_first: bool,
         attributes: Attributes = NO_ATTRIBUTES,
+        kind: str = "loop",
     ) -> None:
         """
         Which variables a loop carries shows only once it has been lowered, so it is lowered until
         no more turn up. The first lowering only scouts: the loops inside it are lowered once each
         and their variables remembered, so a nest takes time in proportion to its depth.
+        `break` and `continue` pass through a loop of another `kind`.
         """
-        iteration = partial(self._iteration, key, test, body, step, test_first)
+        trip_body = partial(self.iterate_once, key, body) if kind == "loop" else body
+
+        def iteration() -> tuple[Value, Value | None]:
+            with self.construct(kind, key):
+                return self._iteration(test, trip_body, step, test_first)
+
         if key not in self._carried and not self._is_scouting:
             self._is_scouting = True
             try:
@@ -223,8 +230,7 @@ class Flow:
             self._assign(shapes, region.parameters)
             for _, flag in self.exits:
                 memory.set(flag, draft.truth(True))
-            with self.construct("loop", key):
-                again, guard = iteration()
+            again, guard = iteration()
         draft.at = at
         needed = {
             cell: _including(last, shapes.get(cell), memory.get(cell))
@@ -244,13 +250,13 @@ class Flow:
         ]
 
     def _iteration(
-        self, key: Hashable, test: Callable[[], Value], body: Action, step: Action, test_first: bool
+        self, test: Callable[[], Value], body: Action, step: Action, test_first: bool
     ) -> tuple[Value, Value | None]:
         """Whether to go again; and the test, if it is plain and the only way out."""
         draft = self.draft
 
         def once() -> None:
-            self.iterate_once(key, body)
+            body()
             self.while_live(step)
 
         def stop_unless_test() -> None:

@@ -58,7 +58,7 @@ class Lessons:
     flat: set[Hashable] = field(default_factory=set)
     """Buffers that are declared with several shapes."""
     unread: dict[Hashable, str] = field(default_factory=dict)
-    """Each `assert` whose condition was refused, and why."""
+    """Each function or condition of an `assert` that was given up, and why."""
     images: dict[Hashable, bytes | None] = field(default_factory=dict)
     """The initial bytes of each variable, or None where they cannot be worked out."""
     roots: dict[Hashable, set[Hashable]] = field(default_factory=dict)

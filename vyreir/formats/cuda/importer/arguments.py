@@ -5,7 +5,7 @@ from __future__ import annotations
 from vyreir.dialect.keywords import Space
 from vyreir.formats.cuda.importer.context import Context
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.cxx_types import is_restrict
+from vyreir.formats.cuda.importer.cxx_types import MOST_LEAVES, is_restrict
 from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.memory import MOST_CHOSEN_POINTERS
 from vyreir.formats.drafting.pointers import Leaf, Place, Pointer, Scalar
@@ -27,9 +27,12 @@ def received(context: Context, variable: Node, name: str) -> Place:
     if type.kind == "reference":
         pointer = _argument(context, variable, name, type.leaves[0])
         return Place(context.as_pointer(pointer), type.inner)
-    key, pointers = context.key(variable), sum(not leaf.scalar for leaf in type.leaves)
-    if pointers > MOST_CHOSEN_POINTERS and memory.needs_buffer(key, type):
-        context.draft.guess(f"'{name}' holds a table of pointers, and is taken as constant memory")
+    key = context.key(variable)
+    if type.leaf_count > MOST_LEAVES or (
+        memory.needs_buffer(key, type)
+        and sum(not leaf.scalar for leaf in type.leaves) > MOST_CHOSEN_POINTERS
+    ):
+        context.draft.guess(f"'{name}' holds a large table, and is taken as constant memory")
         return Place(Pointer(memory.buffer(key, name, Space.CONSTANT, type, type.size)), type)
     place = memory.allocate(key, name, type)
     memory.store(place, [_argument(context, variable, name, leaf) for leaf in type.leaves])

@@ -15,7 +15,7 @@ from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, PastALimit, Value
 from vyreir.formats.drafting.flow import Flow
 from vyreir.formats.drafting.memory import Cell, Lessons, Memory
-from vyreir.formats.drafting.pointers import VOLATILE, Aggregate, Place, Pointer, Scalar
+from vyreir.formats.drafting.pointers import VOLATILE, Aggregate, Buffer, Place, Pointer, Scalar
 
 if TYPE_CHECKING:
     from vyreir.formats.drafting.addresses import Addresses
@@ -24,8 +24,7 @@ Result = Place | Scalar | Aggregate | None
 """libclang does not say whether an expression is an lvalue, so what it gives has to."""
 
 _NAMES_OF_KINDS = {
-    "GotoStmt": "goto",
-    "IndirectGotoStmt": "goto",
+    "IndirectGotoStmt": "a computed goto",
     **dict.fromkeys(("CaseStmt", "DefaultStmt"), "a case label inside another statement"),
     "CXXNewExpr": "new",
     "CXXDeleteExpr": "delete",
@@ -75,6 +74,8 @@ class Context:
         self.launch_vectors: dict[str, list[Value]] = {}
         self.shared_bytes: int | None = None
         self.clock: Value | None = None
+        self.distances: dict[tuple[Buffer, Buffer], Value] = {}
+        """How many of its elements one global buffer starts after another."""
         self.registers: dict[str, Cell] = {}
         """Those that assembly declares outside braces."""
         self.reads_block_size = False
@@ -107,7 +108,7 @@ class Context:
         lessons = Lessons(images=self.memory.lessons.images)
         return Context(self.soundness, self.frame.function, lessons, self._rules)
 
-    def lower(self, node: Node) -> Result:
+    def lower(self, node: Node, is_used: bool = True) -> Result:
         """Run a statement or an expression. After a refusal, `draft.at` is where it happened."""
         outer, frame = self.draft.at, self.frame
         self.draft.at = self.position_of(node) or outer
@@ -119,7 +120,7 @@ class Context:
             from vyreir.formats.cuda.importer.unread import pass_over
 
             self.frame = frame
-            result = pass_over(self, node, refusal)
+            result = pass_over(self, node, refusal, is_used)
         if isinstance(result, Place):
             result = self._qualified(result, node)
         self.draft.at = outer

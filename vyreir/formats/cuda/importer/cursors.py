@@ -66,6 +66,13 @@ _JUMPS = (
     *("ReturnStmt", "BreakStmt", "ContinueStmt", "GotoStmt", "IndirectGotoStmt"),
     *("CaseStmt", "DefaultStmt", "GCCAsmStmt"),
 )
+_OWN_JUMPS = {
+    **dict.fromkeys(
+        ("ForStmt", "CXXForRangeStmt", "WhileStmt", "DoStmt"), ("BreakStmt", "ContinueStmt")
+    ),
+    "SwitchStmt": ("BreakStmt", "CaseStmt", "DefaultStmt"),
+    "LambdaExpr": _JUMPS,
+}
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
 _EXTERN, _STATIC = 2, 3
 IN_A_MACRO = 1 << 31
@@ -343,9 +350,13 @@ class Node:
 
     @property
     def may_jump(self) -> bool:
-        """Whether it holds a jump or a case label, outside any lambda."""
-        parts = preorder(self, lambda node: [] if node.kind == "LambdaExpr" else node.children)
-        return any(each.kind in _JUMPS for each in parts)
+        """Whether a jump may leave it, or a `switch` enter it."""
+        return bool(self._jumps)
+
+    @cached_property
+    def _jumps(self) -> set[str]:
+        inside = {kind for child in self.children for kind in child._jumps}
+        return {self.kind, *inside}.intersection(_JUMPS).difference(_OWN_JUMPS.get(self.kind, ()))
 
     def has_attribute(self, name: str) -> bool:
         return self.child(f"attribute({name})") is not None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import Any
 
+from vyreir.dialect.collecting import reachable
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
 from vyreir.formats.drafting.draft import PastALimit
@@ -25,6 +27,8 @@ _KINDS = {
     "FunctionProto": "function",
 }
 _NOT_OBJECTS = ("other", "void", "function")
+_BASE = "C++ base class specifier"
+_BRACKETED = re.compile(r"<[^<>()]*>|\([^()]*\)")
 MOST_LEAVES = 4096
 _MOST_PARTS = 100_000
 MOST_UNROLLED = 16
@@ -51,6 +55,7 @@ class CxxType:
             underlying = call("getEnumDeclIntegerType", self.declaration.cursor)
             self.scalar = types.of_raw(underlying).scalar
         self.kind = "scalar" if self.scalar else _KINDS.get(clang_kind, "other")
+        self._ancestors: list[CxxType] = []
 
     def __str__(self) -> str:
         return str(call("getTypeSpelling", self.raw))
@@ -129,7 +134,7 @@ class CxxType:
 
     @cached_property
     def bases(self) -> list[Node]:
-        return [member for member in self.members if member.kind == "C++ base class specifier"]
+        return [member for member in self.members if member.kind == _BASE]
 
     @cached_property
     def decayed(self) -> CxxType:
@@ -200,7 +205,8 @@ class CxxType:
 
     def require_plain_layout(self) -> None:
         """At most one base class, which is at offset 0, and nothing that runs unseen."""
-        if len(self.bases) > 1 or any(base.ask("isVirtualBase") for base in self.bases):
+        is_virtual = any(base.ask("isVirtualBase") for base in self.bases)
+        if len(self.bases) > 1 or is_virtual or self._may_hide_several_bases:
             raise Refusal(f"'{self}' has virtual or multiple base classes, which is not supported")
         for member in self.members:
             is_run = member.kind == "CXXDestructor" and member.has_attribute("device")
@@ -231,6 +237,45 @@ class CxxType:
         """The base class, unless it depends on a template argument."""
         base = self._types.of(self.bases[0]) if self.bases else None
         return base if base and base.kind == "record" else None
+
+    @cached_property
+    def _may_hide_several_bases(self) -> bool:
+        """libclang shows `B<T>...` as one base, and of `B<T>` only its template."""
+        if not self.bases or self.base:
+            return False
+
+        def bases_of(record: Node) -> list[Node]:
+            bases = [each for each in record.children if each.kind == _BASE]
+            uses = (base.child("TemplateRef") for base in bases)
+            found = [use.referenced.definition for use in uses if use and use.referenced]
+            if len(found) < len(bases):  # one is a template argument
+                found += [e.declaration for e in self.template_arguments if e.kind == "record"]
+            return [each.template or each for each in found if each]
+
+        above = reachable(bases_of(self.declaration.template or self.declaration), bases_of)
+        return any(map(_has_several_bases, (self.declaration, *above)))
+
+    def learn_ancestor(self, ancestor: CxxType) -> bool:
+        """Whether its fields are news, for lying in a base that libclang does not show."""
+        if self.base:
+            return self.base is not ancestor and self.base.learn_ancestor(ancestor)
+        if not self.bases or ancestor in self._ancestors or not ancestor.fields:
+            return False
+        self._ancestors.append(ancestor)
+        self._types.forget_leaves()
+        return True
+
+    def _inherited_leaves(self) -> list[Leaf]:
+        """The fields of the ancestors that are known, with plain words between them."""
+        leaves: list[Leaf] = []
+        end = self.inherited_bytes
+        for ancestor in sorted(self._ancestors, key=lambda each: -each.inherited_bytes):
+            if own := [leaf for field in ancestor.fields for leaf in ancestor._leaves_of(field)]:
+                if (start := own[-1].offset + own[-1].bytes) > end:
+                    raise Refusal(f"'{self}' has multiple base classes, which is not supported")
+                leaves[:0] = [*own, *self._words(end, start)]
+                end = ancestor.inherited_bytes
+        return [*self._words(end), *leaves]
 
     @property
     def inherited_bytes(self) -> int:
@@ -276,17 +321,17 @@ class CxxType:
             return next(whole, None) or self._words(self.size)
         inherited = self.base.leaves if self.base else []
         if self.bases and not self.base:
-            inherited = self._words(self.inherited_bytes)
+            inherited = self._inherited_leaves()
         return [*inherited, *(leaf for part in parts for leaf in part)]
 
     def _leaves_of(self, field: Node) -> list[Leaf]:
         path = f".{field.name}" if field.name.isidentifier() else ""
         return _placed(self._types.of(field), self.fields[field], path, is_volatile(field.raw_type))
 
-    def _words(self, size: int) -> list[Leaf]:
-        width = next(width for width in (4, 2, 1) if (size | self.alignment) % width == 0)
+    def _words(self, end: int, start: int = 0) -> list[Leaf]:
+        width = next(width for width in (4, 2, 1) if (start | end | self.alignment) % width == 0)
         word = integer_type(width * 8)
-        return [Leaf(at, word, f".word{at // width}") for at in range(0, size, width)]
+        return [Leaf(at, word, f".word{at // width}") for at in range(start, end, width)]
 
     @cached_property
     def narrowest(self) -> ValueType | None:
@@ -297,6 +342,15 @@ class CxxType:
             return self.scalar
         scalars = [part.narrowest for part in self.parts if part.narrowest]
         return min(scalars, key=lambda scalar: scalar.bytes, default=None)
+
+
+def _has_several_bases(record: Node) -> bool:
+    """Or a virtual one, or virtual functions, which also move a base from the start."""
+    head, count = record.printed.partition("{")[0], 1
+    while count:
+        head, count = _BRACKETED.subn("", head)
+    is_virtual = any(each.ask("CXXMethod_isVirtual") for each in record.children)
+    return is_virtual or bool(re.search(r",|\.\.\.|\bvirtual\b", head))
 
 
 def _is_empty(method: Node) -> bool:
@@ -332,6 +386,10 @@ class Types:
         if plain.data[0] not in self._known:
             self._known[plain.data[0]] = CxxType(plain, self)
         return self._known.setdefault(raw.data[0], self._known[plain.data[0]])
+
+    def forget_leaves(self) -> None:
+        for type in self._known.values():
+            vars(type).pop("leaves", None)
 
     def result_of(self, function: Node) -> CxxType:
         return self.of_raw(call("getCursorResultType", function.cursor))

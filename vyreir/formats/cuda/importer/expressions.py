@@ -11,10 +11,11 @@ from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_qualified
 from vyreir.formats.cuda.importer.declarations import find_variable
 from vyreir.formats.cuda.importer.edges import SHIFTS, shifted
-from vyreir.formats.cuda.importer.objects import followed, initialise, text_of
-from vyreir.formats.drafting.draft import Value
+from vyreir.formats.cuda.importer.objects import anonymous_field, followed, initialise, text_of
+from vyreir.formats.drafting.draft import PastALimit, Value
 from vyreir.formats.drafting.pointers import (
     Aggregate,
+    Buffer,
     Offset,
     Place,
     Pointer,
@@ -75,12 +76,7 @@ def _offset_of(context: Context, field: Node, within: CxxType | None) -> int:
     type = context.types.of(record)
     offset = type.fields[field]
     if type is not within and record.ask("Cursor_isAnonymousRecordDecl"):
-        outer = record.parent
-        if outer is None or context.types.of(outer).kind != "record":
-            raise Refusal("an anonymous union outside a struct is not supported")
-        siblings = context.types.of(outer).fields
-        holder = next(each for each in siblings if context.types.of(each) is type)
-        offset += _offset_of(context, holder, within)
+        offset += _offset_of(context, anonymous_field(context, record), within)
     return offset
 
 
@@ -123,6 +119,7 @@ def _implicit(context: Context, node: Node) -> Result:
         raise Refusal("this kind of expression is not supported")
     if type.scalar is I1 and node.bare().kind == "StringLiteral":
         return context.draft.truth(True)  # as in `assert(ok && "why")`
+    _learn_base(context, context.types.of(node.operands[0]), type)
     result = context.lower(node.operands[0])
     if (
         isinstance(result, Place)
@@ -132,6 +129,16 @@ def _implicit(context: Context, node: Node) -> Result:
     ):
         return result  # the same pointer under another type, for a reference to bind to
     return _converted(context, result, node.operands[0], type)
+
+
+def _learn_base(context: Context, source: CxxType, target: CxxType) -> None:
+    """Only a conversion shows a base class that depends on a template argument."""
+    if source.kind == target.kind == "pointer":
+        source, target = source.inner, target.inner
+    is_upcast = source is not target and source.kind == target.kind == "record"
+    if is_upcast and context.passes_over and source.learn_ancestor(target):
+        context.memory.lessons.count += 1
+        raise PastALimit("objects of this type have been made with other scalars")
 
 
 def _converted(context: Context, result: Result, source: Node, type: CxxType) -> Result:
@@ -280,6 +287,7 @@ def _arithmetic(
 
 
 def _distance(context: Context, left: Pointer, right: Pointer, unit: int) -> Value:
+    left = _seen_from(context, right, left)
     targets = targets_of(left, right)
     # C++ defines it only within one object, but two global buffers may be parts of one.
     may_be_one = {*left.targets} & {*right.targets} and sum(map(is_global, targets)) < 2
@@ -290,6 +298,30 @@ def _distance(context: Context, left: Pointer, right: Pointer, unit: int) -> Val
     ):
         raise Refusal("comparing or subtracting pointers to different objects is not supported")
     return left.offset.plus(right.offset, -1).in_units(context.draft, unit, distance_type(targets))
+
+
+def _seen_from(context: Context, other: Pointer, pointer: Pointer) -> Pointer:
+    """Two global buffers may be parts of one array, as with `begin` and `end`."""
+    start, end = other.target, pointer.target
+    if not isinstance(start, Buffer) or not isinstance(end, Buffer):
+        return pointer
+    if start is end or not (is_global(start) and is_global(end)):
+        return pointer
+    return Pointer(start, pointer.offset.plus(_between(context, start, end)))
+
+
+def _between(context: Context, start: Buffer, end: Buffer) -> Offset:
+    """For the audit, the launch gives it."""
+    draft = context.draft
+    buffers = list(context.memory.buffers.values())
+    if buffers.index(end) < buffers.index(start):
+        return Offset().plus(_between(context, end, start), -1)
+    if (end, start) not in context.distances:
+        draft.guess(f"the distance from '{start.name}' to '{end.name}' is taken as an argument")
+        with draft.at_start():
+            name = f"{end.name}-{start.name}"
+            context.distances[end, start] = draft.effect("param", detail=name, type=SI64)
+    return Offset.scaled(context.distances[end, start], min(end.element.bytes, start.element.bytes))
 
 
 def _compare(
@@ -305,6 +337,7 @@ def _compare(
             is_null = draft.apply("and", *map(context.memory.is_null, (first, second)))
             return is_null if predicate == "eq" else draft.apply("not", is_null)
         return draft.cmp(predicate, context.as_number(first, I1), context.as_number(second, I1))
+    first = _seen_from(context, second, first)
     targets, apart = targets_of(first, second), first.offset.plus(second.offset, -1)
     # Only two global buffers can overlap.
     if is_equality and sum(map(is_global, targets)) < 2:
@@ -375,6 +408,7 @@ RULES: dict[str, Callable[[Context, Node], Result]] = {
     "BuiltinBitCastExpr": _bit_cast,
     "ParenExpr": lambda context, node: context.lower(node.operands[0]),
     "InitListExpr": _braces,
+    "CompoundLiteralExpr": lambda context, node: _braces(context, node.operands[-1]),
     "ArraySubscriptExpr": _subscript,
     "UnaryOperator": _unary,
     "BinaryOperator": _binary,

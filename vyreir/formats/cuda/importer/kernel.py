@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import DYNAMIC_SHARED
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unreachable import drop_unreachable_edges
+from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.emit import Emitter
 from vyreir.formats.drafting.memory import Lessons
 from vyreir.formats.drafting.pointers import Buffer
@@ -60,6 +62,8 @@ def lower_kernel(
             with _deep_recursion():
                 parameters = _run(context, function, block)
         except Refusal as refusal:
+            if isinstance(refusal, PastALimit) and lessons.count == learned:
+                _give_up_recursion(context)
             # After a lesson the draft is nonsense, and so may the refusal be.
             if lessons.count == learned:
                 refusal.at = refusal.at or context.draft.at
@@ -84,6 +88,16 @@ def lower_kernel(
         kernel.attributes["shared_bytes"] = IntegerAttr(shared_bytes, i64)
     _require_valid(kernel, function)
     return lowered
+
+
+def _give_up_recursion(context: Context) -> None:
+    """A function that was inside itself when a limit was met is passed over from now on."""
+    entered = Counter(each.function for each in context.frame.and_callers())
+    function, times = entered.most_common(1)[0]
+    if times > 1:
+        lessons = context.memory.lessons
+        lessons.unread[function] = f"'{function.name}' is recursive, to no small and fixed depth"
+        lessons.count += 1
 
 
 def parameter_names(function: Node) -> list[str]:

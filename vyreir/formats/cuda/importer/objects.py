@@ -10,6 +10,7 @@ from functools import partial
 from itertools import pairwise, takewhile
 
 from vyreir.diagnostics.limits import MAX_OPS, TOO_MANY_OPS
+from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, can_write_through
@@ -151,12 +152,30 @@ def _from_braces(context: Context, place: Place, braces: Node) -> None:
     if not all(len(each.children) == 2 and _designated(each) for each in marked):
         raise Refusal("a designator other than one field's name is not supported")
     is_copy = len(items) == 1 and _is_whole(context, items[0], place.type)
+    if not is_copy and (constructor := _only_constructor(context, place.type, len(items))):
+        _run_constructor(context, constructor, braces, braces.operands, place)
+        return
     if place.type.kind in ("array", "record") and not is_copy:
         _fill(context, place, items, braces)
     else:
         _take(context, place, items, braces)
     if items:
         raise Refusal("this list of initialisers is not supported")
+
+
+def _only_constructor(context: Context, type: CxxType, count: int) -> Node | None:
+    """libclang does not show which one inner braces call, so it must be the only one that fits."""
+    if type.kind != "record" or type.declaration.template or type.declaration.in_prelude:
+        return None
+    fitting = []
+    for each in type.constructors:
+        given = [context.types.of(parameter) for parameter in each.parameters]
+        if each.kind != "CXXConstructor" or "initializer_list" in "".join(map(str, given)):
+            return None
+        if sum(not parameter.initializer for parameter in each.parameters) <= count <= len(given):
+            is_plain = len(given) == count and all(t.kind in ("scalar", "pointer") for t in given)
+            fitting.append(each if is_plain else None)
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _designated(item: Node) -> Node | None:
@@ -311,36 +330,57 @@ def _members(
         elif is_cleared:
             context.memory.store(place, [None] * len(type.leaves))
     fields = list(type.fields)
+    inner = grouped((_holder(context, each, type), each) for each in given)
     if type.is_union:  # only one of its fields begins to live
-        named = [each for each in fields if each in given]
+        named = [each for each in fields if each in inner]
         defaulted = [each for each in fields if _default_initialiser(context, each)]
         fields = named or defaulted or fields
     for field in fields:
         part = Place(place.pointer.moved(type.fields[field]), context.types.of(field))
         if field in given:
-            _from_member_initialiser(context, part, given.pop(field))
+            _from_member_initialiser(context, part, given[field])
+        elif field in inner:
+            _members(context, part, node, {each: given[each] for each in inner[field]})
         elif default := _default_initialiser(context, field):
             _from_default(context, place, part, default)
         else:
             _by_default(context, part, node, is_cleared)
-    if given.keys() - {type.declaration}:
-        raise Refusal("initialising a member of an anonymous struct or union is not supported")
+
+
+def _holder(context: Context, member: Node, type: CxxType) -> Node:
+    """The field of `type` that is it, or the anonymous struct or union which it lies in."""
+    record = member.parent
+    if member in type.fields or member is type.declaration or not record or not record.parent:
+        return member
+    return _holder(context, anonymous_field(context, record), type)
+
+
+def anonymous_field(context: Context, record: Node) -> Node:
+    outer, type = record.parent, context.types.of(record)
+    if outer is None or context.types.of(outer).kind != "record":
+        raise Refusal("an anonymous union outside a struct is not supported")
+    return next(each for each in context.types.of(outer).fields if context.types.of(each) is type)
 
 
 def _has_inert_base(context: Context, type: CxxType) -> bool:
     """Whether making it surely does nothing. libclang shows only the base's template."""
-    use = type.bases[0].child("TemplateRef")
-    template = use.referenced.definition if use and use.referenced else None
-    if template is None:
-        return False
-    members = template.children
-    fields = [each for each in members if each.kind == "FieldDecl"]
-    held = [each.innermost for each in (*map(context.types.of, fields), *type.template_arguments)]
-    return not (
-        any(each.is_constructor or each.kind == "C++ base class specifier" for each in members)
-        or any(_default_initialiser(context, field) for field in fields)
-        or any(each.kind == "record" and not each.is_trivial for each in held)
-    )
+    held, bases = [*type.template_arguments], list(type.bases)
+    seen = set()
+    for base in bases:
+        use = base.child("TemplateRef")
+        template = use.referenced.definition if use and use.referenced else None
+        if template is None or template in seen:  # a recursive one ends in a specialization
+            return False
+        seen.add(template)
+        members = template.children
+        fields = [each for each in members if each.kind == "FieldDecl"]
+        if any(each.is_constructor for each in members):
+            return False
+        if any(_default_initialiser(context, field) for field in fields):
+            return False
+        held += map(context.types.of, fields)
+        bases += [each for each in members if each.kind == base.kind]
+    return all(each.innermost.kind != "record" or each.innermost.is_trivial for each in held)
 
 
 def _from_member_initialiser(context: Context, part: Place, source: Node) -> None:
@@ -375,6 +415,8 @@ def readable(context: Context, callee: Node) -> Node:
     function = callee.definition
     if function is None or function.body is None:
         raise Refusal(f"'{callee.name}' has no definition that the importer can see")
+    if why := context.memory.lessons.unread.get(function):
+        raise Refusal(why)
     context.soundness.require(function)
     return function
 
@@ -388,7 +430,7 @@ def inlined(
     assert function.body is not None
     callers = [each.function for each in caller.and_callers()]
     if len(callers) > DEEPEST_CALL:
-        raise PastALimit(f"'{callee.name}' is recursive, or over {DEEPEST_CALL} calls deep")
+        raise PastALimit(f"'{callee.name}' is over {DEEPEST_CALL} calls deep")
     if len(arguments) != len(function.parameters):
         raise Refusal(f"'{callee.name}' takes a variable number of arguments")
     context.called[function] = None

@@ -10,28 +10,56 @@ from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import declare
 from vyreir.formats.cuda.importer.headers import header_parts
+from vyreir.formats.cuda.importer.labels import Span, Step, steps_of
 from vyreir.formats.cuda.importer.objects import initialise
 from vyreir.formats.cuda.importer.unrolling import unroll_mark
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.pointers import Offset, Place, Pointer
 
 
-def _sequence(context: Context, statements: Sequence[Node], start: int = 0) -> None:
-    for index in range(start, len(statements)):
+def _sequence(context: Context, steps: Sequence[Step], start: int = 0) -> None:
+    for index in range(start, len(steps)):
+        step = steps[index]
         if context.flow.live.number != 1:
-            context.draft.at = context.position_of(statements[index]) or context.draft.at
-            context.flow.while_live(partial(_sequence, context, statements, index))
+            node = step.label if isinstance(step, Span) else step
+            context.draft.at = context.position_of(node) or context.draft.at
+            context.flow.while_live(partial(_sequence, context, steps, index))
             return
-        context.lower(statements[index])
-        if statements[index].kind == "ReturnStmt":
+        if isinstance(step, Span):
+            _span(context, step)
+            continue
+        context.lower(step, is_used=False)
+        if step.kind == "ReturnStmt":
             return
+
+
+def _span(context: Context, span: Span) -> None:
+    flow, key = context.flow, context.key(span.label)
+
+    def once() -> None:
+        with flow.construct(f"{span.label.name}:", key):
+            _sequence(context, span.steps)
+            if span.is_loop:
+                flow.while_live(partial(flow.leave, "retry"))
+
+    if span.is_loop:
+        flow.loop(key, partial(context.draft.truth, True), once, lambda: None, False, kind="retry")
+    else:
+        once()
+
+
+def _goto(context: Context, node: Node) -> None:
+    kind = f"{node.children[0].name}:"
+    if all(each.kind != kind for each in context.flow.exits):
+        raise Refusal("a goto into a block or a loop is not supported")
+    context.flow.leave(kind)
 
 
 def _statement_expression(context: Context, node: Node) -> Result:
     statements, type = node.children[0].children, context.types.of(node)
     if node.may_jump:
-        raise Refusal("a jump inside a statement expression is not supported")
-    _sequence(context, statements if type.kind == "void" else statements[:-1])
+        raise Refusal("a jump out of a statement expression is not supported")
+    _sequence(context, steps_of(statements if type.kind == "void" else statements[:-1]))
     return None if type.kind == "void" else context.value(statements[-1])
 
 
@@ -189,7 +217,7 @@ def _switch(context: Context, node: Node) -> None:
     falling = memory.cell(("falling", context.key(node)), draft.truth(False))
 
     def run(statements: list[Node]) -> None:
-        _sequence(context, statements)
+        _sequence(context, steps_of(statements))
         memory.set(falling, flow.live)
 
     with flow.construct("switch", context.key(node)):
@@ -221,7 +249,7 @@ def _assembly(context: Context, node: Node) -> None:
 
 
 RULES: dict[str, Callable[[Context, Node], Result]] = {
-    "CompoundStmt": lambda context, node: _sequence(context, node.children),
+    "CompoundStmt": lambda context, node: _sequence(context, steps_of(node.children)),
     "StmtExpr": _statement_expression,
     "UnexposedStmt": _wrapped,
     "LabelStmt": _wrapped,
@@ -233,6 +261,7 @@ RULES: dict[str, Callable[[Context, Node], Result]] = {
     "CXXForRangeStmt": _range_for,
     "SwitchStmt": _switch,
     "ReturnStmt": _return,
+    "GotoStmt": _goto,
     "BreakStmt": lambda context, node: context.flow.leave("loop", "switch"),
     "ContinueStmt": lambda context, node: context.flow.leave("iteration"),
     "GCCAsmStmt": _assembly,

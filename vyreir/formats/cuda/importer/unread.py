@@ -92,13 +92,13 @@ def _behind(target: Target) -> Sequence[Target]:
     return [each for pointer in held if isinstance(pointer, Pointer) for each in pointer.targets]
 
 
-def pass_over(context: Context, node: Node, refusal: Refusal) -> Result:
+def pass_over(context: Context, node: Node, refusal: Refusal, is_used: bool) -> Result:
     """Stands in for a statement or an expression that was refused part of the way through."""
-    if node.may_jump:
+    if node.may_jump or (not context.frame.caller and node is context.frame.function.body):
         raise refusal
     declared = node.children if node.kind == "DeclStmt" else []
     operands = [*reached(context, node), *map(context.frame.variables.get, declared)]
-    result = _stand_in(context, node, refusal, operands)
+    result = _stand_in(context, node, refusal, operands, is_used)
     for variable in declared:
         context.frame.unread |= dict.fromkeys((variable, *variable.bindings), refusal)
     return result
@@ -125,9 +125,11 @@ def pass_over_call(
     return _stand_in(context, call, refusal, operands)
 
 
-def _stand_in(context: Context, node: Node, refusal: Refusal, operands: Sequence[Result]) -> Result:
+def _stand_in(
+    context: Context, node: Node, refusal: Refusal, operands: Sequence[Result], is_used: bool = True
+) -> Result:
     draft, type = context.draft, context.types.of(node)
-    gives = node.is_expression and type.kind != "void"
+    gives = is_used and node.is_expression and type.kind != "void"
     try:
         leaves = type.leaves if gives else []
     except Refusal:
