@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -49,7 +49,10 @@ class Launch(NamedTuple):
 
 
 def find_launches(
-    mentions: Mentions, soundness: Soundness, wrappers: Sequence[Node] = ()
+    mentions: Mentions,
+    soundness: Soundness,
+    wrappers: Sequence[Node],
+    is_known: Callable[[Node, Position], bool] = lambda kernel, at: False,
 ) -> dict[Node, list[Launch]]:
     """By the definition of the kernel that they start. `wrappers` are instances of templates."""
     unit = mentions.unit
@@ -61,7 +64,9 @@ def find_launches(
         patterns = instantiated if function not in wrappers else ()
         for call, is_reached in host.calls(marks[function.extent.file], patterns):
             for kernel, naming in host.kernels_named(call.operands[0].bare()):
-                found.setdefault(kernel, []).append(host.launch(call, kernel, naming, is_reached))
+                if not is_known(kernel, call.position):
+                    launch = host.launch(call, kernel, naming, is_reached)
+                    found.setdefault(kernel, []).append(launch)
     return found
 
 

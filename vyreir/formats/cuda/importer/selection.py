@@ -5,19 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
-from vyreir.formats.cuda.importer.instances import (
-    Place,
-    instance_names,
-    instantiates_explicitly,
-    launching_names,
-    place_of,
-)
+from vyreir.formats.cuda.importer.instances import instances_in, launching_names
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.parsing import device_macros
@@ -62,14 +55,17 @@ class Selection:
         self.host: Selection | None = None
         """The file as nvcc reads it for the host, where that may launch otherwise."""
         self._wanted = [_split(each, source) for each in options.kernels]
-        self._parse([name + arguments for name, arguments in self._wanted if arguments])
+        self._parse([])
+        self._own = {_signature(each) for each in self._instances if each.is_kernel}
+        """The instances that the file itself makes."""
+        asked = [name + arguments for name, arguments in self._wanted if arguments]
         if not is_host and self._host_may_differ():
             host = self.host = Selection(source, options, is_host=True)
-            host._instantiate(chain(*host._made.values()))
-            own = set(map(_signature, self.met))
-            launched = (e for e in (*host.met, *host.launches) if _signature(e) not in own)
-            self._instantiate(_instance_name(each) for each in launched if each.template)
-            self._find_launches()
+            more = [each for each in host._instances if each.is_kernel]
+            more += [] if options.every_launch else [e for e in host.launches if e.template]
+            asked += (_instance_name(e) for e in more if _signature(e) not in self._own)
+            self._own |= host._own
+        self._instantiate(() if is_host else asked)
 
     def _host_may_differ(self) -> bool:
         """Whether the file launches, and names `__CUDA_ARCH__` in code that the host has."""
@@ -99,38 +95,57 @@ class Selection:
         self.soundness, self.mentions = Soundness(self.unit), Mentions(self.unit)
         last = self.unit.declarations[-len(instances) :] if instances else []
         self._probes = {each.name: each for each in last}
-        named = (self._named(each) for each in instances)
-        self.wrappers = [each for each in named if each and not each.is_kernel]
-        self._find_launches()
+        self._instances = instances_in(self.mentions)
+        self.wrappers = [each for each in self._instances if not each.is_kernel]
+        for stale in ("_found", "_launched", "_made"):
+            vars(self).pop(stale, None)
 
-    def _find_launches(self) -> None:
-        self.launches = find_launches(self.mentions, self.soundness, self.wrappers)
-        self.met: dict[Node, list[Met]] = {}
+    @property
+    def launches(self) -> dict[Node, list[Launch]]:
+        """What is sure of each. For the audit, only those that `met` lacks."""
+        return self._found[0]
+
+    @property
+    def met(self) -> dict[Node, list[Met]]:
         """For the audit, the launches that a run of the host's code meets."""
-        if self.options.every_launch:
-            from vyreir.formats.cuda.importer.host.walk import every_launch
+        return self._found[1]
 
-            self.met = every_launch(self.mentions, self.soundness, self.wrappers)
+    @cached_property
+    def _found(self) -> tuple[dict[Node, list[Launch]], dict[Node, list[Met]]]:
         if self.host:
-            self._take_launches_of(self.host)
-        self._launched = grouped((each.template, each) for each in self.met | self.launches)
+            return self._launches_of(self.host)
+        if not self.options.every_launch:
+            return find_launches(self.mentions, self.soundness, self.wrappers), {}
+        from vyreir.formats.cuda.importer.host.walk import every_launch
 
-    def _take_launches_of(self, host: Selection) -> None:
+        met, is_whole = every_launch(self.mentions, self.soundness, self.wrappers)
+
+        def is_met(kernel: Node, at: Position) -> bool:
+            return any(is_whole or each.at[:2] == at[:2] for each in met.get(kernel, ()))
+
+        return find_launches(self.mentions, self.soundness, self.wrappers, is_met), met
+
+    @cached_property
+    def _launched(self) -> dict[Node | None, list[Node]]:
+        return grouped((each.template, each) for each in self.met | self.launches)
+
+    def _launches_of(
+        self, host: Selection
+    ) -> tuple[dict[Node, list[Launch]], dict[Node, list[Met]]]:
         """In terms of this parse."""
-        own = (*self._all(), *self.met, *self.launches, *self._resolved(list(self._probe_names)))
-        kernels = {_signature(each): each for each in own if each.kind != "FunctionTemplate"}
+        own = (*self._all(), *self.unit.tree.instances)
+        kernels = {_signature(e): e for e in own if e.is_kernel and e.kind != "FunctionTemplate"}
         same = {each: kernels.get(_signature(each)) for each in (*host.met, *host.launches)}
         files = {self.unit.path(file): file for file in self.unit.files}
 
         def here(at: Position) -> Position:
             return at._replace(file=files.get(host.unit.path(at.file), at.file))
 
-        self.launches = {
+        return {
             kernel: [each._replace(at=here(each.at), naming=here(each.naming)) for each in launches]
             for theirs, launches in host.launches.items()
             if (kernel := same[theirs])
-        }
-        self.met = {
+        }, {
             kernel: [each._replace(at=here(each.at)) for each in launches]
             for theirs, launches in host.met.items()
             if (kernel := same[theirs])
@@ -143,16 +158,16 @@ class Selection:
     def choices(self) -> list[Choice]:
         """For a template, the instances that are launched, or failing those any other."""
         more = (name for each in self._declared() for name in self._to_instantiate(*each))
-        self._instantiate([*chain(*self._made.values()), *more])
+        self._instantiate(more)
         found = [choice for each in self._declared() for choice in self._choices_for(*each)]
         return _named_apart(found if self._wanted else [*found, *self._unparsed()])
 
     def every_instance(self, names: Container[str], more: Sequence[str]) -> list[Choice]:
         """Of the kernels with these names: each that the file makes, and those of `more`."""
-        self._instantiate([*chain(*self._made.values()), *more])
+        self._instantiate(more)
         found = []
         for kernel in (each for each in self._all() if each.name in names):
-            made = map(self._instance, self._made_of(kernel))
+            made = self._made.get(kernel, ())
             own = [each for each in self._resolved(more) if each.template is kernel]
             own += [kernel] if kernel.kind != "FunctionTemplate" else []
             for function in (*own, *self._launched.get(kernel, ()), *made):
@@ -169,23 +184,13 @@ class Selection:
         template = function.template if isinstance(function, Node) else None
         if template is None or function in (*self._launched.get(template, ()), *self.unit.kernels):
             return True
-        return function in self._resolved(self._made_of(template))
+        return function in self._made.get(template, ())
 
     @cached_property
-    def _made(self) -> dict[Place, list[str]]:
-        files = [self.unit.main_file]
-        if self.options.every_launch:
-            # A run of the host's code finds the other instances, without a parse of its own.
-            own = (each for each in self._all() if each.position.file in files)
-            if instantiates_explicitly(self.mentions):
-                files = self.unit.files
-            elif all(e in self._launched or e.kind != "FunctionTemplate" for e in own):
-                return {}
-        launches = (launch for each in self.launches.values() for launch in each)
-        return instance_names(self.mentions, {each.naming.offset for each in launches}, files)
-
-    def _made_of(self, template: Node) -> list[str]:
-        return self._made.get(place_of(template), [])
+    def _made(self) -> dict[Node | None, list[Node]]:
+        """By their template."""
+        kernels = (each for each in self._instances if each.is_kernel)
+        return grouped((each.template, each) for each in kernels if _signature(each) in self._own)
 
     def _all(self) -> list[Node]:
         return [k for k in self.unit.kernels if k.body or self.soundness.error_in(k.extent)]
@@ -217,18 +222,18 @@ class Selection:
         """A header's kernels that this file does not launch, where other files are audited too."""
         if self._wanted or not (self.options.every_launch and self.options.spare_args):
             return []
-        launched = {*self.met, *self.launches, *self._launched}
-        return [
-            each
-            for each in self._all()
-            if each.position.file != self.unit.main_file
-            and not (each in launched or self._made_of(each))
-        ]
+        others = (e for e in self._all() if e.position.file != self.unit.main_file)
+        return [each for each in others if not self._is_used(each)]
+
+    def _is_used(self, kernel: Node) -> bool:
+        if kernel.kind == "FunctionTemplate":
+            return kernel in self._made or kernel in self._launched
+        return kernel in self.met or kernel in self.launches
 
     def _to_instantiate(self, kernel: Node, arguments: str) -> list[str]:
         if arguments:
             return [kernel.qualified_name + arguments]
-        if kernel.kind != "FunctionTemplate" or kernel in self._launched or self._made_of(kernel):
+        if kernel.kind != "FunctionTemplate" or self._is_used(kernel):
             return []
         return [*self._spelled(kernel), *self._guessed(kernel)]
 
@@ -281,12 +286,12 @@ class Selection:
             return [Choice(_instance_name(function) or name + arguments, at, function)]
         if kernel.kind != "FunctionTemplate":
             return [Choice(_instance_name(kernel), at, kernel)]
-        named = self._made_of(kernel) or self._spelled(kernel)
-        instances = self._launched.get(kernel) or self._resolved(named)
+        launched, made = self._launched.get(kernel, []), self._made.get(kernel, [])
+        if self.options.every_launch:
+            launched = list(dict.fromkeys([*launched, *made]))
+        instances = launched or made or self._resolved(self._spelled(kernel))
         guesses = [] if instances else self._resolved(self._guessed(kernel))
-        guesses = [each for each in guesses if not each.ask("isInvalidDeclaration")][:1] or guesses[
-            :1
-        ]
+        guesses = sorted(guesses, key=lambda each: each.ask("isInvalidDeclaration"))[:1]
         found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
         return found or [Choice(name, at, self._why_no_instance(kernel))]
 

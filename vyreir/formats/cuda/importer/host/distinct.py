@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import suppress
-from functools import partial
 from itertools import zip_longest
 from math import prod
 from typing import NamedTuple, TypeVar
@@ -17,14 +16,14 @@ from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import Leaf
 from vyreir.formats.cuda.importer.host.expressions import Met
 from vyreir.formats.cuda.importer.host.state import (
+    Substitution,
     apply,
     conjuncts,
     is_number,
+    leaves_of,
     part_at,
     settled_by,
     size_of,
-    substituted,
-    subterms,
     unknowns_in,
 )
 from vyreir.formats.cuda.importer.kernel import parameter_names
@@ -78,10 +77,10 @@ def _variant(
                 given[term] = parse_number(options.args[name], leaf.scalar)
     pairs = list(zip(met.block, options.block or (), strict=False))
     given |= {term: size for term, size in pairs if isinstance(term, (str, tuple))}
-    guards = [substituted(each, given) for each in met.guards]
+    guards = list(map(Substitution(given), met.guards))
     agrees = 0 not in guards and all(term == size for term, size in pairs if is_number(term))
     known |= given
-    sizes = [substituted(each, known) for each in met.block]
+    sizes = list(map(Substitution(known), met.block))
     block = _dims(sizes)
     is_assumed = block is None and options.block is None
     if is_assumed and any(map(is_number, sizes)) | any(isinstance(e, tuple) for e in sizes):
@@ -90,7 +89,7 @@ def _variant(
         guards += [apply("==", *each) for each in zip(sizes, block or (), strict=False)]
         known |= {a: b for a, b in zip(sizes, block or (), strict=False) if not is_number(a)}
 
-    settled = partial(substituted, known=known)
+    settled = Substitution(known)
     terms = {name: settled(term) for name, _, term in arguments}
     is_scalar = {name: leaf.scalar is not None for name, leaf, _ in arguments}
     numbers = {n: t for n, t in terms.items() if is_number(t) and (is_scalar[n] or t == 0)}
@@ -112,31 +111,35 @@ def _likely_block(
     sizes: list[Term], guards: list[Term], most: int
 ) -> tuple[Dims | None, dict[Term, Number]]:
     """Whole warps if it can be, with the values that lead to it."""
-    fitting = []
+    found: tuple[Dims | None, dict[Term, Number]] = None, {}
     for size in _TRIED:
         values: dict[Term, Number] = {
             name: 32 if "warpsize" in name.lower().replace("_", "") else size
             for name in unknowns_in(*sizes)
         }
-        block = _dims([substituted(each, values) for each in sizes])
-        if block and prod(block) <= most and 0 not in (substituted(g, values) for g in guards):
-            fitting.append((block, values))
-    return min(fitting, key=lambda each: prod(each[0]) % 32 != 0, default=(None, {}))
+        settled = Substitution(values)
+        block = _dims([settled(each) for each in sizes])
+        if block and prod(block) <= most and 0 not in map(settled, guards):
+            if prod(block) % 32 == 0:
+                return block, values
+            found = found if found[0] else (block, values)
+    return found
 
 
 def _host_call(arguments: dict[str, Term], grid: list[Term], guards: list[Term]) -> HostCall:
     """Each of the host's terms is said with parameters, or not at all."""
     names: dict[Term, Term] = {}
     ties = {}
+    renamed = Substitution(names)
 
     def said(term: Term) -> Term:
-        term = substituted(term, names)
-        is_own = all(is_number(e) or isinstance(e, (str, tuple)) for e in subterms(term))
-        return term if is_own and arguments.keys() >= set(unknowns_in(term)) else None
+        term = renamed(term)
+        return term if leaves_of(term) <= arguments.keys() else None
 
     for name, term in sorted(arguments.items(), key=lambda each: size_of(each[1])):
         if (tie := said(term)) is None:
             names[term] = name
+            renamed = Substitution(names)
         else:
             ties[name] = tie
     parts = (part for each in guards for part in conjuncts(each))

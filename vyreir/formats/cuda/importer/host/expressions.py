@@ -20,11 +20,11 @@ from vyreir.formats.cuda.importer.host.state import (
     choice,
     is_number,
     joined,
+    leaves_of,
     part_of,
-    settled_by,
-    substituted,
     subterms,
     truth,
+    under,
 )
 from vyreir.formats.cuda.importer.host_changes import Callees
 from vyreir.formats.cuda.importer.launches import CONFIGURE
@@ -89,7 +89,7 @@ class Expressions:
     def test(self, node: Node) -> Term:
         test = truth(self.value(node))
         if not is_number(test):
-            test = substituted(test, settled_by(self.state.guards))
+            test = under(self.state.guards, test)
         return truth(self.unknown()) if test is None else test
 
     def branch(self, test: Term, *arms: Callable[[], Value]) -> Value:
@@ -186,7 +186,7 @@ class Expressions:
         if isinstance(pointer, str):
             pointer = Place(pointer, (0,))
         if not isinstance(pointer, Place):
-            is_function = any(isinstance(each, Function) for each in subterms(pointer))
+            is_function = any(isinstance(each, Function) for each in leaves_of(pointer))
             return pointer if is_function else None
         if index == 0:
             return Named(pointer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from vyreir.diagnostics.limits import MAX_THREADS
@@ -40,14 +41,13 @@ class EveryLaunch(Importer):
     def kernels(self, choice: Choice) -> list[Lowered]:
         function, options = choice.function, self.options(choice)
         self._lowered.clear()
+        found: list[Variant] = []
         if isinstance(function, Node) and (met := self.selection.met.get(function)):
-            found = variants(
-                self.unit, function, met, options, lambda: self._bounds.get(function, 0)
-            )
-        else:
-            launches = self.selection.launches_of(choice)
-            launches = [each for each in launches if each.is_reached] or launches
-            found = [Variant(each, HostCall(self.unit.locate(each.at)), False) for each in launches]
+            bound = partial(self._bound, function)
+            found = variants(self.unit, function, met, options, bound)
+        launches = self.selection.launches_of(choice)
+        launches = [each for each in launches if each.is_reached] or ([] if found else launches)
+        found += [Variant(each, HostCall(self.unit.locate(each.at)), False) for each in launches]
         found = [each for each in found if prod(each.launch.block or ()) <= MAX_THREADS] or found
         self._has_many = len(found) > 1
         found = self._distinct(choice, found) if self._has_many else found
@@ -57,6 +57,9 @@ class EveryLaunch(Importer):
         if left_out:
             HostCall.of(kernels[0].kernel)._replace(left_out=left_out).attach_to(kernels[0].kernel)
         return kernels
+
+    def _bound(self, function: Node) -> int:
+        return self._bounds.get(function, 0)
 
     def _sizes(self, choice: Choice, variant: Variant) -> tuple[Dims | None, int | None]:
         options, launch = self.options(choice), variant.launch

@@ -8,10 +8,10 @@ so that `t->ne[0]` is the same unknown each time that it is read.
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import is_
 from typing import Any
 
@@ -57,6 +57,8 @@ class _Applied(tuple[Any, ...]):
 
     size: int
     digest: int
+    leaves: frozenset[Value]
+    """Those that are not numbers."""
 
     def __hash__(self) -> int:
         return self.digest
@@ -64,6 +66,13 @@ class _Applied(tuple[Any, ...]):
 
 def size_of(term: Term) -> int:
     return term.size if isinstance(term, _Applied) else 1
+
+
+def leaves_of(term: Value) -> frozenset[Value]:
+    """Its unknowns, and the functions and addresses among which it chooses."""
+    if isinstance(term, _Applied):
+        return term.leaves
+    return frozenset(() if is_number(term) else (term,))
 
 
 def is_number(value: Value) -> bool:
@@ -77,8 +86,8 @@ def subterms(term: Term) -> Iterator[Term]:
         pending += each[:0:-1] if isinstance(each, tuple) else ()
 
 
-def unknowns_in(*terms: Term) -> list[str]:
-    return list(dict.fromkeys(e for term in terms for e in subterms(term) if isinstance(e, str)))
+def unknowns_in(*terms: Term) -> set[str]:
+    return {each for term in terms for each in leaves_of(term) if isinstance(each, str)}
 
 
 def apply(op: str, *operands: Value) -> Term:
@@ -100,6 +109,7 @@ def apply(op: str, *operands: Value) -> Term:
         return None
     term = _Applied((op, *operands))
     term.size, term.digest = 1 + sum(map(size_of, operands)), tuple.__hash__(term)
+    term.leaves = frozenset().union(*map(leaves_of, operands))
     return term if term.size <= _LARGEST_TERM else None
 
 
@@ -108,13 +118,22 @@ def truth(value: Value) -> Term:
     return value if is_test else apply("!=", value, 0)
 
 
-def substituted(term: Value, known: Mapping[Term, Term]) -> Value:
-    if isinstance(term, (str, tuple)) and term in known:
-        return known[term]
-    if not isinstance(term, tuple):
-        return term
-    operands = [substituted(each, known) for each in term[1:]]
-    return term if all(map(is_, operands, term[1:])) else apply(term[0], *operands)
+class Substitution:
+    """It keeps its answers, since terms share their parts."""
+
+    def __init__(self, known: Mapping[Term, Term]) -> None:
+        self._known, self._unknowns = dict(known), unknowns_in(*known)
+
+    def __call__(self, term: Value) -> Value:
+        if not isinstance(term, _Applied):
+            return self._known.get(term, term) if isinstance(term, str) else term
+        if self._unknowns.isdisjoint(term.leaves):
+            return term
+        if (result := self._known.get(term, self)) is self:
+            operands = [self(each) for each in term[1:]]
+            result = term if all(map(is_, operands, term[1:])) else apply(term[0], *operands)
+            self._known[term] = result
+        return result
 
 
 def conjuncts(test: Term) -> list[Term]:
@@ -128,15 +147,25 @@ def conjuncts(test: Term) -> list[Term]:
 
 def settled_by(guards: Iterable[Term]) -> dict[Term, Term]:
     """The tests themselves, and what they show to equal a number."""
-    known: dict[Term, Term] = {}
-    for guard in (part for each in guards for part in conjuncts(each)):
+    return dict(chain.from_iterable(map(_settled_by, guards)))
+
+
+def _settled_by(test: Term) -> list[tuple[Term, Term]]:
+    known: list[tuple[Term, Term]] = []
+    for guard in conjuncts(test):
         match guard:
             case ("==", term, int(n)) | ("==", int(n), term) | ("!", ("!=", term, int(n))):
-                known[term] = n
+                known.append((term, n))
             case ("!", test):
-                known[test] = 0
-        known[guard] = 1
+                known.append((test, 0))
+        known.append((guard, 1))
     return known
+
+
+def under(guards: Iterable[Term], term: Value) -> Value:
+    """The term, where the guards hold."""
+    leaves = leaves_of(term)
+    return Substitution(settled_by(e for e in guards if not leaves.isdisjoint(leaves_of(e))))(term)
 
 
 def part_of(whole: Value, step: Term) -> Value:
@@ -151,6 +180,19 @@ def part_of(whole: Value, step: Term) -> Value:
     elif isinstance(whole, str) and is_fixed:
         return whole + (step if isinstance(step, str) else f"[{step}]")
     return 0 if whole == 0 else None
+
+
+def scalars_of(value: Value) -> list[Value]:
+    if not isinstance(value, Record):
+        return [value]
+    return [each for part in (*value.parts.values(), value.rest) for each in scalars_of(part)]
+
+
+def mapped(change: Callable[[Value], Value], value: Value) -> Value:
+    if not isinstance(value, Record):
+        return change(value)
+    parts = {step: mapped(change, part) for step, part in value.parts.items()}
+    return Record(parts, mapped(change, value.rest))
 
 
 def part_at(whole: Value, path: str) -> Value:

@@ -14,12 +14,16 @@ from vyreir.formats.cuda.importer.host.state import (
     Place,
     Record,
     State,
+    Substitution,
     Value,
     apply,
     is_number,
     joined,
+    leaves_of,
+    mapped,
     part_of,
-    subterms,
+    scalars_of,
+    unknowns_in,
 )
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.soundness import Soundness
@@ -81,22 +85,29 @@ class Statements(Expressions):
             return function.kind != "FunctionDecl" or function.name.startswith("make_")
         # A template may launch what its arguments name.
         is_general = function.template or function.name == "operator()"
-        is_handed = any(isinstance(each, Function) for a in arguments for each in subterms(a))
+        is_handed = any(isinstance(each, Function) for a in arguments for each in leaves_of(a))
         is_short = end - start <= _SHORT_FUNCTION
         return bool(is_short or is_general or is_handed or self.may_launch(function.extent))
 
     def enter(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
-        """What a function gives for some numbers alone is worked out once."""
+        """A function of numbers alone is run once, with its parameters for the unknown ones."""
         are_numbers = all(self.types.of(each).scalar for each in function.parameters)
         is_plain = are_numbers and this is None and self.types.result_of(function).kind != "void"
         if not is_plain or function.template or self.may_launch(function.extent):
             return self._run_call(function, arguments, this)
-        if (key := (function, *arguments)) not in self._results:
+        general = [e if is_number(e) else f"parameter {n}" for n, e in enumerate(arguments)]
+        if (key := (function, *general)) not in self._results:
             caller = self.given()
             self.resume(State())
-            self._results[key] = self._run_call(function, arguments, this)
+            self._results[key] = self._run_call(function, general, this)
             self.resume(caller)
-        return self._results[key]
+        if (call := (function, *arguments)) not in self._results:
+            # What it could not work out may differ from call to call.
+            own = unknowns_in(*scalars_of(self._results[key])).difference(self.globals.values())
+            known = {each: self.unknown(each.partition("#")[0]) for each in sorted(own)}
+            known |= zip(general, arguments, strict=True)
+            self._results[call] = mapped(Substitution(known), self._results[key])
+        return self._results[call]
 
     def _run_call(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
         assert function.body is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 
 from vyreir.dialect.collecting import grouped
@@ -11,9 +10,9 @@ from vyreir.formats.cuda.importer.cursors import Node, Refusal, functions_in
 from vyreir.formats.cuda.importer.host.expressions import Met
 from vyreir.formats.cuda.importer.host.state import (
     Function,
+    Substitution,
     apply,
     settled_by,
-    substituted,
     subterms,
 )
 from vyreir.formats.cuda.importer.host.statements import OutOfSteps, Statements
@@ -26,29 +25,34 @@ _MOST_CASES = 256
 
 def every_launch(
     mentions: Mentions, soundness: Soundness, wrappers: Sequence[Node]
-) -> dict[Node, list[Met]]:
-    """By the definition of the kernel. `wrappers` are instances that no call in the file makes."""
+) -> tuple[dict[Node, list[Met]], bool]:
+    """By the definition of the kernel, and whether each run came to its end."""
     names = launching_names(mentions)
     host = Statements(mentions, soundness, names)
     holders = [each for each in mentions.unit.declarations if each.name in names]
     called = {name for each in holders for name in mentions.names_in(each.extent) - {each.name}}
     plain = (each for each in holders if not each.is_kernel and "Template" not in each.kind)
-    functions = [*wrappers, *(each for holder in plain for each in functions_in(holder))]
+    functions = [each for holder in plain for each in functions_in(holder)]
     # Callers go first, since they know the arguments. Most stand after what they call.
     functions.reverse()
-    for each in sorted(functions, key=lambda each: each.name in called):
+    functions.sort(key=lambda each: each.name in called)
+    is_whole = True
+    for each in (*functions, *wrappers):
         is_new = each.body and each not in host.entered
         if is_new and each.kind != "FunctionTemplate" and host.may_launch(each.extent):
-            with suppress(OutOfSteps, RecursionError, Refusal):
+            try:
                 host.start(each)
+            except (OutOfSteps, RecursionError, Refusal):
+                is_whole = False
     cases = (case for met in host.met for case in islice(_cases(met), _MOST_CASES))
-    return grouped((each.kernel.definition, each) for each in sorted(cases, key=lambda e: e.at[1:]))
+    in_order = sorted(cases, key=lambda each: each.at[1:])
+    return grouped((each.kernel.definition, each) for each in in_order), is_whole
 
 
 def _cases(met: Met) -> Iterator[Met]:
     """One for each kernel, and each block, that the launch may have."""
     known = settled_by(met.guards)
-    kernel, *block = terms = [substituted(each, known) for each in (met.kernel, *met.block)]
+    kernel, *block = terms = list(map(Substitution(known), (met.kernel, *met.block)))
     choices = (e for term in terms for e in subterms(term) if isinstance(e, tuple) and e[0] == "?")
     # A test between two sizes, as in a `MIN` macro, gives no block that is worth telling apart.
     tests = (test for _, test, *arms in choices if any(map(_has_constant, arms)))
