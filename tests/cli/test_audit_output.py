@@ -150,4 +150,4 @@ def test_progress_shows_on_a_terminal_and_is_wiped():
         while part := terminal.read(4096):
             shown += part
     assert b"1/2" in shown and b"auditing" not in done.stdout
-    assert re.search(rb"\r +\r(\./)?b\.vyre:1:1: ", shown) and re.search(rb"\r +\r\Z", shown)
+    assert re.search(rb"\r +\rb\.vyre:1:1: ", shown) and re.search(rb"\r +\r\Z", shown)

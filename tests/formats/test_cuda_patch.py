@@ -363,10 +363,10 @@ def test_the_patch_names_the_file_that_a_link_leads_to(tmp_path):
     assert b"s[32][33]" in data and (tmp_path / "real" / "alias.cu").is_symlink()
 
 
-def test_an_array_in_an_included_file_gets_the_command_that_patches_it(tmp_path):
+def test_an_array_in_a_file_that_may_not_be_edited_gets_advice(tmp_path):
     (tmp_path / "in ner.cuh").write_text(tile(before="template <int N>"))
     _, said = patched('#include "in ner.cuh"\nvoid go() { k<2><<<1, 32>>>(0, 0); }')
-    assert "vyre-audit 'in ner.cuh' --kernel 'k<2>' --block 32 --diff" in said
+    assert "another file, which may not be edited\nhelp: declare" in said
 
 
 def test_a_neighbour_of_an_open_size_gets_the_note_too():

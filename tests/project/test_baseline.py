@@ -133,7 +133,8 @@ def test_another_kind_of_file_is_refused_and_kept(text, words):
     assert Path("base").read_text() == text
 
 
-def test_bad_input_writes_none():
-    write({"k.cu": OLD})
-    assert vyre("audit", "k.cu", "absent.cu", "--write-baseline", "base.json").status == 1
+@pytest.mark.parametrize("wrong", ["absent.cu", "--arg=n=1", "--kernel=other", "bad.vyre"])
+def test_bad_input_writes_none(wrong):
+    write({"k.cu": OLD, "bad.vyre": "?"})
+    assert vyre("audit", "k.cu", wrong, "--write-baseline", "base.json").status == 1
     assert not os.path.exists("base.json")

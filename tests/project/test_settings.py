@@ -50,6 +50,8 @@ def test_the_nearest_settings_hold_and_flags_win(name, text, monkeypatch):
         ('target = "sm90"', "1:1", "did you mean 'sm_90'?"),
         ('as-written = "yes"', "1:1", "expected true or false"),
         ("jobs = true", "1:1", "expected a whole number"),
+        ("block = [64, 32]", "1:1", "2048 threads is over the limit"),
+        (r"exclude = ['third_party\cub']", "1:13", "is no pattern"),
         ("fix = true", "1:1", "give --fix on the command line"),
         ('ignore = [\n  "N-VEC-PACK",\n  "W-BANK",\n]', "3:4", "unknown finding code 'W-BANK'"),
         ('exclude = ["a", "[z-a]"]', "1:18", "is no pattern"),
@@ -149,7 +151,7 @@ def test_what_matches_nothing_is_a_warning():
     assert done.status == 0
     assert [line for line in done.err.splitlines() if "warning" in line] == [
         "vyre-audit: warning: --ignore W-BANK-CONFLICT:nowhere matches nothing",
-        "./a/k.vyre:1:1: warning: the ignore of W-COALESCE-STRIDED matches nothing",
+        "a/k.vyre:1:1: warning: the ignore of W-COALESCE-STRIDED matches nothing",
         "vyre.toml:1:33: warning: the ignore of N-VEC-PACK matches nothing",
         "vyre.toml:3:1: warning: no input has a kernel 'transpos'",
     ]

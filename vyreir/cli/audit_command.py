@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -104,6 +105,9 @@ def main(args: argparse.Namespace, console: Console) -> int:
     refusals = [
         error for error, failure in pairs if error in review.refusals and not failure.silenced
     ]
+    if args.format == "concise":
+        console.sources.clear()
+        refusals = [each._replace(help=None) for each in refusals]
     console.report_all(refusals)
     if refusals and job.is_one_of_many and not baseline:
         console.say(f"{console.program}: {_ACCEPT_REFUSALS}")
@@ -200,6 +204,9 @@ def _baseline(args: argparse.Namespace, console: Console) -> Baseline | None:
     if args.write_baseline:
         written = Destination.at(path, "--write-baseline ")
         console.destinations = Destinations.distinct([*console.destinations.outputs, written])
+    elif not os.path.exists(path):
+        advice = f"record today's findings with --write-baseline {shlex.quote(path)}"
+        raise VyreError.at(Location(path), "there is no such baseline", advice)
     else:
         console.destinations.protect(path, "the baseline")
     return Baseline(path, console.sources, may_be_new=bool(args.write_baseline))

@@ -89,6 +89,8 @@ def _search(
     paths = [
         p for p in walk(root, unreadable) if p.lower().endswith(suffixes) and os.path.isfile(p)
     ]
+    # As a header is shown, and as git shows a file.
+    paths = [re.sub(r"^(\./+)+", "", each) for each in paths]
     if not paths and not found:
         return [Input(root, True, f"the folder has no {one_of(suffixes)} file")]
     # A folder that is excluded from above cannot come back by settings of its own.

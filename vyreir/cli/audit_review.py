@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vyreir.cli.audit_job import Job, Outcome
-from vyreir.diagnostics import Diagnostic, did_you_mean
+from vyreir.diagnostics import Diagnostic, Location, did_you_mean
 from vyreir.formats import format_by_suffix
 from vyreir.formats.options import KernelOptions
 from vyreir.report.silence import REFUSED, Ignore, matching, used_in
@@ -24,8 +24,9 @@ def refusals_in(outcome: Outcome) -> Iterator[Diagnostic]:
     """
     for each in (each for each in outcome.diagnostics if each.severity == "error"):
         at = _file_of(each)
-        is_cpp = format_by_suffix(outcome.source.name if outcome.source else at) == "cuda"
-        if each.kernel or (is_cpp and os.path.isfile(at)):
+        # A wrong flag is reported elsewhere than at the start. A crash leaves no source.
+        is_whole = outcome.source is None or each.location == Location(outcome.source.name, 1, 1)
+        if each.kernel or (is_whole and format_by_suffix(at) == "cuda" and os.path.isfile(at)):
             yield each
 
 
@@ -63,7 +64,8 @@ class Review:
                 yield Diagnostic("error", f"no input has a kernel '{name}'")
                 return
         if not self._kernels:
-            yield from [] if self.refusals else [Diagnostic("warning", "the input holds no kernel")]
+            message = "the input holds no kernel" if self._outcomes else "every file is excluded"
+            yield from [] if self.refusals else [Diagnostic("warning", message)]
             return
         for name in read.args if self._job.is_one_of_many else ():
             if name not in self._parameters:

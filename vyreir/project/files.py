@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -27,12 +28,15 @@ class Rules(NamedTuple):
 def compiled(lines: tuple[str, ...]) -> GitIgnoreSpec:
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(lines)
+    # `re` warns of a `[[` in a pattern, which is the user's.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return GitIgnoreSpec.from_lines(lines)
 
 
 def pattern(text: str) -> str:
     """One that a user wrote for `exclude`, where `./a` is meant as git's `/a`."""
-    if not _is_pattern(text):
+    # Git takes a backslash for an escape, so a path of Windows would quietly match nothing.
+    if not _is_pattern(text) or re.search(r"\\\w", text):
         advice = "write it as a line of .gitignore, such as 'third_party/**'"
         raise VyreError.at(None, f"'{text}' is no pattern", advice)
     return re.sub(r"^(!?)\./", r"\1/", text)

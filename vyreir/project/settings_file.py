@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from math import prod
 from typing import Any, TypeVar
 
 from vyreir.diagnostics import Source, VyreError, did_you_mean, one_of
+from vyreir.diagnostics.limits import MAX_THREADS
 from vyreir.formats.options import KernelOptions, launch_dims
 from vyreir.hardware.targets import TARGETS
 from vyreir.project.files import Rules, pattern
@@ -93,6 +95,12 @@ def _dims(value: Value) -> Any:
     return _located(value, lambda: launch_dims(sizes))
 
 
+def _block(value: Value) -> Any:
+    if (threads := prod(dims := _dims(value))) > MAX_THREADS:
+        value.fail(f"a block of {threads} threads is over the limit of {MAX_THREADS}")
+    return dims
+
+
 def _args(value: Value) -> dict[str, str]:
     kinds, table = (int, float, bool, str), value.table()
     return {name: str(each.of(kinds, "a number")).lower() for name, each in table.items()}
@@ -125,7 +133,7 @@ def _kernel(value: Value) -> tuple[KernelOptions, Value]:
 
 _LAUNCH_KEYS: dict[str, Callable[[Value], Any]] = {
     "grid": _dims,
-    "block": _dims,
+    "block": _block,
     "args": _args,
     "shared-bytes": _count,
 }
