@@ -140,7 +140,7 @@ def _job(inputs: Sequence[Input], args: argparse.Namespace, console: Console) ->
     if args.nvcc:
         from vyreir.formats.cuda.machine.compiler import Compiler
 
-        compiler = Compiler.find(read.target)
+        compiler = Compiler.find(read.target, disassembles=args.diff or args.fix)
     return Job(
         args.from_format,
         read,

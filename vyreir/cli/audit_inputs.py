@@ -29,6 +29,8 @@ class Input(NamedTuple):
     """As it was audited, once it is to be patched."""
     conflicts: frozenset[tuple[str, str]] = frozenset()
     """The kernels and bindings to patch."""
+    from_ptx: frozenset[str] = frozenset()
+    """Those of its kernels that were audited in nvcc's PTX."""
 
 
 def inputs_of(

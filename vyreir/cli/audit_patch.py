@@ -76,7 +76,9 @@ class Patches:
             else:
                 arrays = frozenset(each[:2] for each in conflicts)
                 path = "-" if source.name == STDIN_NAME else source.name
-                yield Input(path, True, source=source, conflicts=arrays), {e[2] for e in conflicts}
+                from_ptx = frozenset(each.kernel_id for each in outcome.kernels if each.from_ptx)
+                input = Input(path, True, source=source, conflicts=arrays, from_ptx=from_ptx)
+                yield input, {each[2] for each in conflicts}
 
     def _why_not_written(self, path: str) -> str | None:
         if not Path(path).resolve().is_relative_to(os.path.realpath(self._job.project.top(path))):
@@ -145,14 +147,21 @@ class _PatchJob(Job):
         includers = Includers(
             self.project.files(top), may_edit, lambda e: current(Source.read(shown_path(e, name)))
         )
+        target = settings.auditing.machine(get_target(settings.target))
         try:
             outcome.patch = propose_patch(
                 *current(input.source),
-                settings.auditing.machine(get_target(settings.target)),
+                target,
                 input.conflicts,
                 self.compiler,
                 None if input.path == "-" else includers,
             )
+            if compiled := {each for each in input.conflicts if each[0] in input.from_ptx}:
+                from vyreir.formats.cuda.patch.compiled_rows import pad_compiled
+
+                outcome.patch = pad_compiled(
+                    outcome.patch, *current(input.source), target, compiled, may_edit
+                )
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         return outcome

@@ -92,7 +92,7 @@ def _as_warnings(error: VyreError) -> list[Diagnostic]:
 def _compile(
     source: Source, options: ReadOptions, probes: Sequence[str] = ()
 ) -> tuple[Entries, list[str]]:
-    ptx = Compiler.find(options.target).ptx(source, options, probes)
+    ptx = Compiler.find(options.target, disassembles=False).ptx(source, options, probes)
     known = {os.path.realpath(source.name): source.name}
 
     def named(listed: str) -> str:
@@ -176,6 +176,9 @@ class FromPtx(EveryLaunch):
             return options._replace(overlay={})
         paths = (os.path.realpath(self.unit.path(file)) for file in self.unit.files[1:])
         return options._replace(overlay={e: Source.read(e) for e in paths} | dict(options.overlay))
+
+    def entry(self, choice: Choice) -> Entry | None:
+        return self._own.get(choice.name)
 
     def _entry_of(self, choice: Choice) -> Entry | None:
         assert isinstance(choice.function, Node)

@@ -46,9 +46,10 @@ class Ptx(NamedTuple):
 class Compiler(NamedTuple):
     nvcc: str
     nvdisasm: str
+    """Empty if it was not asked for."""
 
     @classmethod
-    def find(cls, target: str) -> Compiler:
+    def find(cls, target: str, disassembles: bool = True) -> Compiler:
         if get_target(target).cuda_arch is None:
             raise VyreError.at(None, f"--nvcc needs one of NVIDIA's targets, not {target}")
         named = os.environ.get("VYRE_NVCC")
@@ -56,6 +57,8 @@ class Compiler(NamedTuple):
             fault = f"VYRE_NVCC is '{named}', which is no program" if named else "it is not on PATH"
             advice = "install the CUDA toolkit, or set VYRE_NVCC to the path of its nvcc"
             raise VyreError.at(None, f"--nvcc cannot find nvcc: {fault}", advice)
+        if not disassembles:
+            return cls(os.path.abspath(nvcc), "")
         beside = os.path.dirname(os.path.realpath(nvcc))
         wheels = (os.path.join(each, "nvidia", "cu13", "bin") for each in sys.path if each)
         folders = os.pathsep.join([beside, *os.get_exec_path(), *wheels])

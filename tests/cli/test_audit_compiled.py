@@ -1,0 +1,185 @@
+"""`vyre-audit --nvcc` on kernels that the C++ importer refuses, or does not wholly understand."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from helpers.commands import vyre
+from helpers.support import compiler, package
+from vyreir import Report
+
+# A jump backwards is refused.
+AGAIN = "again: if (atomicAdd(turns, 1) < 0) goto again;"
+TRANSPOSE = f"""
+struct Shape {{ int rows; unsigned pitch; bool is_late; }};
+namespace {{
+template <class T, int N> __global__ void flip(T* out, const T* in, Shape shape, int* turns) {{
+  __shared__ T tile[N][N];
+  int x = threadIdx.x, y = threadIdx.y;
+  tile[y][x] = in[x * shape.pitch + y];
+  __syncthreads();
+  if (!shape.is_late) out[y * N + x] = tile[x][y];
+  {AGAIN}
+}}
+}}
+"""
+LAUNCHES = """
+void go(float* a, float* b, int* turns) {
+  flip<float, 32><<<2, dim3(32, 32)>>>(a, b, {1, 1, false}, turns);
+  flip<float, 16><<<2, dim3(16, 16)>>>(a, b, {1, 64, false}, turns);
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VYRE_NVCC", raising=False)
+
+
+def audit(*flags, status=0):
+    compiler()
+    done = vyre("audit", *flags, "--nvcc", "--format=json")
+    assert done.status == status, done.err
+    return {each.kernel_id: each for each in Report.from_json(done.out).kernels}, done.err
+
+
+def warnings(kernel):
+    found = (each for each in kernel.findings if each.level == "warning")
+    return sorted((e.code, e.binding, e.location.file, e.location.line) for e in found)
+
+
+def test_a_refusal_names_the_way_out_where_there_is_one():
+    Path("k.cu").write_text(TRANSPOSE + LAUNCHES)
+    assert "add --nvcc to compile it" in vyre("audit", "k.cu").err
+    for command in (["audit", "k.cu", "--target", "gfx942"], ["opt", "k.cu"]):
+        said = vyre(*command).err
+        assert "cannot import" in said
+        assert "--nvcc" not in said
+
+
+def test_each_instance_has_its_launch_and_the_names_and_lines_of_the_source():
+    Path("k.cuh").write_text(TRANSPOSE)
+    Path("$(touch ran) k.cu").write_text('#include "k.cuh"\n' + LAUNCHES)
+    kernels, _ = audit("$(touch ran) k.cu")
+    wide, narrow = kernels["flip<float, 32>"], kernels["flip<float, 16>"]
+    assert (wide.from_ptx, wide.workgroup, wide.grid) == (True, (32, 32, 1), (2, 1, 1))
+    assert wide.location[:2] == ("k.cuh", 4)
+    assert [each.way_count for each in wide.bank_conflict.sites] == [1, 32]
+    assert [each.way_count for each in narrow.bank_conflict.sites] == [1, 8]
+    # Only the second launch gives a pitch that strides.
+    assert [each[1:] for each in warnings(wide) if each[1] != "turns"] == [("tile", "k.cuh", 9)]
+    assert ("in", "k.cuh", 7) in [each[1:] for each in warnings(narrow)]
+    assert not Path("ran").exists()
+
+
+def test_an_instance_that_only_the_command_line_names_takes_its_arguments():
+    Path("k.cu").write_text(TRANSPOSE)
+    flags = ["--block=8,8", "--arg=shape.is_late=true", "--arg=shape.pitch=1"]
+    kernels, _ = audit("k.cu", "--kernel=flip<int, 8>", *flags)
+    assert [each.requests for each in kernels["flip<int, 8>"].bank_conflict.sites] == [2, 0]
+
+
+def test_a_library_call_is_counted_and_a_kernel_that_is_understood_stays_as_it_was():
+    Path("k.cu").write_text("""#include <cub/block/block_exchange.cuh>
+__global__ void turn(int* a) {
+  using Exchange = cub::BlockExchange<int, 64, 2>;
+  __shared__ Exchange::TempStorage room;
+  int own[2] = {a[threadIdx.x], a[threadIdx.x + 64]};
+  Exchange(room).BlockedToStriped(own);
+  a[threadIdx.x] = own[0] - own[1];
+}
+__global__ void gather(int* a, int* b) { a[threadIdx.x] = a[b[threadIdx.x]]; }
+void go(int* a) { turn<<<1, 64>>>(a); gather<<<1, 64>>>(a, a + 64); }
+""")
+    kernels, _ = audit("k.cu")
+    turn, gather = kernels["turn"], kernels["gather"]
+    assert (turn.from_ptx, turn.not_counted, gather.from_ptx) == (True, (), False)
+    assert {each.location.line for each in turn.bank_conflict.sites} == {6}
+
+
+def test_nothing_is_compiled_where_ptx_could_do_no_better(monkeypatch):
+    monkeypatch.setenv("VYRE_NVCC", "false")
+    Path("k.cu").write_text("__global__ void k(int* a, int* b) { *a = a[b[threadIdx.x]]; }")
+    done = vyre("audit", "k.cu", "--nvcc")
+    assert (done.status, done.err) == (0, "")
+
+
+def test_a_file_that_does_not_compile_keeps_its_refusal_and_its_other_kernels():
+    plain = "__global__ void plain(int* a) { a[threadIdx.x] = 0; }\n"
+    Path("k.cu").write_text("#include <no_such_library.h>\n" + TRANSPOSE + LAUNCHES + plain)
+    kernels, said = audit("k.cu", status=1)
+    assert list(kernels) == ["plain"]
+    assert re.search(r"warning: nvcc cannot compile this file: k.cu:1:\d+: fatal error", said)
+    assert "error: cannot import 'flip<float, 32>'" in said
+
+
+def test_the_build_gives_its_flags_but_names_no_program():
+    Path("library/torch").mkdir(parents=True)
+    Path("library/torch/all.h").write_text("#define STEP (SIDE * 2)\n")
+    Path("k.cu").write_text(f"""#include <torch/all.h>
+static __global__ void child(int* a) {{ *a = 0; }}
+static __global__ void parent(int* turns) {{
+  __shared__ volatile int s[256];
+  s[threadIdx.x * STEP] = 1;
+  child<<<1, 1>>>(turns);
+  {AGAIN}
+}}
+void go(int* a) {{ parent<<<1, 32>>>(a); }}
+""")
+    command = "nvcc -ccbin ./absent -DSIDE=2 -isystem library --use_fast_math -c k.cu"
+    entry = {"directory": ".", "file": "k.cu", "command": command}
+    Path("compile_commands.json").write_text(json.dumps([entry]))
+    kernels, _ = audit("k.cu")
+    assert [each.way_count for each in kernels["parent"].bank_conflict.sites] == [4]
+
+
+def kernel(name, more, column="tile[x][y]"):
+    return f"""__global__ void {name}(float* a, int* turns, int n) {{
+  __shared__ float tile[32][32];
+  int x = threadIdx.x, y = threadIdx.y;
+  tile[y][x] = a[y * 32 + x];
+  __syncthreads();
+  a[y * 32 + x] = {column};
+{more}
+  {AGAIN}
+}}
+void go_{name}(float* a, int* b, int n) {{ {name}<<<1, dim3(32, 32)>>>(a, b, n); }}
+"""
+
+
+def test_a_pad_is_fixed_in_a_header_and_says_what_was_compared():
+    compiler()
+    Path("k.cuh").write_text(TRANSPOSE.replace("[N][N]", "[N][32]"))
+    Path("k.cu").write_text('#include "k.cuh"\n' + LAUNCHES)
+    done = vyre("audit", "k.cu", "--nvcc", "--fix")
+    assert Path("k.cuh").read_text() == TRANSPOSE.replace("[N][N]", "[N][33]")
+    assert "32-way to 1-way, 2112 to 128 modelled wavefronts, +128 bytes" in done.err
+    assert "compared only the addresses of 'tile', and no results" in done.err
+    assert "32-way" not in done.out
+
+
+def test_a_pad_is_offered_only_if_every_address_moves_with_its_row():
+    compiler()
+    declined = {
+        "flat": ("", "(&tile[0][0])[x * 32 + y]", "would not move with the rows"),
+        "sized": ("a[0] = sizeof(tile[0]);", "tile[x][y]", "its size is taken"),
+        "whole": ("#ifdef MORE\n*a = ((float*)tile)[40];\n#endif", "tile[x][y]", "as a whole"),
+        "hidden": ("#ifdef MORE\n*a = (&tile[0][0])[40];\n#endif", "tile[x][y]", "an #if"),
+        "moving": ("*a = (&tile[0][0])[n];", "tile[x][y]", "a pointer into it may be taken"),
+    }
+    text = "".join(kernel(name, *each[:2]) for name, each in declined.items())
+    Path("k.cu").write_text(
+        text
+        + kernel("vector", "", "((float4*)&tile[x][y & 28])->y + ((float4*)&tile[x][y & 28])->x")
+    )
+    done = vyre("audit", "k.cu", "--nvcc", "--diff")
+    for name, (*_, reason) in declined.items():
+        assert re.search(rf"no patch for 'tile' in '{name}': .*{reason}", done.err), done.err
+    added = re.findall(r"(?m)^ (.*)\n-.*\n\+ (.*)", done.out)
+    assert [(re.search(r"void (\w+)", a)[1], b.strip()) for a, b in added] == [
+        ("vector", "__shared__ float tile[32][34];")
+    ]
