@@ -7,7 +7,7 @@ thread is still in it, and whatever follows a jump runs under `if flag`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import gcd
@@ -71,7 +71,10 @@ class Flow:
         self.memory, self.draft = memory, memory.draft
         self.exits: list[Exit] = []
         self._carried: dict[Hashable, dict[Cell, Shape]] = {}
+        self._expected: dict[Hashable, set[Cell]] = {}
         self._is_scouting = False
+        self._misses = 0
+        self._lessons_before = memory.lessons.count
 
     @contextmanager
     def construct(self, kind: str, key: Hashable) -> Iterator[None]:
@@ -180,11 +183,14 @@ class Flow:
         test_first: bool,
         attributes: Attributes = NO_ATTRIBUTES,
         kind: str = "loop",
+        counters: Callable[[], Sequence[Cell]] = tuple,
     ) -> None:
         """
         Which variables a loop carries shows only once it has been lowered, so it is lowered until
         no more turn up. The first lowering only scouts: the loops inside it are lowered once each
-        and their variables remembered, so a nest takes time in proportion to its depth.
+        and their variables remembered, so a nest takes time in proportion to its depth. It is kept
+        if none turned up but the `counters` and those of an earlier draft.
+
         `break` and `continue` pass through a loop of another `kind`.
         """
         trip_body = partial(self.iterate_once, key, body) if kind == "loop" else body
@@ -193,18 +199,23 @@ class Flow:
             with self.construct(kind, key):
                 return self._iteration(test, trip_body, step, test_first)
 
-        if key not in self._carried and not self._is_scouting:
-            self._is_scouting = True
-            try:
-                self._lower(key, iteration)
-            finally:
-                self._is_scouting = False
-        while not (trip := self._lower(key, iteration)).is_complete and not self._is_scouting:
-            pass
+        trip, misses = None, self._misses
+        if key not in self._carried:
+            self._expect(key, counters())
+            if not self._is_scouting:
+                self._is_scouting = True
+                try:
+                    trip = self._lower(key, iteration)
+                finally:
+                    self._is_scouting = False
+        if trip is None or (self._misses > misses and not self._is_doomed):
+            while not (trip := self._lower(key, iteration)).is_complete:
+                if self._is_scouting or self._is_doomed:
+                    break
         if not trip.is_complete:
             # This will be thrown away. All that counts is that the variables become unknown.
             shapes, initials = self._entering(key)
-            self._assign(shapes, self.draft.structure("loop", initials, [trip.region], initials))
+            self._assign(shapes, self.draft.structure("loop", initials, [Region()], initials))
             return
         draft, shapes, initials, region = self.draft, trip.shapes, trip.initials, trip.region
         with draft.inside(region):
@@ -213,9 +224,21 @@ class Flow:
         results = counted or draft.structure("loop", initials, [region], initials, attributes)
         self._assign(shapes, results)
 
+    @property
+    def _is_doomed(self) -> bool:
+        """After a lesson the kernel is lowered again, and this draft only looks for more."""
+        return self.memory.lessons.count > self._lessons_before
+
+    def _expect(self, key: Hashable, counters: Sequence[Cell]) -> None:
+        memory = self.memory
+        earlier = memory.cells_named(memory.lessons.carried.get(key, ()))
+        values = ((cell, memory.get(cell)) for cell in (*earlier, *counters))
+        self._carried[key] = {cell: each.type for cell, each in values if isinstance(each, Value)}
+        self._expected[key] = set(self._carried[key])
+
     def _entering(self, key: Hashable) -> tuple[dict[Cell, Shape], list[Value]]:
         """What the loop is known to carry so far, and its values here."""
-        carried = self._carried.setdefault(key, {})
+        carried = self._carried[key]
         shapes = {cell: _from(self.memory.get(cell), shape) for cell, shape in carried.items()}
         return shapes, self._all_taken_apart(shapes, {})
 
@@ -228,6 +251,7 @@ class Flow:
             parameter.home, parameter.initial = region, initial
         with draft.inside(region), memory.tentatively() as changes:
             self._assign(shapes, region.parameters)
+            entered = {cell: memory.get(cell) for cell in self._expected[key]}
             for _, flag in self.exits:
                 memory.set(flag, draft.truth(True))
             again, guard = iteration()
@@ -237,9 +261,16 @@ class Flow:
             for cell, last in changes.items()
             if last is not None
         }
-        is_complete = all(shapes.get(cell) == shape for cell, shape in needed.items())
+        # One that was only expected to change, and does not, is better known without the loop.
+        idle = {cell for cell, value in entered.items() if changes.get(cell) is value}
+        is_complete = not idle and all(shapes.get(cell) == shape for cell, shape in needed.items())
         if not is_complete:
-            self._carried[key].update(needed)
+            self._misses += 1
+            carried = self._carried[key] | needed
+            order = sorted(carried, key=lambda cell: cell in entered)
+            self._carried[key] = {cell: carried[cell] for cell in order if cell not in idle}
+        self._expected[key].clear()
+        memory.lessons.carried[key] = [(each.key, offset) for each, offset in self._carried[key]]
         return _Trip(region, shapes, initials, changes, again, guard, is_complete)
 
     def _all_taken_apart(self, shapes: dict[Cell, Shape], changes: Changes) -> list[Value]:

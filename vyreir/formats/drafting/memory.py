@@ -9,7 +9,7 @@ are kept as `Lessons` and the kernel is lowered again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -65,6 +65,10 @@ class Lessons:
     """The buffers that each address may lead into, and None if it may be null."""
     apart: dict[Hashable, int] = field(default_factory=dict)
     """Buffers that meet in one address, numbered from 1."""
+    carried: dict[Hashable, list[tuple[Hashable, int]]] = field(default_factory=dict)
+    """The cells of each loop, by their variables' keys. They only save time."""
+    paths: dict[Hashable, int] = field(default_factory=dict)
+    """Numbers for chains of calls, which keys hold, and so must outlast a draft."""
     count: int = 0
 
 
@@ -128,6 +132,9 @@ class Memory:
         cell = self.variable(key, "", [Leaf(0, first.type, "")]), 0
         self.set(cell, first)
         return cell
+
+    def cells_named(self, names: Iterable[tuple[Hashable, int]]) -> list[Cell]:
+        return [(self._variables[key], offset) for key, offset in names if key in self._variables]
 
     def number(self, cell: Cell) -> Value:
         value = self.get(cell)

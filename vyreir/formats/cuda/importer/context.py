@@ -85,7 +85,7 @@ class Context:
         """Whether code that is refused becomes an opaque op."""
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
-        self._paths: dict[Hashable, int] = {}
+        self._paths = lessons.paths
         self._only_read: Hashable = None
 
     @property
@@ -240,4 +240,5 @@ class Context:
             lambda: action(counter()),
             lambda: memory.set(cell, draft.apply("add", counter(), draft.const(1, SI32))),
             test_first=True,
+            counters=lambda: [cell] * (start < end),
         )

@@ -13,8 +13,9 @@ from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.labels import Span, Step, steps_of
 from vyreir.formats.cuda.importer.objects import initialise
 from vyreir.formats.cuda.importer.unrolling import unroll_mark
-from vyreir.formats.drafting.draft import Value
-from vyreir.formats.drafting.pointers import Offset, Place, Pointer
+from vyreir.formats.drafting.draft import Region, Value
+from vyreir.formats.drafting.memory import Cell
+from vyreir.formats.drafting.pointers import Offset, Place, Pointer, Variable
 
 
 def _sequence(context: Context, steps: Sequence[Step], start: int = 0) -> None:
@@ -109,7 +110,20 @@ def _loop(
         lambda: _sequence(context, step),
         test_first=node.kind != "DoStmt",
         attributes=unroll_mark(context.frame.function, node),
+        counters=partial(_counters, context, test, step),
     )
+
+
+def _counters(context: Context, test: Sequence[Node], step: Sequence[Node]) -> list[Cell]:
+    """What `i++` or `i += n` moves, unless the loop makes no trip."""
+    moves = [each for each in step if each.kind in ("UnaryOperator", "CompoundAssignOperator")]
+    variable = moves[0].operands[0].bare().named if moves else None
+    place = context.frame.variables.get(variable) if variable else None
+    if place is None or not isinstance(target := place.pointer.target, Variable):
+        return []
+    with context.draft.inside(Region()), context.memory.tentatively():
+        is_entered = _test(context, test).number != 0
+    return [(target, place.pointer.offset.constant)] * is_entered
 
 
 def _for(context: Context, node: Node) -> None:
