@@ -6,6 +6,7 @@ A kernel is a `__global__` definition in the text, whatever `#if` makes of it, s
 nothing to the importer. It is audited if some instance of it is, and asks if any instance does.
 Exits with 1 if under 85% are audited, 10% of those ask, or a project takes over a quarter of nvcc's
 time or 1 GiB. Give nvcc other flags, such as the folder of cuBLAS's headers, in NVCC_APPEND_FLAGS.
+With --nvcc it only counts. Then 95% must be audited, not counting refusals that nvcc shares.
 """
 
 import argparse
@@ -46,10 +47,11 @@ def audit(inputs, output):
     _, usage, said = attempt(["vyre-audit", *inputs, "-j1", "--format=json", "-o", output])
     if not output.exists():
         sys.exit(f"vyre-audit wrote no report:\n{said[-2000:]}")
-    return Report.from_json(output.read_text()), usage
+    rejected = re.findall(r"(?m)^(.*): warning: nvcc cannot compile this file", said)
+    return Report.from_json(output.read_text()), usage, set(map(os.path.normpath, rejected))
 
 
-def count(report):
+def count(report, rejected=()):
     """The kernels, the audited ones, those that ask, and why each of the others is not audited."""
     total, audited, asking, causes = 0, 0, 0, Counter()
     for file, lines, head in definitions():
@@ -58,6 +60,8 @@ def count(report):
             return at and os.path.normpath(at.file) == file and (not lines or at.line in lines)
 
         own = [each for each in report.kernels if is_here(each.location, lines)]
+        if not own and file in rejected:
+            continue
         total, audited = total + 1, audited + bool(own)
         asking += any(f.code == "N-UNKNOWN-PARAMETER" for each in own for f in each.findings)
         if not own:
@@ -93,6 +97,7 @@ def main():
     add("checkouts", type=Path, help="a folder with one folder for each project")
     add("names", nargs="*", help="only the projects whose names hold one of these")
     add("--only", choices=("count", "time"))
+    add("--nvcc", action="store_true", help="audit the PTX of kernels that are refused")
     add("--every", type=int, default=1, metavar="N", help="time only one file in N")
     add("--keep", type=Path, metavar="DIR", help="keep the reports here, and reuse nvcc's times")
     args = parser.parse_args()
@@ -106,15 +111,16 @@ def main():
                 continue
             os.chdir(folder)
             if args.only != "time":
-                report, usage = audit(["."], keep / f"{folder.name}.json")
-                *figures, own = count(report)
+                flags, suffix = ["--nvcc"] * args.nvcc, ".ptx" * args.nvcc
+                report, usage, rejected = audit([".", *flags], keep / f"{folder.name}{suffix}.json")
+                *figures, own = count(report, rejected)
                 counts.append([folder.name, *figures, *map(round, usage)])
                 causes += own
-                is_met &= usage.mebibytes < 1024
-            if args.only != "count":
+                is_met &= args.nvcc or usage.mebibytes < 1024
+            if args.only != "count" and not args.nvcc:
                 theirs = nvcc_seconds(files[:: args.every], keep / f"{folder.name}.nvcc.json")
                 if total := sum(theirs.values()):
-                    _, usage = audit(theirs, keep / f"{folder.name}.timed.json")
+                    _, usage, _ = audit(theirs, keep / f"{folder.name}.timed.json")
                     share, shown = usage.seconds / total, f"{len(theirs)} of {len(files)}"
                     times.append([folder.name, shown, *map(round, (total, *usage)), f"{share:.0%}"])
                     is_met &= share <= 0.25 and usage.mebibytes < 1024
@@ -123,7 +129,7 @@ def main():
         counts.append(["All", total, audited, asking, "", ""])
         table(("Project", "Kernels", "Audited", "Asking", "CPU s", "Peak MiB"), *counts)
         table(("Not audited because", "Kernels"), *causes.most_common())
-        is_met &= audited >= 0.85 * total and asking < 0.1 * audited
+        is_met &= audited >= (0.95 if args.nvcc else 0.85) * total and asking < 0.1 * audited
     if times:
         table(("Project", "Files timed", "nvcc, s", "Audit, s", "Peak MiB", "Share"), *times)
     return 0 if is_met else 1

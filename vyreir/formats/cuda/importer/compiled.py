@@ -18,6 +18,7 @@ from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.keywords import Space
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.ops import Dims, KernelOp, OpaqueOp
 from vyreir.dialect.types import type_of
@@ -80,8 +81,11 @@ def wanting_ptx(imported: ImportedFile) -> set[str]:
 def is_partly_understood(kernel: KernelOp) -> bool:
     if not (opaque := [op for op in walk(kernel) if isinstance(op, OpaqueOp)]):
         return False
-    needed = Dependence(kernel).addressing
-    return any(op.bindings or not needed.isdisjoint(op.results) for op in opaque)
+    dependence = Dependence(kernel)
+    loads = (each.op for each in dependence.accesses if each.binding.memory_space != Space.PRIVATE)
+    loaded = dependence.decided_by(value for op in loads for value in op.results)
+    hazy = (value for op in opaque for value in op.results if value not in loaded)
+    return any(op.bindings for op in opaque) or not dependence.addressing.isdisjoint(hazy)
 
 
 def _as_warnings(error: VyreError) -> list[Diagnostic]:
