@@ -13,6 +13,7 @@ from vyreir.syntax.printer import print_module
 STRIDED, CONFLICT = "W-COALESCE-STRIDED", "W-BANK-CONFLICT"
 HEAD = """
 #include <assert.h>
+#include <cuda_fp16.h>
 struct Shape { int w; long ld; };
 __device__ unsigned fastdiv(unsigned v, uint3 d) { return (__umulhi(v, d.x) + v) >> d.y; }
 #define KERNEL(name) __global__ void name(const float *a, float *b, const int *at, int n, int m, \\
@@ -64,6 +65,27 @@ CASES = {
     "one_loaded_lane": ("if (i == *at) b[0] = 0;", []),
     "triangle": ("if (t <= blockIdx.x) b[blockIdx.x * 256 + t] = a[t * 256];", [STRIDED]),
     "by_the_grid": ("b[t * gridDim.x + blockIdx.x] = 0;", [STRIDED]),
+    "mask_and_shift": ("if (i < k) b[(i >> (__ffs(n) - 1)) * n + (i & (n - 1))] = 0;", []),
+    # Warnings that were false of real projects.
+    "pair_atomic": ("atomicAdd((__half2 *)b + i, __half2());", []),
+    "every_other_pair": ("atomicAdd((__half2 *)b + 2 * i, __half2());", [STRIDED]),
+    "two_atomics": (
+        "__half *h = (__half *)b + 2 * i; atomicAdd(h, 1); atomicAdd(h + 1, 1);",
+        [STRIDED],
+    ),
+    "channels": ("auto *c = (const char *)a + 4 * i; b[i] = c[0] + c[1] + c[2];", []),
+    "one_channel": ("auto *c = (const char *)a + 4 * i; b[i] = c[0];", [STRIDED]),
+    "long_row": ("float v = 0; for (int j = t; j < 16384; j += 256) v += a[j + 1]; b[i] = v;", []),
+    "short_row": ("b[i] = a[i + 1];", ["W-COALESCE-MISALIGNED"]),
+    "rare_flag": (
+        "__shared__ int f; if (a[i] > 0) atomicExch(&f, 1); __syncthreads(); b[i] = f;",
+        [(CONFLICT, "when the data sends many lanes of a warp into its branch")],
+    ),
+    "common_flag": (
+        "__shared__ int f; if (a[y] > 0) atomicExch(&f, 1); __syncthreads(); b[i] = f;",
+        [CONFLICT],
+    ),
+    "rows_of_tiles": ("b[t / 32 * n + t % 32 * 2] = 0;", [STRIDED]),
 }
 UNCOUNTED = {
     "gather": ("b[i] = a[at[i]];", "depend on data loaded from 'at'"),
@@ -96,6 +118,11 @@ def test_verdict(reports, name):
 def test_an_access_with_no_figure_is_not_counted(reports, name):
     (missed,) = reports[name].not_counted
     assert UNCOUNTED[name][1] in missed.reason
+
+
+def test_a_stride_is_put_down_to_a_size_only_if_it_follows_it(reports):
+    assert reports["columns"].findings[0].message.endswith("has a stride that grows with 'm'")
+    assert reports["rows_of_tiles"].findings[0].message.endswith("uses stride 2")
 
 
 def test_what_was_assumed_is_said(reports):

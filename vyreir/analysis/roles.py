@@ -190,7 +190,7 @@ class Roles:
         if kind == "cmp" and number is not None and len(a) == len(a[0].params) == 1 and not index:
             self.compared[a[0].params[0]].append(int(number) if abs(number) < 1 << 31 else 0)
             self._mark(a[0].params * (predicate in ("eq", "ne")), Role.FLAG)
-        if type_of(op.result) is I1:
+        if type_of(op.result) is I1 or kind in ("popcount", "clz", "ctz"):
             return (_Term(kind=index),)
         if kind in ("mul", "shl") and (kind == "mul" or number is not None):
             return _times(a, b)

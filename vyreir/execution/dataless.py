@@ -91,6 +91,9 @@ class Dataless(Engine):
     def doubt(self, step: Step, cause: Operation | None) -> None:
         """Called for a branch or a loop when it is not known who runs it, or how often."""
 
+    def doubt_branch(self, step: Step) -> None:
+        """Called as well where the lanes of a warp may go different ways."""
+
     def doubt_lanes(self, access: ops.Access, cause: Operation | None) -> None:
         """Called when it is not known which of the threads at an access make it."""
 
@@ -199,6 +202,8 @@ class Dataless(Engine):
             return (yield from super().if_(step, args, mask))
         masks = (mask if condition.possible is None else narrow(mask, condition.possible), mask)
         branches = []
+        if not condition.is_uniform:
+            self.doubt_branch(step)
         for body, taken in zip(step.bodies, masks, strict=True):
             if taken is not None:
                 branches.append((yield from self._guess(step, body, (), taken, condition.cause)))

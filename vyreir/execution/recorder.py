@@ -152,6 +152,10 @@ class Recorder(Dataless):
         for site in self.sites_in(step.op):
             site.cause = site.cause or cause
 
+    def doubt_branch(self, step: Step) -> None:
+        for site in self.sites_in(step.op):
+            site.may_diverge = True
+
     def doubt_lanes(self, access: ops.Access, cause: Operation | None) -> None:
         self.sites[access].cause = self.sites[access].cause or cause
 

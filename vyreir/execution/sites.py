@@ -59,6 +59,8 @@ class Site:
     """Some lane that runs it falls outside a buffer of fixed length, and so counts as idle."""
     cause: Operation | None = None
     """The load or parameter whose unknown value reaches the index or the mask."""
+    may_diverge: bool = False
+    """Data decides for each lane whether it takes part. All that might are counted."""
     addresses: Literal["known", "shifted", "unknown"] = "known"
     """
     `shifted` indices are right but for an unknown amount that a whole warp adds, taken as aligned.

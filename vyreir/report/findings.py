@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 from operator import not_
 from shlex import quote
@@ -16,6 +16,7 @@ from vyreir.analysis.lane_patterns import Unstrided
 from vyreir.analysis.sites import SEVERITIES, Severity, SiteReport, severity_of
 from vyreir.diagnostics import all_of
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.keywords import Space
 from vyreir.dialect.ops import Access, ParamOp
 from vyreir.dialect.understood import why_not_understood
 from vyreir.execution.sites import CERTAINTIES
@@ -28,7 +29,7 @@ from vyreir.transforms.bank_pad.analysis import BankSite
 from vyreir.transforms.base import KernelPass
 from vyreir.transforms.coalesce import CoalesceSite, fault_of
 from vyreir.transforms.plan import Plan
-from vyreir.transforms.prices import is_global_load, loads_waste
+from vyreir.transforms.prices import hits, is_global_load, loads_cost, loads_waste
 
 if TYPE_CHECKING:
     from vyreir.report.swapped_axes import Swap
@@ -56,6 +57,7 @@ class _Fault(NamedTuple):
 
 
 _COMBINE_FIRST = "combine the values with a subgroup reduction, and let one lane do the atomic"
+_IF_TOGETHER = "when the data sends many lanes of a warp into its branch"
 _STAGE_FRAGMENTS = "wmma decides which lane takes which element, so go through a shared tile"
 _SWIZZLE_INSTEAD = (
     "a swizzle in place of the pad would avoid that, where wmma does not read the tile"
@@ -69,6 +71,8 @@ _BY_HAND: dict[str | None, str] = {
     ),
 }
 _USED_IN_PART = "the compiler loads only the members that are used; give them an array of their own"
+# What a fetch may hold unused: the ends of a long row, or the fourth byte of a pixel.
+_SPILL_SHARE, _PADDING_SHARE = 1 / 256, 1 / 2
 # The note that a pass earns where it gains, and cures no warning.
 _OPPORTUNITIES = {
     "vec-pack": ("N-VEC-PACK", "neighbouring accesses to '{}' can be merged into vectors"),
@@ -118,6 +122,7 @@ class _Finder:
             (facts.index_of(a), n) for n, offer in enumerate(offers) for a in offer.plan.touches
         )
         self._ranks = _ranks(offers)
+        self._overfetch = cache(self._overfetch_of)
 
     def faults(self) -> Iterator[_Fault]:
         """The rewrites are rivals for a binding's loads, or its stores: only the best is named."""
@@ -202,13 +207,18 @@ class _Finder:
                 doubt = "possible " if site.depends_on else ""
                 message = f"{doubt}{run.way_count}-way bank conflict in the {subject}"
                 places = {run.example[lane] for lane in run.colliding_lanes}
-                advice = _COMBINE_FIRST if len(places) == 1 else advice
-                yield _Fault("W-BANK-CONFLICT", slot, site, run.severity, message, advice)
-        elif fault := fault_of(run):
-            code, words = fault
-            if code == "W-COALESCE-STRIDED" and (names := self._trials.strides_of(site)):
-                words = f"has a stride that grows with {all_of(map(repr, names))}"
-            if code != "W-COALESCE-MISALIGNED" or site.op_index not in self._spills_that_hit:
+                fault = _Fault("W-BANK-CONFLICT", slot, site, run.severity, message, advice)
+                if len(places) == 1:
+                    fault = fault._replace(advice=_COMBINE_FIRST)
+                    # A flag or a queue's counter, which few lanes may ever reach together.
+                    if self._compiled[site.op_index].written.may_diverge:
+                        fault = fault._replace(severity="note", condition=_IF_TOGETHER)
+                yield fault
+        elif found := fault_of(run):
+            code, words = found
+            if code == "W-COALESCE-STRIDED" and (names := self._trials.strides_of(run)):
+                words = f"has a stride that grows with {all_of(names)}"
+            if not self._is_absorbed(run):
                 severity = severity_of(Totals([site]).factor)
                 if code == "W-COALESCE-BROADCAST-STORE" and site.depends_on:
                     severity = "note"  # It may be that only one lane is let through.
@@ -226,25 +236,29 @@ class _Finder:
             return _Fault("W-BANK-CONFLICT", slot, site, run.severity, message)
         return _Fault("N-COPY-LINES", slot, site, "note", message, _SWIZZLE_INSTEAD)
 
-    @cached_property
-    def _spills_that_hit(self) -> set[int]:
+    def _is_absorbed(self, site: CoalesceSite) -> bool:
         """
-        The loads whose extra sectors the workgroup needs anyway, as in a stencil. The cache has
-        those, so they cost nothing, and no alignment could suit all of the loads.
+        Of a load whose extra sectors the workgroup needs anyway, as in a stencil or for the
+        channels of a pixel. The cache has those, so they cost nothing.
         """
-        runs = (site.as_compiled for site in self._sites if isinstance(site, CoalesceSite))
-        loads = grouped(
-            (run.binding_slot, run)
+        if not (cache := self._target.cache) or (site.kind, site.space) != ("Load", Space.GLOBAL):
+            return False
+        is_spill = site.pattern == Unstrided.COALESCED
+        if not is_spill and hits(self._compiled[site.op_index], cache).lost:
+            return False
+        share = self._overfetch(site.binding_slot, is_spill)
+        return share < (_SPILL_SHARE if is_spill else _PADDING_SHARE)
+
+    def _overfetch_of(self, slot: int, coalesced_only: bool) -> float:
+        """The share by which what a buffer's loads fetch is above their ideal."""
+        runs = (s.as_compiled for s in self._sites if isinstance(s, CoalesceSite))
+        loads = [
+            self._compiled[run.op_index]
             for run in runs
-            if run.kind == "Load" and run.pattern == Unstrided.COALESCED
-        )
-        return {
-            run.op_index
-            for group in loads.values()
-            if (cache := self._target.cache) and any(run.misaligned for run in group)
-            if not loads_waste([self._compiled[run.op_index] for run in group], cache).misses
-            for run in group
-        }
+            if (run.binding_slot, run.kind) == (slot, "Load") and not run.is_unknown
+            if run.pattern == Unstrided.COALESCED or not coalesced_only
+        ]
+        return loads_cost(loads).misses / sum(each.counts.ideal_sectors for each in loads) - 1
 
     @cached_property
     def _compiled(self) -> dict[int, CompiledSite]:

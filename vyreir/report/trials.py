@@ -7,9 +7,9 @@ guards. That launch gives the figures. Other values then serve only to refute it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import DictionaryAttr, UnitAttr
@@ -25,6 +25,7 @@ from vyreir.dialect.literals import Number, literal
 from vyreir.dialect.types import type_of
 from vyreir.execution.tracer import ASSUMED, first_workgroups
 from vyreir.formats.host import HostCall, evaluate
+from vyreir.report.model import AnySite
 from vyreir.transforms.bank_pad.analysis import BankSite, analyze_bank_conflict
 from vyreir.transforms.coalesce import CoalesceSite, analyze_coalesce, fault_of
 
@@ -44,7 +45,7 @@ class _Trial(NamedTuple):
     strays: frozenset[ops.Access]
 
 
-def fault_in(site: BankSite | CoalesceSite) -> str | None:
+def fault_in(site: AnySite) -> str | None:
     """Its kind, as compiled. A stride and a scatter count as one."""
     run = site.as_compiled
     if isinstance(run, BankSite):
@@ -67,7 +68,7 @@ class Trials:
         self._ids = [op for op in facts.op_indices if isinstance(op, _OF_THE_GRID)]
         self._accesses = {facts.index_of(each): each for each in facts.dependence.accesses}
         self._tried: dict[tuple[Number, ...], _Trial] = {}
-        self._faults = cache(self._faults_in)
+        self._sites = cache(_sites_of)
         self.facts, self.values = facts, dict[str, Number]()
         self.is_stuck = False
         """No values were found that pass the guards and run an access."""
@@ -221,12 +222,19 @@ class Trials:
 
     # What the other values say
 
-    def _faults_in(self, facts: KernelFacts) -> dict[int, str]:
-        sites: list[BankSite | CoalesceSite]
-        sites = [*analyze_bank_conflict(facts).sites, *analyze_coalesce(facts).sites]
-        return {site.op_index: fault for site in sites if (fault := fault_in(site))}
+    def _faults(self, facts: KernelFacts) -> dict[int, str]:
+        return {at: fault for at, site in self._sites(facts).items() if (fault := fault_in(site))}
 
-    def _others(self, role: Role, change: Callable[[str], Number]) -> _Trial | None:
+    def _other_value(self, name: str, between: Container[str]) -> Number:
+        value = self.values[name]
+        return {
+            Role.STEP: self._roles.units[name],
+            Role.SHIFT: 0 if name in between else value,
+            Role.FLAG: int(not value),
+            Role.SIZE: value - 1 or 3,
+        }.get(self._role_of[name], value)
+
+    def _others(self, role: Role, change: Callable[[str], Number]) -> _Trial:
         """The launch with each parameter of one role changed, as far as the guards allow."""
         best = self._try(self.values)
         changes = {name: change(name) for name in self.values if self._role_of[name] == role}
@@ -237,15 +245,15 @@ class Trials:
             best = trial if trial.broken <= best.broken else best
         return best
 
-    def _refutes(self, trial: _Trial | None, site: SiteReport, fault: str) -> bool:
+    def _refutes(self, trial: _Trial, site: SiteReport, fault: str) -> bool:
         """It is run by as many lanes as could show the fault, and has none."""
-        if trial is None or (access := self._accesses[site.op_index]) not in trial.reached:
+        if (access := self._accesses[site.op_index]) not in trial.reached:
             return False
         compiled = trial.facts.compiled[access]
         is_made = compiled.counts.requests > 0
-        return is_made and self._faults(trial.facts).get(site.op_index) != fault
+        return is_made and fault_in(self._sites(trial.facts)[site.op_index]) != fault
 
-    def condition(self, site: BankSite | CoalesceSite) -> str | None:
+    def condition(self, site: AnySite) -> str | None:
         """Of a fault that the site has at the assumed values, and lacks at some others."""
         if not self.values or (fault := fault_in(site)) is None:
             return None
@@ -254,23 +262,17 @@ class Trials:
         needed = self._given.dependence.needed_for(access.inputs, ())
         indexing = [name for name in values if self._params[name].result in needed]
         between = roles.between_lanes(access)
-        others: dict[Role, Callable[[str], Number]] = {
-            Role.STEP: roles.units.__getitem__,
-            Role.SHIFT: lambda name: 0 if name in between else values[name],
-            Role.FLAG: lambda name: int(not values[name]),
-            Role.SIZE: lambda name: values[name] - 1 or 3,
-        }
-        for role, change in others.items():
+        change = partial(self._other_value, between=between)
+        for role in (Role.STEP, Role.SHIFT, Role.FLAG, Role.SIZE):
             if not (names := [name for name in indexing if self._role_of[name] == role]):
                 continue
             # A step that is really a row's length would align it.
             is_doubtful = fault == "W-COALESCE-MISALIGNED" and role == Role.STEP
             if not self._refutes(trial := self._others(role, change), site, fault) | is_doubtful:
                 continue
-            assert trial is not None
             names = [name for name in names if trial.values[name] != values[name]] or names
             names = [name for name in names if name in between] or names
-            listed = " or ".join(f"'{name}'" for name in names)
+            listed = " or ".join(map(_quoted, names))
             if role in (Role.STEP, Role.SHIFT):
                 return f"when {listed} is more than {trial.values[names[0]]}"
             if role == Role.SIZE and all(values[name] == 32 for name in names):
@@ -280,10 +282,17 @@ class Trials:
             return f"when {_spelled(values, names)}, and not when {_spelled(trial.values, names)}"
         return None
 
-    def strides_of(self, site: SiteReport) -> list[str]:
-        """The guessed parameters that set the distance between its lanes."""
+    def strides_of(self, site: CoalesceSite) -> list[str]:
+        """The guessed parameters that were seen to set the distance between its lanes, quoted."""
         between = self._roles.between_lanes(self._accesses[site.op_index]) if self.values else []
-        return [name for name in between if self._role_of.get(name) != Role.INNERMOST]
+        change = partial(self._other_value, between=between)
+        names = []
+        for name in (each for each in between if each in self.values):
+            trial = self._others(self._role_of[name], change)
+            other = self._sites(trial.facts)[site.op_index].as_compiled
+            is_moved = isinstance(other, CoalesceSite) and other.pattern != site.pattern
+            names += [name] * (is_moved and trial.values[name] != self.values[name])
+        return list(map(_quoted, names))
 
     def flags_for(self, accesses: Iterable[ops.Access]) -> str:
         """What gives another command the guessed values that decide their indices."""
@@ -324,10 +333,20 @@ def _operands(term: object) -> list[object]:
     return list(term[1:]) if isinstance(term, (list, tuple)) else []
 
 
+def _sites_of(facts: KernelFacts) -> dict[int, AnySite]:
+    sites: list[AnySite] = [*analyze_bank_conflict(facts).sites, *analyze_coalesce(facts).sites]
+    return {site.op_index: site for site in sites}
+
+
 def _reached(facts: KernelFacts) -> frozenset[ops.Access]:
     sites = facts.trace.sites.items()
     return frozenset(a for a, site in sites if any(v.indices.max() >= 0 for v in site.visits))
 
 
 def _spelled(values: Values, names: Iterable[str]) -> str:
-    return ", ".join(f"{name}={values[name]}" for name in names)
+    return ", ".join(f"{'parameter ' * name.isdigit()}{name}={values[name]}" for name in names)
+
+
+def _quoted(name: str) -> str:
+    """PTX names a parameter by its position."""
+    return f"parameter {name}" if name.isdigit() else f"'{name}'"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from vyreir.analysis.compiled.atomics import Lowering, lowering_of
+from vyreir.analysis.compiled.atomics import Lowering, halves, lowering_of
 from vyreir.analysis.compiled.code import ONCE, WHOLE, Touch, Trips
 from vyreir.analysis.compiled.merging import Group, Grouping, Run, placements
 from vyreir.analysis.compiled.reuse import hoist, reuse
@@ -83,10 +83,14 @@ class Compilation:
     def _site(self, site: Site, runs: dict[Touch, Run]) -> CompiledSite:
         access, touches = site.access, self._touches.get(site.access, [])
         if access.direction == Direction.ATOMIC and touches:
+            if access in self._halves:
+                return CompiledSite(site, (), self._halves[access])
             varies = any(touch.traits.varies for touch in touches)
-            return CompiledSite(
-                site, _atomic_parts(site, lowering_of(access, varies, self._habits))
-            )
+            parts = _atomic_parts(site, lowering_of(access, varies, self._habits))
+            if access in self._halves.values():
+                parts = parts or CompiledSite(site).parts
+                parts = tuple(each._replace(bytes=2 * each.bytes, merged=2) for each in parts)
+            return CompiledSite(site, parts)
         if access.special == Instruction.ASYNC_COPY:
             return self._copy(site)
         if not all(touch.is_plain for touch in touches):
@@ -113,6 +117,10 @@ class Compilation:
             into = into.dropped_for
         into = runs[into].members[0] if into in runs else into
         return CompiledSite(site, (), None if into.access == access else into.access)
+
+    @cached_property
+    def _halves(self) -> dict[Access, Access]:
+        return halves(self._facts.trace.sites.values())
 
     def _copy(self, site: Site) -> CompiledSite:
         from vyreir.analysis.compiled.copies import with_sources  # Few kernels need it.
