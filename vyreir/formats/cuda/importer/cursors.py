@@ -180,6 +180,11 @@ class Tree:
         handle = parsed.get_file(os.fsencode(call("getTranslationUnitSpelling", parsed)))
         return ctypes.cast(handle.obj, c_void_p).value or 0
 
+    def contents(self, file: int) -> bytes:
+        size, handle = ctypes.c_size_t(), ctypes.c_void_p(file)
+        start = call("getFileContents", self.translation_unit, handle, ctypes.byref(size))
+        return ctypes.string_at(start, size.value)
+
     def node(self, cursor: Any) -> Node | None:
         kind = cursor._kind_id
         if kind in _NULL_KINDS:

@@ -13,11 +13,11 @@ from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.made import opaque
 from vyreir.formats.drafting.pointers import Place, Pointer, Variable
 
-_ONLY_COMPUTES = "value"
+_ONLY_COMPUTES, _UNDECLARED = "value", "undeclared"
 
 
-def lower_library_call(context: Context, call: Node, memory_name: str) -> Result:
-    """`memory_name` is that of memory which no argument leads to, as a texture's is."""
+def lower_library_call(context: Context, call: Node, variant: str) -> Result:
+    """Any `variant` but those above names memory that no argument leads to, such as a texture."""
     callee, arguments, type = call.referenced, call.parameters, context.types.of(call)
     assert callee is not None
     operands: list[Result] = []
@@ -34,10 +34,13 @@ def lower_library_call(context: Context, call: Node, memory_name: str) -> Result
     for parameter, argument in zip(callee.parameters, arguments, strict=True):
         if argument.position.file:  # a default argument tells nothing
             operands += _passed(context, argument, context.types.of(parameter))
-    if memory_name == _ONLY_COMPUTES:
+    if variant == _ONLY_COMPUTES:
         return _computed(context, _name(callee), operands, type)
-    if memory_name:
-        buffer = context.memory.buffer(memory_name, memory_name, Space.GLOBAL, None, None)
+    if variant == _UNDECLARED:
+        why = f"'{_name(callee)}' is not declared, and is taken to be a function that gives an int"
+        context.draft.guess(why, "if a missing header declares it, add its folder with -I DIR")
+    elif variant:
+        buffer = context.memory.buffer(variant, variant, Space.GLOBAL, None, None)
         operands.append(Pointer(buffer))
     return unknown(context, _name(callee), operands, type)
 
@@ -45,7 +48,7 @@ def lower_library_call(context: Context, call: Node, memory_name: str) -> Result
 def _name(callee: Node) -> str:
     owner = callee.parent if callee.kind == "CXXMethod" else None
     name = f"{owner.qualified_name}::{callee.name}" if owner else callee.qualified_name
-    return name.replace("__vyre_", "")
+    return name.replace("__vyre_::", "").replace("__vyre_", "")
 
 
 def _unchanged(context: Context, place: Place) -> Result:

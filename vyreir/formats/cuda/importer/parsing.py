@@ -24,9 +24,9 @@ from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP, within
-from vyreir.formats.cuda.importer.broken_asserts import without_broken_asserts
 from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
-from vyreir.formats.cuda.importer.stand_ins import FOLDER, UNSAVED, hip_flags
+from vyreir.formats.cuda.importer.repairs import repaired
+from vyreir.formats.cuda.importer.stand_ins import FOLDER, MISSING, UNSAVED, hip_flags
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
 
@@ -55,16 +55,16 @@ _TORCH_HEADERS = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/A
 def parse(source: Source, text: bytes, options: ReadOptions, is_host: bool = False) -> Tree:
     """`text` is read in place of the file that `source` names, by default as for the device."""
     flags = [*_FLAGS, *_prelude_flags(options.standard)]
-    flags += [f"-I{FOLDER}", "-include", str(FOLDER / "assert.h")]
+    flags += [f"-I{FOLDER}", f"-idirafter{MISSING}", "-include", str(FOLDER / "assert.h")]
     flags += [f"-D{definition}" for definition in _arch_macros(get_target(options.target))]
     flags += hip_flags(source.name, get_target(options.target))
     if _TENSOR.search(text) and not any(is_found(each, options) for each in _TORCH_HEADERS):
-        flags += ["-include", str(FOLDER.with_name("torch.h"))]
+        flags += ["-include", str(MISSING / _TORCH_HEADERS[0])]
     flags += [f"-I{folder}" for folder in options.include_dirs if folder]
     flags += [f"-D{definition}" for definition in options.defines if definition]
     flags += [word for header in options.pre_includes for word in ("-include", header)]
     flags += [f"-U{name}" for name in device_macros(options) if is_host]
-    return without_broken_asserts(lambda more: _parse(source, text, [*flags, *more], options))
+    return repaired(lambda more: _parse(source, text, [*flags, *more], options))
 
 
 def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) -> Tree:

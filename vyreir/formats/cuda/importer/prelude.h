@@ -70,3 +70,4 @@ template <unsigned N> constexpr unsigned __vyre_alignment() { return N; }
 #include "prelude/warps.h"
 #include "prelude/groups.h"
 #include "prelude/unmodelled.h"
+#include "prelude/runtime.h"

@@ -7,6 +7,8 @@ from pathlib import Path
 from vyreir.hardware.targets import Target
 
 FOLDER = Path(__file__).with_name("prelude") / "include"
+MISSING = FOLDER / "missing"
+"""These come last instead, and count only where the true ones are not found."""
 _HIP = "hip/hip_runtime.h"
 
 
@@ -23,17 +25,21 @@ _ALIASES = {
     "float.h": "cfloat cuda/std/cfloat",
     "stdint.h": "cstdint cinttypes inttypes.h",
     "tuple": "array",
+    "string": "iostream ostream sstream stdexcept",
+    "curand_kernel.h": "curand_philox4x32_x.h curand_uniform.h curand_normal.h",
     "cuda_fp4.h": "cuda_fp6.h",
     "cuda_pipeline_primitives.h": "cuda_pipeline.h cuda_awbarrier_primitives.h",
     "cuda/atomic": "cuda/std/atomic",
     "cuda/functional": _each(
-        "cuda/std/{}",
-        "array bit climits cmath cstddef cstdint functional limits tuple type_traits utility",
+        "cuda/{}",
+        """cmath std/array std/bit std/climits std/cmath std/cstddef std/cstdint std/functional
+        std/limits std/tuple std/type_traits std/utility""",
     ),
     "cub/cub.cuh": _each(
         "cub/{}.cuh",
         """block/block_discontinuity block/block_exchange block/block_histogram block/block_load
         block/block_merge_sort block/block_radix_sort block/block_reduce block/block_scan
+        block/block_adjacent_difference block/block_shuffle warp/warp_exchange util_math util_macro
         block/block_store warp/warp_load warp/warp_reduce warp/warp_scan warp/warp_store
         thread/thread_load thread/thread_operators thread/thread_store util_ptx util_type version
         device/device_radix_sort device/device_reduce device/device_scan device/device_select""",
@@ -42,6 +48,19 @@ _ALIASES = {
         "thrust/{}.h",
         """binary_search copy count device_ptr device_vector distance execution_policy extrema fill
         find for_each host_vector pair reduce scan sequence sort swap transform tuple unique""",
+    ),
+    "missing/torch/extension.h": _each(
+        "missing/{}",
+        """torch/all.h torch/types.h torch/torch.h torch/script.h torch/library.h torch/python.h
+        torch/cuda.h torch/serialize/tensor.h ATen/ATen.h ATen/Tensor.h ATen/Dispatch.h
+        ATen/AccumulateType.h ATen/OpMathType.h ATen/ceil_div.h ATen/core/Tensor.h
+        ATen/core/TensorAccessor.h ATen/cuda/CUDAContext.h ATen/cuda/Atomic.cuh
+        ATen/cuda/Exceptions.h ATen/cuda/CUDAApplyUtils.cuh THC/THCAtomics.cuh c10/macros/Macros.h
+        c10/core/ScalarType.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h c10/cuda/CUDAException.h
+        c10/util/Half.h c10/util/BFloat16.h c10/util/Float8_e4m3fn.h c10/util/Exception.h
+        c10/util/Optional.h c10/util/complex.h c10/cuda/CUDAMathCompat.h ATen/TensorUtils.h
+        ATen/cuda/detail/KernelUtils.h ATen/cuda/DeviceUtils.cuh ATen/cuda/CUDAGraphsUtils.cuh
+        ATen/cuda/CUDAGeneratorImpl.h ATen/cuda/PhiloxUtils.cuh ATen/native/cuda/KernelUtils.cuh""",
     ),
     _HIP: _each(
         "hip/hip_{}.h",
@@ -55,6 +74,9 @@ _TEXTS = {
         for alias in aliases.split()
     },
     "hipcub/hipcub.hpp": "#include <cub/cub.cuh>\nnamespace hipcub = cub;",
+    "thrust/complex.h": "#pragma once\n#include <complex>\nVYRE_COMPLEX(thrust, 2)",
+    "cuda/std/complex": "#pragma once\n#include <cuda/functional>\n#include <complex>\n"
+    "VYRE_COMPLEX(cuda::std, 2)",
 }
 UNSAVED = {name: f"#pragma clang system_header\n{text}\n".encode() for name, text in _TEXTS.items()}
 """By their names in the folder, which has no such files."""

@@ -36,7 +36,8 @@ _BARE_PERCENT = "invalid % escape in inline assembly string"
 
 _C_HEADERS = """assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg
     stdbool stddef stdint stdio stdlib string time wchar"""
-_OTHER_HEADERS = """getopt.h malloc.h memory.h omp.h unistd.h algorithm any array atomic bit bitset
+_OTHER_HEADERS = """dirent.h dlfcn.h fcntl.h getopt.h libgen.h malloc.h memory.h omp.h pthread.h
+    sched.h strings.h unistd.h algorithm any array atomic bit bitset
     charconv chrono complex concepts condition_variable deque exception execution filesystem format
     forward_list fstream functional future initializer_list iomanip ios iosfwd iostream istream
     iterator list map memory mutex new numbers numeric optional ostream queue random ranges ratio
@@ -45,7 +46,7 @@ _OTHER_HEADERS = """getopt.h malloc.h memory.h omp.h unistd.h algorithm any arra
     version"""
 _LIBRARY_HEADER = re.compile(
     r"(sys/|cu(blas|rand|sparse|solver|dnn|fft|tensor)|cuda_?(profiler|gl|egl|GL|EGL|Typedefs)"
-    r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub/device)/.*"
+    r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub|cuda/std)/.*|cuda/ptx"
 )
 _REQUEST = re.compile(r"('.*') requested here")
 _NOT_CODE = re.compile(
@@ -111,6 +112,7 @@ class Unit:
         self.tree = parse(source, self.text + tail, options, is_host)
         self.types = Types(self.tree)
         self.main_file, self.path = self.tree.main_file, self.tree.path
+        self.contents = self.tree.contents
         self.code = cache(self._code)
         self._shown = cache(lambda file: shown_path(self.path(file), source.name))
         self.errors: list[ClangError] = []
@@ -217,11 +219,6 @@ class Unit:
         found = [extent(listed[0].ranges[index]) for index in range(listed[0].count)]
         call("disposeSourceRangeList", listed)
         return found
-
-    def contents(self, file: int) -> bytes:
-        size, handle = ctypes.c_size_t(), ctypes.c_void_p(file)
-        start = call("getFileContents", self.tree.translation_unit, handle, ctypes.byref(size))
-        return ctypes.string_at(start, size.value)
 
     def _code(self, file: int) -> bytes:
         """A file's text, with comments, strings and what `#if` left out made spaces."""

@@ -8,6 +8,12 @@ typedef unsigned char uint8_t;
 typedef unsigned short uint16_t, ushort;
 typedef unsigned uint32_t, uint;
 typedef unsigned long uint64_t, size_t, uintptr_t, uintmax_t, ulong;
+typedef int8_t int_least8_t, int_fast8_t;
+typedef uint8_t uint_least8_t, uint_fast8_t, u_int8_t, u_char;
+typedef uint16_t uint_least16_t, u_int16_t;
+typedef uint32_t uint_least32_t, u_int32_t, u_int;
+typedef long int_fast16_t, int_fast32_t, int_fast64_t;
+typedef unsigned long uint_fast16_t, uint_fast32_t, uint_fast64_t, u_int64_t;
 
 #define NULL __null
 #define CHAR_BIT 8
@@ -42,6 +48,8 @@ typedef unsigned long uint64_t, size_t, uintptr_t, uintmax_t, ulong;
 #define HUGE_VALF __builtin_inff()
 #define HUGE_VAL __builtin_inf()
 #define NAN __builtin_nanf("")
+#define MAXFLOAT __FLT_MAX__
+#define M_PIf 3.14159265358979323846f
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074
 #define M_LOG10E 0.43429448190325182765

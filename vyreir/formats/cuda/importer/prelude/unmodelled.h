@@ -18,7 +18,10 @@ VYRE_SPECIAL(cyl_bessel_i0) VYRE_SPECIAL(cyl_bessel_i1)
 VYRE_FLOAT_MATHS(float, f) VYRE_FLOAT_MATHS(double, )
 VYRE_UNKNOWN double hypot(double, double), ldexp(double, int);
 VYRE_UNKNOWN long lround(double), lrint(double);
-VYRE_UNKNOWN float __tanhf(float);
+VYRE_UNKNOWN float __tanhf(float), cuCabsf(float2);
+VYRE_UNKNOWN double cuCabs(double2);
+VYRE_UNKNOWN float2 cuCfmaf(float2, float2, float2);
+VYRE_UNKNOWN double2 cuCfma(double2, double2, double2);
 VYRE_UNKNOWN int __isinff(float), __isinf(double), __finitef(float), __finite(double), __signbitf(float),
     __signbit(double), __rhadd(int, int);
 VYRE_UNKNOWN unsigned __uhadd(unsigned, unsigned), __urhadd(unsigned, unsigned), __fns(unsigned, unsigned, int);
@@ -39,7 +42,8 @@ using ::modf, ::remquo, ::hypot, ::ldexp, ::frexp, ::nan, ::nanf;
   VYRE_DIRECTED(T, __int2##to, int) VYRE_DIRECTED(T, __uint2##to, unsigned) VYRE_FROM_LONG(to, T)
 VYRE_DIRECTED_OPS(float, f) VYRE_DIRECTED(float, __fmaf, float, float, float) VYRE_FROM_INTEGERS(float, float)
 VYRE_DIRECTED_OPS(double, d) VYRE_DIRECTED(double, __fma, double, double, double) VYRE_FROM_LONG(double, double)
-VYRE_DIRECTED(float, __double2float, double)
+VYRE_DIRECTED(float, __double2float, double) VYRE_DIRECTED(float, __fmaf_ieee, float, float, float)
+VYRE_UNKNOWN float __fmaf_ieee_rn(float, float, float);
 
 // Sixteen-bit floats.
 #define VYRE_OF_EACH(H, H2, name) VYRE_UNKNOWN H h##name(H); VYRE_OF_PAIR(H2, name)
@@ -49,6 +53,9 @@ VYRE_DIRECTED(float, __double2float, double)
   VYRE_UNKNOWN H2 __h##name##2(H2, H2); VYRE_UNKNOWN unsigned __h##name##2_mask(H2, H2); \
   VYRE_UNKNOWN bool __hb##name##2(H2, H2);
 #define VYRE_TESTS(H, H2, name) VYRE_PAIR_TEST(H2, name) VYRE_PAIR_TEST(H2, name##u) VYRE_UNKNOWN bool __h##name##u(H, H);
+// A template, so that a user's own wins.
+#define VYRE_PAIR_ORDER(H2, symbol, name) \
+  template <class = void> VYRE_FN bool operator symbol(const H2 &a, const H2 &b) { return __hb##name##2(a, b); }
 #define VYRE_SHORT(name, H, to, I) \
   VYRE_DIRECTED(I, __##name##2##to, H) VYRE_UNKNOWN I __##name##2##to##_rn(H); \
   VYRE_DIRECTED(H, __##to##2##name, I) VYRE_UNKNOWN H __##to##2##name##_rn(I);
@@ -62,6 +69,8 @@ VYRE_DIRECTED(float, __double2float, double)
   VYRE_VARIANT(H, H2, max, _nan) VYRE_VARIANT(H, H2, min, _nan) \
   VYRE_TESTS(H, H2, eq) VYRE_TESTS(H, H2, ne) VYRE_TESTS(H, H2, lt) \
   VYRE_TESTS(H, H2, le) VYRE_TESTS(H, H2, gt) VYRE_TESTS(H, H2, ge) \
+  VYRE_PAIR_ORDER(H2, ==, eq) VYRE_PAIR_ORDER(H2, !=, neu) VYRE_PAIR_ORDER(H2, <, lt) \
+  VYRE_PAIR_ORDER(H2, <=, le) VYRE_PAIR_ORDER(H2, >, gt) VYRE_PAIR_ORDER(H2, >=, ge) \
   VYRE_UNKNOWN H __hfma_sat(H, H, H), __hfma_relu(H, H, H); VYRE_UNKNOWN int __hisinf(H); \
   VYRE_UNKNOWN H2 __hfma2_sat(H2, H2, H2), __hfma2_relu(H2, H2, H2), __hcmadd(H2, H2, H2), __hisnan2(H2); \
   VYRE_DIRECTED(H, __float2##name, float) VYRE_FROM_INTEGERS(name, H) \
@@ -84,8 +93,19 @@ VYRE_UNKNOWN unsigned __vabs2(unsigned), __vabs4(unsigned), __vabsss2(unsigned),
   VYRE_UNKNOWN T __vimax3_##kind(T, T, T), __vimin3_##kind(T, T, T), __viaddmax_##kind(T, T, T), __viaddmin_##kind(T, T, T);
 VYRE_OF_THREE(int, s32) VYRE_OF_THREE(int, s32_relu) VYRE_OF_THREE(unsigned, u32)
 VYRE_OF_THREE(unsigned, s16x2) VYRE_OF_THREE(unsigned, s16x2_relu) VYRE_OF_THREE(unsigned, u16x2)
+#define VYRE_EXTREMES(name) \
+  VYRE_UNKNOWN int __vi##name##_s32_relu(int, int); VYRE_UNKNOWN unsigned __vi##name##_s16x2_relu(unsigned, unsigned); \
+  VYRE(opaque) int __vib##name##_s32(int, int, bool *); \
+  VYRE(opaque) unsigned __vib##name##_u32(unsigned, unsigned, bool *), \
+      __vib##name##_s16x2(unsigned, unsigned, bool *, bool *), __vib##name##_u16x2(unsigned, unsigned, bool *, bool *);
+VYRE_EXTREMES(max) VYRE_EXTREMES(min)
 
 // Among threads.
+template <class = void> VYRE(opaque) float2 atomicAdd(float2 *, float2);
+template <class = void> VYRE(opaque) float4 atomicAdd(float4 *, float4);
+VYRE_UNKNOWN dim3 __clusterDim(), __clusterIdx(), __clusterRelativeBlockIdx(), __clusterGridDimInClusters();
+VYRE_UNKNOWN unsigned __clusterRelativeBlockRank(), __clusterSizeInBlocks();
+VYRE(opaque) void __cluster_barrier_arrive(), __cluster_barrier_wait(), __threadfence_cluster();
 template <class T> VYRE(opaque) unsigned __match_any_sync(unsigned, T);
 template <class T> VYRE(opaque) unsigned __match_all_sync(unsigned, T, int *);
 VYRE(opaque) int __uni_sync(unsigned, int);
@@ -105,19 +125,4 @@ VYRE_IMAGE(1D) VYRE_IMAGE(2D) VYRE_IMAGE(3D) VYRE_IMAGE(Cubemap)
 VYRE_IMAGE(1DLayered) VYRE_IMAGE(2DLayered) VYRE_IMAGE(CubemapLayered)
 VYRE_FETCH(tex1Dfetch, texture) VYRE_FETCH(tex2Dgather, texture)
 
-// The part of the runtime that a kernel may call.
-typedef unsigned long long cudaGraphConditionalHandle;
-typedef struct CUgraphExec_st *cudaGraphExec_t;
-enum cudaMemcpyKind {
-  cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault
-};
-enum { cudaStreamDefault, cudaStreamNonBlocking };
-VYRE(opaque) cudaError_t cudaMalloc(void **, size_t), cudaFree(void *), cudaGetLastError(), cudaPeekAtLastError(),
-    cudaDeviceSynchronize(), cudaStreamCreateWithFlags(cudaStream_t *, unsigned), cudaStreamDestroy(cudaStream_t),
-    cudaMemcpyAsync(void *, const void *, size_t, cudaMemcpyKind, cudaStream_t = 0),
-    cudaMemsetAsync(void *, int, size_t, cudaStream_t = 0), cudaGraphLaunch(cudaGraphExec_t, cudaStream_t);
-template <class T> cudaError_t cudaMalloc(T **, size_t);
-VYRE(opaque) const char *cudaGetErrorString(cudaError_t);
-VYRE(opaque) void cudaGraphSetConditional(cudaGraphConditionalHandle, unsigned), cudaGridDependencySynchronize(),
-    cudaTriggerProgrammaticLaunchCompletion();
 VYRE_FN void *operator new(size_t, void *at) noexcept { return at; }

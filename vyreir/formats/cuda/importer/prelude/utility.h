@@ -13,6 +13,10 @@ template <class T> VYRE_STD const T &clamp(const T &x, const T &low, const T &hi
 template <class To, class From> VYRE_STD To bit_cast(const From &from) { return *(const To *)&from; }
 // The condition lets a user's own `swap` win, as it does over the library's.
 template <class T> VYRE_STD enable_if_t<is_constructible_v<T, T>> swap(T &a, T &b) { T old = a; a = b; b = old; }
+template <class T, class U = T> VYRE_STD T exchange(T &a, U b) { T old = a; a = b; return old; }
+template <class T> VYRE_STD T *addressof(T &x) { return &x; }
+template <size_t Bytes, size_t Align = 16> struct aligned_storage { struct __align__(Align) type { char __bytes[Bytes]; }; };
+template <size_t Bytes, size_t Align = 16> using aligned_storage_t = typename aligned_storage<Bytes, Align>::type;
 
 template <class T> struct initializer_list {
   const T *__first;
@@ -46,7 +50,11 @@ template <size_t... I> using index_sequence = integer_sequence<size_t, I...>;
 template <size_t N> using make_index_sequence = make_integer_sequence<size_t, N>;
 template <class... T> using index_sequence_for = make_index_sequence<sizeof...(T)>;
 
-template <class T, class = void> struct numeric_limits;
+// Of other types, such as 16-bit floats, the values are unknown.
+template <class T, class = void> struct numeric_limits {
+  static constexpr bool is_integer = __is_integral(T), has_infinity = !is_integer;
+  VYRE_UNKNOWN static T(min)(), (max)(), lowest(), infinity(), epsilon(), quiet_NaN();
+};
 #define VYRE_LIMITS(T, bits, least, low, high, infinite, step, nan) { \
     static constexpr bool is_specialized = true, is_signed = __is_signed(T); \
     static constexpr bool is_integer = __is_integral(T), has_infinity = !is_integer, has_quiet_NaN = !is_integer; \

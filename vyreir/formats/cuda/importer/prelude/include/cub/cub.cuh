@@ -18,7 +18,17 @@ enum WarpStoreAlgorithm { VYRE_WAYS(WARP_STORE) };
 enum CacheLoadModifier { LOAD_DEFAULT, LOAD_CA, LOAD_CG, LOAD_CS, LOAD_CV, LOAD_LDG, LOAD_VOLATILE };
 enum CacheStoreModifier { STORE_DEFAULT, STORE_WB, STORE_CG, STORE_CS, STORE_WT, STORE_VOLATILE };
 
+#define CUB_MAX(a, b) ((b) > (a) ? (b) : (a))
+#define CUB_MIN(a, b) ((b) < (a) ? (b) : (a))
+
 struct NullType {};
+template <int _N> struct Log2 { static constexpr int VALUE = _N > 1 ? 32 - __builtin_clz(_N - 1) : 0; };
+template <int _N> struct PowerOfTwo { static constexpr bool VALUE = (_N & (_N - 1)) == 0; };
+template <int _N> struct Int2Type { enum { VALUE = _N }; };
+template <class _T> struct Uninitialized {
+  __align__(alignof(_T)) char __bytes[sizeof(_T)];
+  VYRE_FN _T &Alias() { return *(_T *)__bytes; }
+};
 template <class _K, class _V> struct KeyValuePair {
   using Key = _K;
   using Value = _V;
@@ -95,6 +105,18 @@ template <class _T, int _X, int Items, bool Sliced = false, int _Y = 1, int _Z =
 template <class _T, int _X, int _Y = 1, int _Z = 1> struct BlockDiscontinuity {
   VYRE_COLLECTIVE(BlockDiscontinuity, 2 * sizeof(_T) * _X * _Y * _Z)
   VYRE_CHANGES(FlagHeads) VYRE_CHANGES(FlagTails) VYRE_CHANGES(FlagHeadsAndTails)
+};
+template <class _T, int _X, int _Y = 1, int _Z = 1> struct BlockAdjacentDifference {
+  VYRE_COLLECTIVE(BlockAdjacentDifference, 2 * sizeof(_T) * _X * _Y * _Z)
+  VYRE_CHANGES(SubtractLeft) VYRE_CHANGES(SubtractRight)
+};
+template <class _T, int _X, int _Y = 1, int _Z = 1> struct BlockShuffle {
+  VYRE_COLLECTIVE(BlockShuffle, sizeof(_T) * _X * _Y * _Z)
+  VYRE_CHANGES(Offset) VYRE_CHANGES(Rotate) VYRE_CHANGES(Up) VYRE_CHANGES(Down)
+};
+template <class _T, int Items, int Lanes = 32> struct WarpExchange {
+  VYRE_COLLECTIVE(WarpExchange, 16 + VYRE_PADDED(_T, Items * Lanes))
+  VYRE_CHANGES(StripedToBlocked) VYRE_CHANGES(BlockedToStriped) VYRE_CHANGES(ScatterToStriped)
 };
 template <class _K, class _V> using __vyre_wider = std::conditional_t<sizeof(_K) < sizeof(_V), _V, _K>;
 template <class _K, class _V> constexpr size_t __vyre_sorted(size_t threads, size_t items, int bits) {

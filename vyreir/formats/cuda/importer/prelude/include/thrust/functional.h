@@ -6,7 +6,7 @@
 namespace thrust {
 using std::pair, std::make_pair, cuda::std::tuple, cuda::std::make_tuple, cuda::std::get, std::swap, std::min, std::max;
 using std::plus, std::minus, std::multiplies, std::divides, std::less, std::greater, std::equal_to;
-using cuda::minimum, cuda::maximum;
+using std::tie, cuda::minimum, cuda::maximum;
 struct __vyre_policy {};
 constexpr __vyre_policy seq, device;
 #define VYRE_ALGORITHM(_R, name) template <class It, class... _A> VYRE(opaque) _R name(__vyre_policy, It, _A...);
