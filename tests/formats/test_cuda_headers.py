@@ -22,7 +22,8 @@ from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import TARGETS
 
 TARGET = TARGETS["sm_80"]
-HEADERS = """bits/stdc++.h getopt.h malloc.h memory.h omp.h stdbool.h unistd.h sys/mman.h
+HEADERS = """bits/stdc++.h dirent.h dlfcn.h fcntl.h libgen.h pthread.h sched.h strings.h
+    getopt.h malloc.h memory.h omp.h stdbool.h unistd.h sys/mman.h
     sys/resource.h sys/stat.h sys/time.h sys/types.h sys/wait.h cuda.h cuda_fp16.h cuda_bf16.h
     cuda_fp8.h math_constants.h cuComplex.h cooperative_groups/reduce.h
     device_launch_parameters.h cooperative_groups.h mma.h cuda_pipeline.h cuda/pipeline

@@ -1,34 +1,43 @@
-"""wmma and the copy libraries, against NumPy and against nvcc's own headers."""
+"""What is only declared costs a kernel nothing but itself, and is laid out as by nvcc."""
 
-import re
-
-import numpy as np
 import pytest
 
 import vyreir
-from helpers import tensor_kernels as tk
+from helpers.commands import vyre
 from helpers.support import command, package
 from vyreir import formats
 from vyreir.diagnostics import Source
-from vyreir.dialect import ops
-from vyreir.dialect.navigation import kernels, location_of, walk
-from vyreir.dialect.semantics import storage_dtype
-from vyreir.execution.interpreter import RunOptions, run
-from vyreir.execution.launch import prepare_launch, set_launch
+from vyreir.dialect.navigation import kernels
+from vyreir.dialect.understood import why_not_understood
 from vyreir.formats.options import ReadOptions
-from vyreir.hardware.targets import TARGETS
 
-HEAD = """#include <mma.h>
-#include <cuda_pipeline.h>
-#include <cuda/pipeline>
-#include <cooperative_groups.h>
-#include <cooperative_groups/memcpy_async.h>
-using namespace nvcuda::wmma;
-namespace cg = cooperative_groups;
-"""
-TYPES = {"f16": "half", "bf16": "nv_bfloat16", "f32": "float", "tf32": "float", "si32": "int"}
-TYPES |= {"si8": "signed char", "ui8": "unsigned char"}
-ROW, COLUMN = "row_major", "col_major"
+STRIDED, UNKNOWN = "W-COALESCE-STRIDED", "N-DATA-DEPENDENT"
+HEADERS = """cub/cub.cuh cuda_fp8.h cuda/atomic cuda/std/complex thrust/complex.h thrust/sort.h
+    thrust/execution_policy.h complex optional tuple cooperative_groups.h cuda/cmath
+    cub/block/block_shuffle.cuh"""
+HEAD = "".join(f"#include <{each}>\n" for each in HEADERS.split())
+
+# A body, what its store to `o[j * 32]` is found to be, and what is then not counted.
+CALLS = {
+    "reduce": (
+        "using R = cub::BlockReduce<float, 256>; __shared__ R::TempStorage t; w[0] = R(t).Sum(j);",
+        STRIDED,
+        "'t'",
+    ),
+    "scan": ("cub::BlockScan<int, 256>().ExclusiveSum(1, j);", UNKNOWN, "'cub_storage'"),
+    "load": ("float v[4]; cub::BlockLoad<float, 256, 4>().Load(w, v);", STRIDED, "'w'"),
+    "sort": ("thrust::sort(thrust::seq, w, w + j);", STRIDED, "'w'"),
+    "draw": ("curandState s; curand_init(1, j, 0, &s); w[0] = curand_normal(&s);", STRIDED, None),
+    "drawn": ("curandState s; curand_init(1, j, 0, &s); j = curand(&s);", UNKNOWN, None),
+    "fetch": ("w[0] = tex2D<float>(7, j, j);", STRIDED, "'texture'"),
+    "ordered": ("cuda::atomic_ref<float>(w[j]).fetch_add(1);", STRIDED, "'w'"),
+    "small": ("w[0] = float(__nv_fp8_e4m3(w[j]));", STRIDED, None),
+    "product": ("thrust::complex<float> c(w[j], 1); w[0] = abs(c * c);", STRIDED, None),
+    "pairs": ("w[0] = ((half2 *)w)[j] == ((half2 *)w)[0];", STRIDED, None),
+    "by_vector": ("atomicAdd((float4 *)w + j, float4{});", STRIDED, "'w'"),
+    "undeclared": ("w[0] = std::gcd(j + 1, 4);", STRIDED, None),
+    "undeclared_writes": ("__not_known(j, w);", UNKNOWN, "'w'"),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -36,313 +45,179 @@ def _libclang():
     package("clang")
 
 
-def source(*bodies):
-    return HEAD + "".join(f'extern "C" __global__ void k{n}{b}\n' for n, b in enumerate(bodies))
+def read(text, name="k.cu", **options):
+    said, options = [], ReadOptions(every_launch=True, **options)
+    module = formats.read(Source(name, text), None, options, said.append)
+    errors = [each.message for each in said if each.severity == "error"]
+    return {each.sym_name.data: each for each in kernels(module)}, errors
 
 
-def fails_at_an_error(message):
-    if message.severity == "error":
-        raise vyreir.VyreError(message)
+def codes(text):
+    report = vyreir.audit(vyreir.parse(text, name="k.cu"))
+    return {k.kernel_id: {each.code for each in k.findings} for k in report.kernels}
 
 
-def imported(text, target="sm_80"):
-    options = ReadOptions(block=(32, 1, 1), target=target)
-    return kernels(formats.read(Source("k.cu", text), None, options, fails_at_an_error))
+@pytest.fixture(scope="module")
+def called():
+    package("clang")
+    text = f"{HEAD}#include <curand_kernel.h>\n" + "".join(
+        f"__global__ void {name}(float *o, float *w) {{ int j = threadIdx.x;\n"
+        f"{body} o[j * 32] = 1; }}\n"
+        for name, (body, _, _) in CALLS.items()
+    )
+    module = vyreir.parse(text, name="k.cu")
+    pairs = zip(kernels(module), vyreir.audit(module).kernels, strict=True)
+    return {report.kernel_id: (kernel, report) for kernel, report in pairs}
 
 
-def entries(text, folder, target="sm_80"):
-    (folder / "k.cu").write_text(text)
-    done = command("nvcc", "-ptx", f"-arch={target}", folder / "k.cu", "-o", folder / "k.ptx")
+@pytest.mark.parametrize("name", CALLS)
+def test_the_rest_is_audited_and_the_kernel_is_not_run(called, name):
+    (kernel, report), (_, code, touched) = called[name], CALLS[name]
+    found = {each.code for each in report.findings}
+    assert code in found and (code == STRIDED) == (STRIDED in found)
+    skipped = " ".join(each.reason for each in report.not_counted if "may access" in each.reason)
+    assert touched in skipped if touched else not skipped
+    assert why_not_understood(kernel)
+
+
+SAME_LAYOUT = """thrust::complex<float>; thrust::complex<double>; std::complex<float>;
+    cuda::std::complex<double>; std::optional<short>; std::aligned_storage_t<24, 8>; cudaExtent;
+    cudaPitchedPtr; __nv_fp8x4_e5m2; cub::KeyValuePair<int, double>; cub::Uninitialized<float2>;
+    cuda::atomic<long>; std::tuple<char, int, char>; uint_fast16_t; char[cub::Log2<33>::VALUE];
+    char[CCCL_MAJOR_VERSION * 100 + CCCL_MINOR_VERSION]; char[cuda::ceil_div(7, 2)];
+    char[cudaDevAttrMaxSharedMemoryPerBlockOptin + cudaDevAttrComputeCapabilityMinor]"""
+NO_SMALLER = """BlockReduce<float, 256>; BlockReduce<double, 96, cub::BLOCK_REDUCE_RAKING>;
+    BlockScan<int, 1024>; BlockScan<double, 128, cub::BLOCK_SCAN_WARP_SCANS>; WarpScan<int, 12>;
+    BlockLoad<float, 128, 8, cub::BLOCK_LOAD_WARP_TRANSPOSE>; BlockExchange<short, 64, 16>;
+    BlockRadixSort<int, 128, 4>; BlockRadixSort<float, 256, 16, long>; BlockMergeSort<int, 64, 3>;
+    BlockAdjacentDifference<int, 128>; BlockShuffle<double, 64>; WarpExchange<int, 8>;
+    BlockDiscontinuity<int, 128>; BlockHistogram<unsigned char, 128, 4, 256>"""
+
+
+def test_layouts_are_nvccs_and_cubs_storage_is_no_smaller(tmp_path):
+    from vyreir.formats.cuda.importer.unit import Unit
+
+    same = [each.strip() for each in SAME_LAYOUT.split(";")]
+    types = [*same, *(f"cub::{each.strip()}::TempStorage" for each in NO_SMALLER.split(";"))]
+    sizes = [*(f"alignof({each})" for each in same), *(f"sizeof({each})" for each in types)]
+    declared = "".join(f"char n{i}[{size}];\n" for i, size in enumerate(sizes))
+    unit = Unit(Source("k.cu", HEAD + declared), ReadOptions())
+    assert not unit.errors
+    ours = [unit.types.of(each).count for each in unit.declarations]
+    claims = (
+        f"static_assert({size} {'<=' if 'TempStorage' in size else '=='} {number});\n"
+        for size, number in zip(sizes, ours, strict=True)
+    )
+    head = "".join(line for line in HEAD.splitlines(True) if "sort" not in line)
+    (tmp_path / "k.cu").write_text(head + "".join(claims))
+    done = command("nvcc", "-arch=sm_80", "-ptx", tmp_path / "k.cu", "-o", tmp_path / "k.ptx")
     assert done.returncode == 0, done.stderr
-    return (folder / "k.ptx").read_text().split(".entry")[1:]
 
 
-def ran(kernel, size, **inputs):
-    """Every buffer has `size` bytes."""
-    external = [each for each in kernel.bindings if each.is_external]
-    zeros = {
-        b.label.data: np.zeros(size, "u1").view(storage_dtype(b.buffer.element)) for b in external
-    }
-    args = {each.label.data: inputs.pop(each.label.data, 0) for each in kernel.params}
-    launch = prepare_launch(set_launch(kernel, (1, 1, 1), args), TARGETS["sm_80"], zeros)
-    for name, values in inputs.items():
-        data = values.ravel().view("u1")
-        launch.buffers[name].view("u1")[: len(data)] = data
-    return run(kernel, launch, TARGETS["sm_80"], RunOptions(sanitize=True))
+def test_what_is_modelled_runs(tmp_path):
+    (tmp_path / "k.cu").write_text(f"""{HEAD}__global__ void k() {{
+        int a = threadIdx.x + 1, b = 2, c;
+        std::tie(a, b) = std::make_pair(b, a);
+        c = std::exchange(a, 7);
+        printf("%d %d %d %d\\n", a, b, c, std::optional<int>().value_or(5) + *std::optional(c));
+    }}""")
+    done = vyre("run", tmp_path / "k.cu", "--block=1")
+    assert "7 1 2 7\n" in done.out + done.err
 
 
-def of_kind(kernel, kind):
-    return [op for op in walk(kernel) if isinstance(op, kind)]
+def test_a_users_own_overloads_win():
+    found, errors = read("""#include <torch/extension.h>
+        using namespace at;
+        __device__ bool operator==(const half2 &a, const half2 &b) { return a.x == b.x; }
+        __device__ void atomicAdd(float2 *at, float2 v) { *at = v; }
+        __device__ void atomicAdd(Half *at, Half v) { *at = v; }
+        template <class T> __device__ T ceil_div(T a, T b) { return a / b; }
+        __global__ void k(half2 *h, float2 *f, Half *x) {
+          if (h[0] == h[1]) atomicAdd(f, f[ceil_div(4, 2)]), atomicAdd(x, x[1]);
+        }""")
+    assert not errors and not why_not_understood(found["k"])
 
 
-def fragment(use, shape, element, major=None):
-    type = "precision::tf32" if element == "tf32" else TYPES.get(element, element)
-    return (
-        f"fragment<{', '.join([use, *re.findall('[0-9]+', shape), type, *[major] * bool(major)])}>"
-    )
+def test_a_function_is_not_made_up_where_no_header_is_missing_or_a_constant_is_needed():
+    _, errors = read("""__global__ void typo(int *o) { *o = lenght(o); }
+        __global__ void sized(int *o) { __shared__ int t[std::gcd(8, 12)]; *o = *t; }
+        __global__ void fine() {}""")
+    assert len(errors) == 2 and "'lenght'" in errors[0] and "'gcd'" in errors[1]
 
 
-def product(shape, element, total, major, result):
-    return f"""(const {TYPES[element]} *a, const {TYPES[element]} *b, const {TYPES[total]} *c,
-        {TYPES[result]} *d) {{
-      {fragment("matrix_a", shape, element, major)} x;
-      {fragment("matrix_b", shape, element, major)} y;
-      {fragment("accumulator", shape, total)} z;
-      {fragment("accumulator", shape, result)} sum;
-      load_matrix_sync(x, a, {tk.PITCH});
-      load_matrix_sync(y, b, {tk.PITCH});
-      load_matrix_sync(z, c, {tk.PITCH}, mem_{major});
-      for (int i = 0; i < x.num_elements; i++) x.x[i] = x.x[i] + x.x[i];
-      mma_sync(sum, x, y, z);
-      store_matrix_sync(d, sum, {tk.PITCH}, mem_{major});
-    }}"""
-
-
-PRODUCTS = [
-    *((*kinds, (ROW, COLUMN)[n % 2], kinds[2]) for n, kinds in enumerate(tk.WMMA)),
-    ("m16n16k16", "f16", "f16", COLUMN, "f32"),
-    ("m8n32k16", "f16", "f32", ROW, "f16"),
-]
-
-
-def test_every_shape_and_type_gives_numpys_product():
-    found = imported(source(*(product(*each) for each in PRODUCTS)))
-    for (*kinds, major, result), kernel in zip(PRODUCTS, found, strict=True):
-        a, b, c = tk.small_matrices(*kinds)
-        pairs = zip("abc", (a, b, c), (kinds[1], kinds[1], kinds[2]), strict=True)
-        done = ran(kernel, 8192, **{n: tk.stored(tk.laid_out(m, major), e) for n, m, e in pairs})
-        d = tk.numbers(done.outputs["d"], result)[: 32 * tk.PITCH].reshape(32, -1)
-        rows, columns = c.shape[:: 1 if major == ROW else -1]
-        assert (d == tk.laid_out(2 * a @ b + c, major))[:rows, :columns].all(), kinds
-        assert not done.findings
-
-
-UNCOUNTED = [
-    ("m8n8k4", "double", "double", "mma_sync"),
-    ("m8n8k32", "experimental::precision::s4", "si32", "mma_sync"),
-    ("m8n8k128", "experimental::precision::b1", "si32", "bmma_sync"),
-]
-
-
-def uncounted(shape, element, total, multiply):
-    return f"""(const {TYPES.get(total, total)} *a, {TYPES.get(total, total)} *d) {{
-      {fragment("matrix_a", shape, element, ROW)} x;
-      {fragment("matrix_b", shape, element, COLUMN)} y;
-      {fragment("accumulator", shape, total)} z;
-      load_matrix_sync(x, a, 128);
-      fill_fragment(y, 1), fill_fragment(z, 0);
-      {multiply}(z, x, y, z);
-      store_matrix_sync(d, z, 8, mem_row_major);
-      d[64 + threadIdx.x] = 1;
-    }}"""
-
-
-def test_other_shapes_pin_their_buffers_and_the_rest_is_counted():
-    for kernel in imported(source(*(uncounted(*each) for each in UNCOUNTED))):
-        pinned = [[b.label.data for b in op.bindings] for op in of_kind(kernel, ops.OpaqueOp)]
-        assert pinned == [["a"], [], ["d"]] and len(of_kind(kernel, ops.StoreOp)) == 1
-
-
-def test_fragments_have_the_sizes_and_the_instructions_of_nvccs(tmp_path):
-    types = [
-        fragment(use, shape, each, major)
-        for shape, element, total, *_ in (*tk.WMMA, *UNCOUNTED)
-        for use, each, major in [
-            ("matrix_a", element, ROW),
-            ("matrix_b", element, COLUMN),
-            ("accumulator", total, None),
-        ]
-    ]
-    facts = "sizeof({0}) * 1000000 + alignof({0}) * 10000 + {0}::num_elements * 100"
-    facts += " + {0}::num_storage_elements"
-    stores = "".join(f"o[{n}] = {facts.format(each)};" for n, each in enumerate(types))
-    text = source(f"(int *o) {{ {stores} }}", *(product(*each) for each in PRODUCTS))
-    text = re.sub("#include <c.*|namespace cg.*", "", text)  # they take nvcc seconds
-    (sizes, *products), (first, *others) = imported(text), entries(text, tmp_path)
-    held = dict(re.findall(r"mov\.u32\s+(%r\d+), (\d+);", first))
-    stored = re.findall(r"st\.global\.u32\s+\[%rd\d+(?:\+(\d+))?\], (%r\d+)", first)
-    expected = {int(at or 0) // 4: int(held[register]) for at, register in stored}
-    assert dict(enumerate(ran(sizes, 4 * len(types)).outputs["o"].tolist())) == expected
-    for kernel, ptx in zip(products, others, strict=True):
-        moves = r"wmma\.(?:load|store)\.\w\.sync\.aligned\.(\w+)\.(\w+)\.(?:global\.)?(\w+)"
-        assert set(re.findall(moves, ptx)) == {
-            (op.major.data[:3], op.shape.data, re.sub("(?<=[su])i", "", op.element.data))
-            for op in of_kind(kernel, ops.FragmentOp)
+def test_an_error_in_one_instance_costs_no_other():
+    found, errors = read("""namespace { struct Odd {};
+        template <class T, unsigned N> __global__ void k(T *o) { o[N] = o[0] + 1; o[1] = -o[2]; }
+        template <class T> __global__ void s(T *o) { *o = __shfl_sync(~0u, *o, 1); }
+        template <class T> __global__ void all(T *o) { *o = o[1] + 1; *o = nothing; }
         }
-
-
-def test_a_tile_of_bytes_an_order_chosen_at_run_time_and_a_pointer_to_either_of_two():
-    [kernel] = imported(
-        source("""(const float *a, const float *b, float *d, int order) {
-          __shared__ __align__(32) char bytes[2048];
-          fragment<accumulator, 16, 16, 16, float> x[2];
-          load_matrix_sync(x[order], order ? a : b, 16, (layout_t)order);
-          store_matrix_sync((float *)bytes, x[order], 24, mem_row_major);
-          bytes[2000 + threadIdx.x] = 0;
-          __syncthreads();
-          for (int i = threadIdx.x; i < 256; i += 32) d[i] = ((float *)bytes)[i / 16 * 24 + i % 16];
+        void host(float *f, Odd *o, int *i) {
+          k<float, 2><<<1, 1>>>(f); k<Odd, 2><<<1, 1>>>(o); k<int, 3><<<1, 1>>>(i);
+          s<<<1, 32>>>(o); s<<<1, 32>>>(f); all<<<1, 1>>>(o); all<<<1, 1>>>(f);
         }""")
-    )
-    a = np.arange(256, dtype="f4").reshape(16, 16)
-    for order, expected in enumerate([-a, a.T]):
-        assert (ran(kernel, 1024, order=order, a=a, b=-a).outputs["d"] == expected.flat).all()
-
-
-def test_rounding_to_tf32():
-    [kernel] = imported(source("(float *p) { p[threadIdx.x] = __float_to_tf32(p[threadIdx.x]); }"))
-    given = np.array([1 + 2**-11, -1 - 2**-11, 1 + 2**-12, np.inf, np.nan], "f4")
-    found = ran(kernel, 128, p=given).outputs["p"][:5]
-    np.testing.assert_array_equal(found, [1 + 2**-10, -1 - 2**-10, 1, np.inf, np.nan])
-
-
-THREAD = "auto p = cuda::make_pipeline(); p.producer_acquire();"
-WAITED = "p.producer_commit(); p.consumer_wait(); __syncthreads();"
-PRIMITIVE = "__pipeline_commit(); __pipeline_wait_prior(0); __syncthreads();"
-TWICE = "for (int i = t; i < 64; i += 32)"
-STATE = "__shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state;"
-# The type of the elements, and how the first 512 bytes of `a` get to `s`.
-COPIES = [
-    ("float4", f"__pipeline_memcpy_async(s + t, a + t, 16); {PRIMITIVE}"),
-    (
-        "int2",
-        f"{TWICE} __pipeline_memcpy_async(s + i, a + i, 8); {PRIMITIVE}",
-    ),
-    ("float", f"{THREAD} cuda::memcpy_async(s + 4 * t, a + 4 * t, 16, p); {WAITED}"),
-    ("half", f"{THREAD} cuda::memcpy_async(s + 8 * t, a + 8 * t, 16, p); {WAITED}"),
-    (
-        "half",
-        f"""{THREAD} cuda::memcpy_async(s + 8 * t, a + 8 * t, cuda::aligned_size_t<8>(16), p);
-        {WAITED}""",
-    ),
-    ("int4", f"{THREAD} cuda::memcpy_async(g, s, a, cuda::aligned_size_t<4>(n), p); {WAITED}"),
-    ("int", f"{THREAD} cuda::memcpy_async(g, (void *)s, a, n, p); {WAITED}"),
-    (
-        "int",
-        f"""{THREAD} cuda::memcpy_async(g, s, a, 512, p); p.producer_commit(); p.producer_commit();
-        cuda::pipeline_consumer_wait_prior<1>(p); g.sync();""",
-    ),
-    (
-        "int",
-        f"""{STATE} auto p = cuda::make_pipeline(g, &state); p.producer_acquire();
-        cuda::memcpy_async(g, s, a, n, p); p.producer_commit(); p.consumer_wait();""",
-    ),
-    ("float", "cg::memcpy_async(g, s, a, n); cg::wait(g);"),
-    ("int4", "cg::memcpy_async(g, s, a, cuda::aligned_size_t<8>(512)); cg::wait(g);"),
-    ("double", "cg::memcpy_async(g, s, 64, a, 100); cg::wait(g);"),
-    (
-        "float",
-        """auto tile = cg::tiled_partition<16>(g); int at = tile.meta_group_rank() * 64;
-        cg::memcpy_async(tile, s + at, a + at, 256); cg::memcpy_async(tile, s + 128, a, 0);
-        cg::wait_prior<1>(g);""",
-    ),
-    ("half", "cg::memcpy_async(g, s, a + blockIdx.x * 256, sizeof(half) * 256); cg::wait(g);"),
-]
-
-
-def copying(type, copy):
-    return f"""(const {type} *a, {type} *d, int n) {{
-      __shared__ __align__(16) {type} s[1024 / sizeof({type})];
-      auto g = cg::this_thread_block();
-      int t = threadIdx.x;
-      {copy}
-      ((int4 *)d)[31 - t] = ((int4 *)s)[31 - t];
-    }}"""
-
-
-COPYING = source(*(copying(*each) for each in COPIES))
-BYTES = np.random.default_rng(3).integers(0, 100, 512, "u1")
-
-
-@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
-def test_each_kind_of_copy_arrives_with_no_race(target):
-    for copy, kernel in zip(COPIES, imported(COPYING, target), strict=True):
-        done = ran(kernel, 512, n=512, a=BYTES)
-        assert (done.outputs["d"].view("u1") == BYTES).all() and not done.findings, copy
-        assert target == "sm_80" or not of_kind(kernel, ops.TensorOp)
-
-
-def test_the_pieces_and_the_waits_are_those_of_nvccs_ptx(tmp_path):
-    for copy, kernel, ptx in zip(
-        COPIES, imported(COPYING), entries(COPYING, tmp_path), strict=True
-    ):
-        theirs = set(re.findall(r"cp\.async\.(c\w)\.shared\.global \S+ \S+ (\d+)", ptx))
-        ours = {(op.cache_hint.data, str(op.size)) for op in of_kind(kernel, ops.AsyncCopyOp)}
-        # For halves, cooperative groups choose by the addresses, which nvcc does not know.
-        assert ours == ({("cg", "16")} & theirs if copy is COPIES[-1] else theirs), copy
-        waits = {str(ops.constant_of(op.newest)) for op in of_kind(kernel, ops.AsyncWaitOp)}
-        assert waits == set(re.findall(r"wait_group (\d+)", ptx)) or "state" in copy[1], copy
-
-
-def test_a_copy_without_its_wait_is_a_race_between_two_lines_of_the_users():
-    calls = r"__pipeline_wait_prior\(0\)|p\.consumer_wait\(\)|cg::wait\w*(<1>)?\(g\)"
-    text = re.sub(rf"{calls}|cuda::pipeline_consumer_wait_prior<1>\(p\)", "g.sync()", COPYING)
-    for copy, kernel in zip(COPIES, imported(text), strict=True):
-        copies = of_kind(kernel, ops.AsyncCopyOp)
-        assert bool(ran(kernel, 512, n=512).findings) == bool(copies), copy
-        assert all("memcpy_async" in text.split("\n")[location_of(op).line - 1] for op in copies)
-
-
-@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
-def test_the_last_argument_counts_zeros(target):
-    copy = f"__pipeline_memcpy_async(s + t, a + t, 16, t % 17); {PRIMITIVE}"
-    [kernel] = imported(source(copying("int4", copy)), target)
-    is_kept = np.arange(16) < 16 - np.arange(32)[:, None] % 17
-    assert (ran(kernel, 512, a=BYTES).outputs["d"].view("u1") == BYTES * is_kept.flat).all()
-
-
-def test_a_copy_of_bytes_takes_any_addresses_and_any_size():
-    [kernel] = imported(
-        source("""(const char *a, char *d, int to, int start, int n) {
-          __shared__ __align__(16) char s[512];
-          auto g = cg::this_thread_block();
-          cg::memcpy_async(g, s + to, a + start, n);
-          cg::wait(g);
-          cg::memcpy_async(g, d, s + to, n);
-        }""")
-    )
-    for to, start, n in [(0, 0, 400), (3, 19, 333), (1, 9, 77), (6, 2, 9), (2, 4, 50), (1, 2, 3)]:
-        done = ran(kernel, 512, to=to, start=start, n=n, a=BYTES)
-        assert done.outputs["d"].tolist() == [*BYTES[start : start + n], *[0] * (512 - n)]
-        assert not done.findings
-
-
-BARRIER = """__shared__ cuda::barrier<cuda::thread_scope_block> done;
-    if (t == 0) init(&done, 32);
-    g.sync();
-    cuda::memcpy_async(s + t, a + t, 16, done);
-    auto token = done.arrive();
-    done.wait(cuda::std::move(token));"""
-APART = f"""{STATE} auto p = cuda::make_pipeline(g, &state, 16);
-    if (t < 16) p.producer_acquire(), cuda::memcpy_async(s + t, a + t, 16, p), p.producer_commit();
-    else p.consumer_wait();"""
+    assert set(found) == {"k<float, 2>", "k<int, 3>", "s<float>"}
+    assert sum("Odd" in each for each in errors) == 3
 
 
 @pytest.mark.parametrize(
-    ("copy", "target", "pinned"),
+    "statement",
     [
-        (BARRIER, "sm_80", {"done"}),
-        (BARRIER, "sm_90", {"done", "s", "a"}),
-        (APART, "sm_90", {"state"}),
+        "cublasSgemm(p); int m = helper(p); other(p, m);",
+        "cudaDeviceProp q; cudaGetDeviceProperties(&q, 0); int m = q.multiProcessorCount;",
+        'std::vector<T> v{1}; std::string s = "n" + std::to_string(v.size()); std::cout << s;',
     ],
 )
-def test_an_mbarrier_is_not_counted_and_a_bulk_copy_pins_its_tile(copy, target, pinned):
-    [kernel] = imported(source(copying("int4", copy)), target)
-    assert {b.label.data for op in of_kind(kernel, ops.OpaqueOp) for b in op.bindings} == pinned
-    assert bool(of_kind(kernel, ops.AsyncCopyOp)) == ("s" not in pinned)
+def test_a_launchers_template_gives_its_instance(statement):
+    found, _ = read(f"""#include <iostream>\n#include <vector>
+        template <int N> __global__ void k(float *p) {{ p[threadIdx.x * N] = 1; }}
+        template <class T, int N> void launch(T *p) {{ {statement} k<N><<<1, 64>>>(p); }}
+        void host(float *p) {{ launch<float, 5>(p); }}""")
+    assert list(found) == ["k<5>"]
 
 
-@pytest.mark.parametrize(
-    ("body", "words"),
-    [
-        ("__pipeline_memcpy_async(s, a, n);", "must be a constant: 4, 8 or 16"),
-        ("__pipeline_memcpy_async(d, a, 4);", "needs shared memory here, and 'd' is not"),
-        (
-            "fragment<accumulator, 16, 16, 16, int> x; load_matrix_sync(x, &t, 16, mem_row_major);",
-            "'t'",
-        ),
-        ("fragment<accumulator, 16, 8, 16, int> x; fill_fragment(x, 0);", "no fragment of si32"),
-    ],
-)
-def test_refusals(body, words):
-    with pytest.raises(vyreir.VyreError, match=rf"k\.cu:12:\d+: error: .*{words}"):
-        imported(source(copying("int", body)))
+EXTENSION = """#include <torch/extension.h>
+#include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/Atomic.cuh>
+#include <ATen/cuda/DeviceUtils.cuh>
+template <class T> __global__ void k(T *o, const T *in) {
+  CUDA_KERNEL_LOOP(i, 64) {
+    T x = in[i] * in[0] + 1;
+    x += 0.5;
+    o[i * 32] = x > 0 ? WARP_SHFL_XOR(x, 1) : std::numeric_limits<T>::lowest();
+    gpuAtomicAdd(o + 1, exp(x));
+  }
+}
+__global__ void rows(torch::PackedTensorAccessor32<float, 2, torch::RestrictPtrTraits> t) {
+  t[blockIdx.x][threadIdx.x] = 1;
+}
+void host(torch::Tensor x, const std::optional<torch::Tensor> &y) {
+  TORCH_CHECK(x.is_cuda());
+  AT_DISPATCH_FLOATING_TYPES_AND(at::kHalf, x.scalar_type(), "k", [&] {
+    k<scalar_t><<<1, 64, 0, at::cuda::getCurrentCUDAStream()>>>(
+        x.data_ptr<scalar_t>(), y->data_ptr<scalar_t>());
+  });
+}"""
+
+
+def test_a_pytorch_extension_needs_no_headers():
+    found, errors = read(EXTENSION)
+    assert not errors and set(found) == {"k<float>", "k<double>", "k<c10::Half>", "rows"}
+    assert not why_not_understood(found["k<float>"]) and not why_not_understood(found["rows"])
+    assert all(STRIDED in each for name, each in codes(EXTENSION).items() if name != "rows")
+
+
+def test_pytorchs_own_header_comes_first(tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/extension.h").write_text("__global__ void theirs() {}")
+    found, _ = read("#include <torch/extension.h>", include_dirs=[str(tmp_path)])
+    assert list(found) == ["theirs"]
+
+
+@pytest.mark.parametrize(("target", "lanes"), [("sm_90", 32), ("gfx942", 64)])
+def test_hip_has_the_targets_wave(target, lanes):
+    text = """template <int N> __global__ void k(float4 *o) {
+          o[hipThreadIdx_x] = o[0] * __shfl_xor(o[1].x, 1);
+        }
+        void host(float4 *o) { hipLaunchKernelGGL(k<warpSize>, dim3(1), dim3(64), 0, 0, o); }"""
+    found, errors = read(text, "k.hip", target=target)
+    assert not errors and list(found) == [f"k<{lanes}>"]

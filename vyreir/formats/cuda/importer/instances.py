@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from vyreir.dialect.collecting import grouped, reachable
-from vyreir.formats.cuda.importer.cursors import Node
+from vyreir.formats.cuda.importer.cursors import Node, call
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import Unit
 
@@ -25,6 +26,15 @@ def instances_in(mentions: Mentions) -> list[Node]:
         if node.body and (node.is_kernel or launching & mentions.names_in(node.body.extent))
     }
     return [each for each in made if each.body and each.body.extent in bodies]
+
+
+def instance_name(function: Node) -> str:
+    if function.template is None:
+        return function.qualified_name
+    name = re.escape(function.name)
+    head = re.search(rf"\b{name}(<.*?>)\(", function.printed)
+    shown = head[1] if head else call("getCursorDisplayName", function.cursor)
+    return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
 
 
 def launching_names(mentions: Mentions) -> set[str]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from vyreir.formats.cuda.importer.cursors import (
@@ -73,12 +74,14 @@ def _costly_errors(tree: Tree) -> list[_Error]:
     for function in functions_in(tree.root) if errors else ():
         file, start, end = function.extent
         own = errors[bisect_left(places, (file, start)) : bisect_left(places, (file, end))]
-        if own and (function.is_on_device or _is_a_launcher(function)):
-            for _, _, error in own:
-                if (is_on_device := function.is_on_device) or _ends_an_instance(error):
-                    message, at = call("getDiagnosticSpelling", error.ptr), error.location
-                    is_in_a_macro = is_on_device and bool(at.int_data & IN_A_MACRO)
-                    found.append(_Error(position(at), message, is_in_a_macro, is_on_device))
+        if not own or not ((is_on_device := function.is_on_device) or _is_a_launcher(function)):
+            continue
+        # Only the first error of an instance says that it is one's.
+        in_order = (error for _, _, error in sorted(own, key=lambda each: each[1]))
+        for error in in_order if is_on_device else dropwhile(_is_of_no_instance, in_order):
+            message, at = call("getDiagnosticSpelling", error.ptr), error.location
+            is_in_a_macro = is_on_device and bool(at.int_data & IN_A_MACRO)
+            found.append(_Error(position(at), message, is_in_a_macro, is_on_device))
     return found
 
 
@@ -87,9 +90,9 @@ def _is_a_launcher(function: Node) -> bool:
     return bool(_LAUNCHES.search(function.tree.contents(file), start, end))
 
 
-def _ends_an_instance(error: Any) -> bool:
+def _is_of_no_instance(error: Any) -> bool:
     notes = (call("getDiagnosticSpelling", each.ptr) for each in error.children)
-    return any(each.startswith("in instantiation of") for each in notes)
+    return not any(each.startswith("in instantiation of") for each in notes)
 
 
 def _undeclared_calls(

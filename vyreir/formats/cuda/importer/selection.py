@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
-from vyreir.formats.cuda.importer.instances import instances_in, launching_names
+from vyreir.formats.cuda.importer.instances import instance_name, instances_in, launching_names
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.parsing import device_macros
@@ -358,14 +358,7 @@ def _signature(kernel: Node) -> tuple[str, str]:
 
 
 def _instance_name(function: Node | Refusal) -> str:
-    if isinstance(function, Refusal):
-        return ""
-    if function.template is None:
-        return function.qualified_name
-    name = re.escape(function.name)
-    head = re.search(rf"\b{name}(<.*?>)\(", function.printed)
-    shown = head[1] if head else call("getCursorDisplayName", function.cursor)
-    return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
+    return "" if isinstance(function, Refusal) else instance_name(function)
 
 
 def _named_apart(choices: list[Choice]) -> list[Choice]:

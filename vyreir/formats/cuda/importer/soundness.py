@@ -11,13 +11,14 @@ nor in any declaration that it names, directly or through macros and other decla
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 
 from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
+from vyreir.formats.cuda.importer.instances import instance_name
 from vyreir.formats.cuda.importer.unit import ClangError, Unit, identifiers
 from vyreir.formats.drafting.draft import PastALimit
 
@@ -55,7 +56,7 @@ class Soundness:
         own.add(function.name)
         fields = {node.position.offset for node in function.walk() if _names_a_field(node)}
         named = [(name, offset) for name, offset in named if offset not in fields]
-        if error := self.error_in(function.extent):
+        if error := self._own_error(function):
             feature = self._feature_among(function, named, own)
             raise feature or self._refusal(error.message, error.at)
         for name, offset in named:
@@ -76,10 +77,21 @@ class Soundness:
         return True
 
     def error_in(self, extent: Extent) -> ClangError | None:
-        index = bisect_left(self._errors, (extent.file, extent.start), key=_place)
-        if index < len(self._errors) and _place(self._errors[index]) <= (extent.file, extent.end):
-            return self._errors[index]
-        return None
+        return next(iter(self._errors_in(extent)), None)
+
+    def _errors_in(self, extent: Extent) -> list[ClangError]:
+        first = bisect_left(self._errors, (extent.file, extent.start), key=_place)
+        return self._errors[
+            first : bisect_right(self._errors, (extent.file, extent.end), key=_place)
+        ]
+
+    def _own_error(self, function: Node) -> ClangError | None:
+        """The instances of a template share its text, but not their errors."""
+        errors, others = self._errors_in(function.extent), set()
+        if function.template and any(each.instance for each in errors):
+            made = (each for each in self.unit.tree.instances if each.extent == function.extent)
+            others = {_plain(instance_name(e)) for e in made} - {_plain(instance_name(function))}
+        return next((each for each in errors if _plain(each.instance) not in others), None)
 
     def _refusal(self, message: str, at: Position | None) -> Refusal:
         if message.endswith(TOO_DEEP) or "exceeded maximum depth" in message:
@@ -183,6 +195,10 @@ class Soundness:
             return [owner.name]
         types = (each for part in node.children for each in part.walk() if each.kind in _TYPE_NAMES)
         return [each.referenced.name for each in types if each.referenced]
+
+
+def _plain(instance: str) -> str:
+    return re.sub(r"\(anonymous namespace\)::|(?<=\d)[UL]+\b", "", instance)
 
 
 def _place(error: ClangError) -> tuple[int, int]:

@@ -52,15 +52,17 @@ _ALIASES = {
     "missing/torch/extension.h": _each(
         "missing/{}",
         """torch/all.h torch/types.h torch/torch.h torch/script.h torch/library.h torch/python.h
-        torch/cuda.h torch/serialize/tensor.h ATen/ATen.h ATen/Tensor.h ATen/Dispatch.h
-        ATen/AccumulateType.h ATen/OpMathType.h ATen/ceil_div.h ATen/core/Tensor.h
-        ATen/core/TensorAccessor.h ATen/cuda/CUDAContext.h ATen/cuda/Atomic.cuh
-        ATen/cuda/Exceptions.h ATen/cuda/CUDAApplyUtils.cuh THC/THCAtomics.cuh c10/macros/Macros.h
-        c10/core/ScalarType.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h c10/cuda/CUDAException.h
-        c10/util/Half.h c10/util/BFloat16.h c10/util/Float8_e4m3fn.h c10/util/Exception.h
-        c10/util/Optional.h c10/util/complex.h c10/cuda/CUDAMathCompat.h ATen/TensorUtils.h
-        ATen/cuda/detail/KernelUtils.h ATen/cuda/DeviceUtils.cuh ATen/cuda/CUDAGraphsUtils.cuh
-        ATen/cuda/CUDAGeneratorImpl.h ATen/cuda/PhiloxUtils.cuh ATen/native/cuda/KernelUtils.cuh""",
+        torch/cuda.h torch/serialize/tensor.h ATen/ATen.h ATen/Tensor.h ATen/TensorUtils.h
+        ATen/Dispatch.h ATen/AccumulateType.h ATen/OpMathType.h ATen/core/Tensor.h
+        ATen/core/TensorAccessor.h ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h
+        ATen/cuda/CUDAGraphsUtils.cuh ATen/cuda/CUDAGeneratorImpl.h ATen/cuda/PhiloxUtils.cuh
+        ATen/cuda/detail/KernelUtils.h c10/macros/Macros.h c10/core/ScalarType.h
+        c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h c10/cuda/CUDAException.h
+        c10/cuda/CUDAMathCompat.h c10/util/Half.h c10/util/BFloat16.h c10/util/Float8_e4m3fn.h
+        c10/util/Float8_e4m3fnuz.h c10/util/Exception.h c10/util/Optional.h c10/util/complex.h""",
+    ),
+    "missing/ATen/cuda/Atomic.cuh": _each(
+        "missing/{}", "ATen/cuda/CUDAApplyUtils.cuh THC/THCAtomics.cuh"
     ),
     _HIP: _each(
         "hip/hip_{}.h",

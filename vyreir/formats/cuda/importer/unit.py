@@ -6,6 +6,7 @@ import ctypes
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from clang import cindex
@@ -48,7 +49,7 @@ _LIBRARY_HEADER = re.compile(
     r"(sys/|cu(blas|rand|sparse|solver|dnn|fft|tensor)|cuda_?(profiler|gl|egl|GL|EGL|Typedefs)"
     r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub|cuda/std)/.*|cuda/ptx"
 )
-_REQUEST = re.compile(r"('.*') requested here")
+_REQUEST = re.compile(r"'(.*)' requested here")
 _NOT_CODE = re.compile(
     rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
     re.DOTALL,
@@ -61,6 +62,8 @@ _IDENTIFIER = re.compile(rb"(?<![\w$])(?:[0-9][\w.]*|([A-Za-z_$\x80-\xff][\w$\x8
 class ClangError(NamedTuple):
     at: Position
     message: str
+    instance: str = ""
+    """The instance of a template that clang was making, if any."""
 
 
 def is_standard(header: str) -> bool:
@@ -154,9 +157,14 @@ class Unit:
             message = f"clang finds more than the limit of {MOST_ERRORS:,} errors in the file"
             advice = f"the first is: {call('getDiagnosticSpelling', first.ptr)}"
             raise VyreError.at(self.locate(position(first.location)), message, advice)
+        instance = ""
         for diagnostic in parsed.diagnostics:
             if diagnostic.severity < _ERROR:
                 continue
+            notes = ((call("getDiagnosticSpelling", n.ptr), n) for n in diagnostic.children)
+            requests = [(used[1], n) for said, n in notes if (used := _REQUEST.search(said))]
+            # Only the first error of an instance says which it is.
+            instance = requests[0][0] if requests else instance
             at = position(diagnostic.location)
             message = call("getDiagnosticSpelling", diagnostic.ptr)
             if missing := re.match(r"'(.*)' file not found(?! with)", message):
@@ -166,12 +174,11 @@ class Unit:
             elif message.startswith("bracket nesting level exceeded"):
                 self.errors.append(ClangError(at, TOO_DEEP))
             elif message != _BARE_PERCENT:
-                self.errors.append(ClangError(at, message))
+                self.errors.append(ClangError(at, message, instance))
                 if call("Location_isInSystemHeader", diagnostic.location):
                     self.errors += [
-                        ClangError(position(note.location), f"{used[1]} is not supported")
-                        for note in diagnostic.children
-                        if (used := _REQUEST.search(call("getDiagnosticSpelling", note.ptr)))
+                        ClangError(position(note.location), f"'{used}' is not supported", user)
+                        for (used, note), (user, _) in pairwise([*requests, ("", diagnostic)])
                     ]
 
     @cached_property

@@ -12,6 +12,7 @@
 
 VYRE_COMPLEX(c10, 2)
 namespace c10 {
+struct __vyre_no_type {};
 // Their arithmetic is not modelled.
 #define VYRE_TORCH_OPERATOR(Name, op) \
   template <class _T> VYRE_FN Name &operator op##=(const _T &other) { return *this = (float)*this op (float)other; } \
@@ -31,13 +32,17 @@ namespace c10 {
     VYRE_FN operator float() const { return __vyre_small_float_conversion<float>(x); } \
     template <class _T, class = std::enable_if_t<__is_same(_T, Native)>> \
     VYRE_FN operator _T() const { return *(const _T *)&x; } \
+    VYRE_FN explicit operator Native() const { return *(const Native *)&x; } \
     VYRE_FN Name operator-() const { return -(float)*this; } \
     VYRE_TORCH_OPERATOR(Name, +) VYRE_TORCH_OPERATOR(Name, -) VYRE_TORCH_OPERATOR(Name, *) VYRE_TORCH_OPERATOR(Name, /) \
   }; \
-  VYRE(opaque) Name atomicAdd(Name *, Name);
+  template <class = void> VYRE(opaque) Name atomicAdd(Name *, std::type_identity_t<Name>); \
+  template <class... _A> VYRE_FN Name __vyre_shuffle(Name value, unsigned lane, _A... mask) { \
+    return {(Bits)::__vyre_shuffle((unsigned)value.x, lane, mask...), Name::from_bits()}; \
+  }
 VYRE_TORCH_FLOAT(Half, uint16_t, __half) VYRE_TORCH_FLOAT(BFloat16, uint16_t, __nv_bfloat16)
-VYRE_TORCH_FLOAT(Float8_e4m3fn, uint8_t, void) VYRE_TORCH_FLOAT(Float8_e4m3fnuz, uint8_t, void)
-VYRE_TORCH_FLOAT(Float8_e5m2, uint8_t, void)
+VYRE_TORCH_FLOAT(Float8_e4m3fn, uint8_t, __vyre_no_type) VYRE_TORCH_FLOAT(Float8_e4m3fnuz, uint8_t, __vyre_no_type)
+VYRE_TORCH_FLOAT(Float8_e5m2, uint8_t, __vyre_no_type)
 
 #define VYRE_KINDS(each) \
   each(Byte, uint8_t) each(Char, int8_t) each(Short, int16_t) each(Int, int) each(Long, int64_t) each(Half, Half) \
@@ -92,7 +97,6 @@ constexpr int CUDA_NUM_THREADS = 1024;
 inline int GET_BLOCKS(int64_t count, int64_t threads = CUDA_NUM_THREADS) { return (count - 1) / threads + 1; }
 }
 }
-template <class _T> VYRE_STD _T ceil_div(_T a, _T b) { return (a + b - 1) / b; }
 template <class _T> using opmath_type = std::conditional_t<__is_class(_T), float, _T>;
 template <class _T, bool> using acc_type = std::conditional_t<__is_integral(_T), int64_t, opmath_type<_T>>;
 
@@ -151,8 +155,6 @@ constexpr ScalarType kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kI
 constexpr ScalarType kFloat16 = kHalf, kFloat32 = kFloat, kFloat64 = kDouble;
 }
 
-template <class _T> VYRE_FN _T gpuAtomicAdd(_T *at, std::type_identity_t<_T> value) { return atomicAdd(at, value); }
-#define gpuAtomicAddNoReturn gpuAtomicAdd
 #define CUDA_KERNEL_LOOP_TYPE(i, n, Index) \
   for (Index i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
 #define CUDA_KERNEL_LOOP(i, n) CUDA_KERNEL_LOOP_TYPE(i, n, int)
