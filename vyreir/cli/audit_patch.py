@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -21,9 +20,6 @@ from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import get_target
 from vyreir.project.files import is_matched, walk
 
-# A patch may leave a conflict that another can ease.
-_MOST_ROUNDS = 3
-
 
 class Patches:
     """Each is made and checked on the text as those before it have left it."""
@@ -34,12 +30,9 @@ class Patches:
         """Each that changes, before and after, by its real path."""
         self._gains: list[Diagnostic] = []
         self._advice: dict[str, list[Diagnostic]] = {}
-        waiting, rounds = dict(self._tasks(outcomes)), Counter[Input]()
+        waiting = dict(self._tasks(outcomes))
         while waiting:
-            for input in self._run(waiting):
-                rounds[input] += 1
-                if not fix or rounds[input] == _MOST_ROUNDS:
-                    del waiting[input]
+            self._run(waiting)
 
     @property
     def notes(self) -> list[Diagnostic]:
@@ -85,10 +78,10 @@ class Patches:
             return "it is a link to a file outside the project"
         return "the file is read-only" if is_read_only(path) else None
 
-    def _run(self, waiting: dict[Input, set[str]]) -> Iterator[Input]:
+    def _run(self, waiting: dict[Input, set[str]]) -> None:
         """
-        Tries side by side those that share no kernel. Gives those that were patched, and leaves
-        waiting any that read a file which another has just changed.
+        Tries side by side those that share no kernel. It leaves waiting the rest, and any that
+        read a file which another has just changed.
         """
         wave, taken, changed = {}, set[str](), set[str]()
         for input, homes in waiting.items():
@@ -109,8 +102,6 @@ class Patches:
                 for path, (before, after) in patch.files.items():
                     self.files[path] = self.files.get(path, (before,))[0], after
                     changed.add(path)
-                if patch.files:
-                    yield wave.pop(outcome.source.name)
         for input in wave.values():
             del waiting[input]
 
