@@ -1,4 +1,4 @@
-"""The commands of the pre-commit hook and of the documented workflow."""
+"""The pre-commit hook, the documented workflow, and runs on part of a project."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from helpers.commands import vyre
-from helpers.projects import conflicting, refused, write
+from helpers.projects import audited, conflicting, refused, write
 from helpers.support import ROOT, SCRIPTS, package
 
 
@@ -42,3 +42,17 @@ def test_the_workflow_annotates_and_leaves_sarif_though_the_gate_fails():
     assert b"file=src/k.cu,line=5" in gate.stdout and b"file=src/bad.cu,line=1" in gate.stdout
     (result,) = json.loads(Path("audit.sarif").read_text())["runs"][0]["results"]
     assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "src/k.cu"
+
+
+@pytest.mark.parametrize("path", ["inc", "inc/k.cuh"])
+def test_a_header_alone_takes_the_projects_launches(path):
+    header = "template <int N> __global__ void g(float* p) { p[threadIdx.x * N] = 0; }\n"
+    launch = '#include "k.cuh"\nvoid run(float* p) { g<%d><<<1, 64>>>(p); }\n'
+    write({"inc/k.cuh": header, "src/k.cu": launch % 8 + conflicting() + refused()})
+    write({"old/k.cu": launch % 4, "vyre.toml": 'exclude = ["old"]'})
+    done = vyre("audit", path, "--format=json")
+    (kernel,) = json.loads(done.out)["kernels"]
+    assert (done.status, kernel["kernel_id"], kernel["workgroup"]) == (0, "g<8>", [64, 1, 1])
+    assert kernel["location"]["file"] == "inc/k.cuh"
+    write({"src/k.cu": '#if 0\n#include "k.cuh"\n#endif\n' + conflicting()})
+    assert [each["location"]["file"] for each in audited(path)] == ["inc/k.cuh"]

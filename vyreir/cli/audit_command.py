@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vyreir.analysis.sites import SEVERITIES
-from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, protect
+from vyreir.cli.audit_inputs import Input, exclusions, inputs_of, launchers_of, protect
 from vyreir.cli.audit_job import Job, Outcome, merge
 from vyreir.cli.audit_output import follow, render, with_progress
 from vyreir.cli.audit_review import Review
@@ -85,8 +85,9 @@ def main(args: argparse.Namespace, console: Console) -> int:
     _settle(paths, args, console)
     inputs = inputs_of(paths, "cuda" if args.diff else args.from_format, console.settings_at)
     baseline = _baseline(args, console)
-    protect(inputs, console.destinations)
     job = _job(inputs, args, console)
+    inputs += launchers_of(inputs, job.project, console.settings_at)
+    protect(inputs, console.destinations)
     done = _fixed(job, inputs, args, console) if args.fix else _audited(job, inputs, args)
     outcomes = follow(done, args.verbose, console)
     review = Review(job, outcomes, paths)

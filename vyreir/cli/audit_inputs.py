@@ -10,7 +10,11 @@ from typing import NamedTuple
 
 from vyreir import formats
 from vyreir.cli.destinations import Destinations
-from vyreir.diagnostics import Source, one_of
+from vyreir.diagnostics import Source, VyreError, one_of
+from vyreir.diagnostics.source import shown_path
+from vyreir.dialect.collecting import grouped
+from vyreir.formats.cuda.includers import Includers
+from vyreir.formats.cuda.project import Project
 from vyreir.project.files import Rules, is_matched, pattern, walk
 from vyreir.project.settings import Settings
 
@@ -25,6 +29,8 @@ class Input(NamedTuple):
     """Why a folder gave no files."""
     kernels: Sequence[str] = ()
     """Audit only these."""
+    for_headers: frozenset[str] = frozenset()
+    """It is read only for the kernels of these, by their real paths."""
     source: Source | None = None
     """As it was audited, once it is to be patched."""
     conflicts: frozenset[tuple[str, str]] = frozenset()
@@ -53,6 +59,32 @@ def inputs_of(
             first = inputs.get(file, each)
             inputs[file] = first._replace(named=first.named or each.named)
     return list(inputs.values())
+
+
+def launchers_of(
+    inputs: Sequence[Input], project: Project, settings_at: Callable[[str], Settings]
+) -> list[Input]:
+    """The project's other files that include a header's kernels, and so may launch them."""
+    own = {os.path.realpath(each.path): each.path for each in inputs}
+    headers = [path for path in own.values() if path.lower().endswith(".cuh")]
+    wanted, found = frozenset(map(os.path.realpath, headers)), []
+    for top, some in grouped((project.top(each), each) for each in headers).items():
+        others = {
+            os.path.realpath(path): shown_path(path, some[0])
+            for path in walk(top)
+            if path.lower().endswith((".cu", ".hip")) and os.path.realpath(path) not in own
+        }
+        others = {r: p for r, p in others.items() if not is_matched(p, settings_at(p).exclude)}
+        if others:
+            homes = map(os.path.realpath, filter(_defines_a_kernel, some))
+            found += filter(None, map(others.get, Includers(project.files(top)).of(homes)))
+    return [Input(path, named=False, for_headers=wanted) for path in found]
+
+
+def _defines_a_kernel(path: str) -> bool:
+    with suppress(VyreError):
+        return os.path.isfile(path) and formats.seems_to_hold_a_kernel(Source.read(path), "cuda")
+    return False
 
 
 def exclusions(texts: Sequence[str], paths: Sequence[str]) -> list[Rules]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain, compress, count, islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -98,12 +98,18 @@ class Job(NamedTuple):
             if (module := self._read(input, source, format, build, outcome)) is None:
                 outcome = Outcome()
             else:
+                if input.for_headers:
+                    _keep_to(input.for_headers, module, outcome)
                 self._audit(module, source, outcome)
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         except MemoryError:
             outcome.diagnostics.append(Diagnostic("error", "out of memory", Location(input.path)))
-        return outcome
+        has_any = (
+            outcome.kernels or outcome.unlaunched or any(e.kernel for e in outcome.diagnostics)
+        )
+        # With nothing from here, a header is audited alone.
+        return Outcome() if input.for_headers and not has_any else outcome
 
     def _read(
         self, input: Input, source: Source, format: str, build: Build, outcome: Outcome
@@ -182,5 +188,28 @@ def _is_of_a_kernel_in(said: Diagnostic, headers: Mapping[str, Source]) -> bool:
     """A refusal stands at its cause, which may be a helper in another file than the kernel."""
     if not (said.kernel and said.location and (header := headers.get(said.location.file))):
         return False
-    name = re.escape(re.split(r"[<.]", said.kernel)[0].rpartition("::")[2])
+    return _defines(header, said.kernel)
+
+
+def _keep_to(headers: Set[str], module: ModuleOp, outcome: Outcome) -> None:
+    """Drops all that is about other files than these, by their real paths."""
+
+    def is_inside(at: Location | None) -> bool:
+        return at is not None and os.path.realpath(at.file) in headers
+
+    for kernel in kernels(module):
+        if not is_inside(first_line(kernel.location)):
+            module.body.block.erase_op(kernel)
+    texts = [Source.read(each) for each in outcome.included if is_inside(Location(each))]
+    outcome.unlaunched = [each for each in outcome.unlaunched if is_inside(each.location)]
+    outcome.diagnostics = [
+        said
+        for said in outcome.diagnostics
+        if is_inside(said.location)
+        or (said.kernel and any(_defines(e, said.kernel) for e in texts))
+    ]
+
+
+def _defines(header: Source, kernel: str) -> bool:
+    name = re.escape(re.split(r"[<.]", kernel)[0].rpartition("::")[2])
     return bool(re.search(rf"\b__global__\b[^;{{}}]{{0,2000}}\b{name}\s*\(", header.text))

@@ -108,8 +108,8 @@ class Patches:
 
 class _PatchJob(Job):
     def run(self, input: Input) -> Outcome:
+        from vyreir.formats.cuda.includers import Reach
         from vyreir.formats.cuda.patch import propose_patch
-        from vyreir.formats.cuda.patch.includers import Includers
 
         assert input.source is not None
         name, outcome = input.source.name, Outcome(input.source)
@@ -135,7 +135,7 @@ class _PatchJob(Job):
             is_ours = self.project.root(path) == self.project.root(os.path.realpath(name))
             return is_ours and path in own_files() and not (is_excluded or is_read_only(path))
 
-        includers = Includers(
+        includers = Reach(
             self.project.files(top), may_edit, lambda e: current(Source.read(shown_path(e, name)))
         )
         target = settings.auditing.machine(get_target(settings.target))

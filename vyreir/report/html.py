@@ -86,12 +86,13 @@ def _contents(groups: list[list[KernelReport]], errors: Sequence[Failure]) -> It
         name = f'<a href="#k{number}">{_e(short_name(kernel))}</a>'
         name += f" <small>and {plural(len(others), 'more instance')}</small>" * bool(others)
         where = f"{at.file}:{at.line}" if (at := kernel.location) and at.line else at or ""
+        where = _e(where).replace("/", "/<wbr>")
         waste = waste_of(kernel)
         bar = f'<span class="bar" aria-hidden="true">{_bar("wasted", 100 * waste)}</span>'
         share = f'<span class="share">{waste:.0%}{bar}</span>' * bool(waste)
         said = [claim_of(each) for each in kernel.findings if not each.silenced]
         first = [*said, *(each.reason for each in kernel.not_counted), ""][0]
-        yield f"<tr><td>{name}<td>{_e(where)}<td>{share}<td>{tally(kernel)}<td>{_e(first)}"
+        yield f"<tr><td>{name}<td>{where}<td>{share}<td>{tally(kernel)}<td>{_e(first)}"
     for each in errors:
         yield (
             f'<tr class="error"><td>{_e(each.kernel_id or "")}<td>{_e(each.location or "")}'

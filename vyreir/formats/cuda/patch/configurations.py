@@ -22,9 +22,9 @@ from vyreir.formats.cuda.importer.file import Importer, shown
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.launches import Launch
 from vyreir.formats.cuda.importer.selection import Choice, Selection
+from vyreir.formats.cuda.includers import HEADERS
 from vyreir.formats.cuda.patch.builds import Defines
 from vyreir.formats.cuda.patch.flow import Functions
-from vyreir.formats.cuda.patch.includers import HEADERS
 from vyreir.formats.launch import apply_launch
 from vyreir.formats.options import ReadOptions
 from vyreir.formats.patching import Obstacle

@@ -24,6 +24,7 @@ from vyreir.formats.cuda.importer.directives import names_in
 from vyreir.formats.cuda.importer.file import import_file, one_at_a_time, shown
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.mentions import Mentions
+from vyreir.formats.cuda.includers import Reach
 from vyreir.formats.cuda.machine.compiler import Compiler
 from vyreir.formats.cuda.patch import notes
 from vyreir.formats.cuda.patch.accounting import name_of, require_accounted
@@ -33,7 +34,6 @@ from vyreir.formats.cuda.patch.code import real_path
 from vyreir.formats.cuda.patch.configurations import Reader
 from vyreir.formats.cuda.patch.family import Family, users_of
 from vyreir.formats.cuda.patch.flow import Flow, Functions
-from vyreir.formats.cuda.patch.includers import Includers
 from vyreir.formats.cuda.patch.index_function import index_functions
 from vyreir.formats.cuda.patch.machine_check import Withheld
 from vyreir.formats.cuda.patch.rotated_rows import flipped_rows, rotated_rows
@@ -73,7 +73,7 @@ def propose_patch(
     target: Target,
     only: Container[tuple[str, str]] | None = None,
     compiler: Compiler | None = None,
-    includers: Includers | None = None,
+    includers: Reach | None = None,
 ) -> Patch:
     """
     `only` names the arrays to patch, by kernel and binding.
@@ -121,7 +121,7 @@ class _Patcher:
         target: Target,
         wishes: BankPad,
         compiler: Compiler | None,
-        includers: Includers | None,
+        includers: Reach | None,
     ) -> None:
         options = options._replace(target=target.name)
         self._wishes, self._compiler, self._includers = wishes, compiler, includers

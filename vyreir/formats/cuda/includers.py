@@ -21,14 +21,9 @@ _NAMED = re.compile(r'#[ \t]*(?:include[ \t]*[<"]|define[^\n"]*")([^\n">\0]+)')
 class Includers:
     """It goes by the text, in every branch, so it may find too many. All paths are real."""
 
-    def __init__(
-        self,
-        folders: Mapping[str, Sequence[str]],
-        may_edit: Callable[[str], bool],
-        open: Callable[[str], tuple[Source, ReadOptions]],
-    ) -> None:
+    def __init__(self, folders: Mapping[str, Sequence[str]]) -> None:
         """`folders` are those that hold a file of each name."""
-        self._folders, self.may_edit, self.open = folders, may_edit, open
+        self._folders = folders
 
     def of(self, paths: Iterable[str]) -> list[str]:
         """These, and what includes one of them at any depth."""
@@ -57,3 +52,16 @@ class Includers:
                     tail = os.sep + os.path.normpath(name).rpartition(os.pardir + os.sep)[2]
                     files = self._files(os.path.basename(name))
                     yield from (os.path.realpath(each) for each in files if each.endswith(tail))
+
+
+class Reach(Includers):
+    """The files that a patch may have to read, and those that it may edit."""
+
+    def __init__(
+        self,
+        folders: Mapping[str, Sequence[str]],
+        may_edit: Callable[[str], bool],
+        open: Callable[[str], tuple[Source, ReadOptions]],
+    ) -> None:
+        super().__init__(folders)
+        self.may_edit, self.open = may_edit, open
