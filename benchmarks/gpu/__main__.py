@@ -4,5 +4,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-sys.path[:1] = map(str, Path(__file__).resolve().parents[1:3])
+ROOT = Path(__file__).resolve().parents[2]
+sys.path[:1] = map(str, (ROOT / "benchmarks", ROOT, ROOT / "tests"))
 sys.exit(import_module("gpu.command").main(sys.argv[1:]))

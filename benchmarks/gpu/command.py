@@ -1,6 +1,6 @@
 """
-Compare the cost model with Nsight Compute's counters, and time the examples before and after
-optimize-memory. Needs an NVIDIA GPU, the `cuda` extra and ncu. Exits 1 if a target is missed.
+Compare a GPU's results with the interpreter's and its counters with the cost model, and time
+rewrites and patches. Needs an NVIDIA GPU, the `cuda` extra and ncu. Exits 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ import numpy as np
 from vyreir.devices import run_on
 from vyreir.devices.cuda_driver import open_gpu
 from vyreir.diagnostics import VyreError, printable
+from vyreir.dialect.arithmetic import Array
 from vyreir.hardware.targets import DEFAULT_TARGET, TARGETS, Target, get_target
 
-from . import counters, nsight, probes, textbook, timings
+from . import counters, nsight, patched, probes, textbook, timings
 
 _MOST_OVER_PADDED = 1.05
 _MOST_SLOWDOWN = 1.02
@@ -45,7 +46,8 @@ def _report(error: VyreError) -> None:
 def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python benchmarks/gpu", description=__doc__)
     add = parser.add_argument
-    add("--only", choices=("counters", "timings"), help="timings need no ncu")
+    add("--only", choices=_PARTS, help="only the counters need ncu")
+    add("--list", type=Path, metavar="FILE", help="of kernels to patch and time; see listed.py")
     add("--kernel", action="append", default=[], metavar="NAME", help="default: every example")
     add("--size", type=int, default=8192, metavar="N", help="of the matrix (default: 8192)")
     add("--measured", type=Path, default=probes.MEASURED, metavar="FILE", help="figures to repeat")
@@ -55,6 +57,8 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if not 0 < args.size < 1 << 16 or args.size % timings.TILE:
         parser.error(f"--size must be a multiple of {timings.TILE}, below 65536")
+    if args.only == "patches" and not args.list:
+        parser.error("--only patches needs --list")
     return args
 
 
@@ -101,13 +105,50 @@ def _time(args: argparse.Namespace, target: Target) -> list[Verdict]:
     for name, size, seconds, is_changed in (*results, timings.time_copy(args.size)):
         for title, times in seconds.items():
             median = np.median(times)
-            ratios = np.percentile(seconds["before"] / times, (50, 25, 75))
-            speed_up = None if title == "before" else "{:.3f} ({:.3f} to {:.3f})".format(*ratios)
+            speed_up = None if title == "before" else _speed_up(seconds["before"], times)
             version = "after, unchanged" if title == "after" and not is_changed else title
             rate = f"{size / median / 1e9:.0f}"
             rows.append((name, version, size >> 20, f"{median * 1e3:.3f}", rate, speed_up))
     _table(("Kernel", "Version", "MiB", "ms", "GB/s", "Speed-up (quartiles)"), rows)
     return failures + judge(results)
+
+
+def _speed_up(before: Array, after: Array) -> str:
+    return "{:.3f} ({:.3f} to {:.3f})".format(*np.percentile(before / after, (50, 25, 75)))
+
+
+def _patch(args: argparse.Namespace, target: Target) -> list[Verdict]:
+    if not args.list:
+        return []
+    results, failures, rows = [], [], []
+    for pair in patched.build_all(args.list, target):
+        if "after" not in pair.builds:
+            rows.append((pair.name, None, None, "no patch"))
+            continue
+        try:
+            results.append(patched.time_pair(pair))
+        except VyreError as error:
+            failures.append(_failure(f"{pair.name} was not timed", error))
+            continue
+        times = results[-1].seconds.values()
+        milliseconds = (f"{np.median(each) * 1e3:.3f}" for each in times)
+        rows.append((pair.name, *milliseconds, _speed_up(*times)))
+    _table(("Kernel", "ms", "ms, patched", "Speed-up (quartiles)"), rows)
+    return failures + judge(results)
+
+
+def _check(args: argparse.Namespace, target: Target) -> list[Verdict]:
+    # The cases are the tests' own, and need their packages.
+    from . import results
+
+    rows, faults = [], []
+    for title, group in results.GROUPS.items():
+        found = [results.fault(case, target) for case in group()]
+        faults += filter(None, found)
+        rows.append((title, len(found), found.count(None)))
+    _table(("Kernels", "Run", "Equal to the interpreter"), rows)
+    equal = Verdict(True, "every result equals the interpreter's")
+    return [Verdict(False, printable(each)) for each in faults] or [equal]
 
 
 def judge(results: Sequence[timings.Timing]) -> list[Verdict]:
@@ -130,6 +171,10 @@ def judge(results: Sequence[timings.Timing]) -> list[Verdict]:
     return verdicts
 
 
+# The counters go last, since only they need a permission.
+_PARTS = {"results": _check, "timings": _time, "patches": _patch, "counters": _count}
+
+
 def _launch(args: argparse.Namespace, target: Target) -> None:
     for experiment in _experiments(args, target):
         for launch in experiment.launches:
@@ -150,8 +195,7 @@ def main(argv: Sequence[str]) -> int:
         return 1
     print(f"{gpu.name} ({gpu.architecture}), modelled as {target.name}", flush=True)
     verdicts = []
-    # Timings go first, since they need no permission.
-    for part, measure in (("timings", _time), ("counters", _count)):
+    for part, measure in _PARTS.items():
         try:
             verdicts += measure(args, target) if args.only in (None, part) else []
         except VyreError as error:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import vyreir
+from helpers import cases
 from helpers.cases import TARGET
 from helpers.running import by_engine
 from helpers.support import ROOT, command, package
@@ -21,7 +22,7 @@ from vyreir.formats.cuda.writer import write_file
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 from gpu import command as benchmark
-from gpu import counters, nsight, probes, textbook, timings
+from gpu import counters, nsight, patched, probes, results, textbook, timings
 
 NCU = """#!{python}
 import shutil, sys
@@ -204,6 +205,33 @@ def test_each_declined_promotion_is_made_for_the_comparison(name):
         assert by_engine(only_kernel(source), launch) == by_engine(twin, launch)
 
 
+def test_a_result_that_is_not_the_interpreters_is_a_miss(monkeypatch, capsys, one_round):
+    monkeypatch.setattr(results, "GROUPS", {"Scan": lambda: cases.textbook("scan")})
+    assert benchmark.main(["--only=results"]) == 0
+    assert "| Scan | 2 | 2 |" in capsys.readouterr().out
+    compiled = mock_gpu.compile_for_host
+    monkeypatch.setattr(
+        "vyreir.devices.cuda_driver.compile_source",
+        lambda text, target: compiled(text.replace("__sync", "// "), target),
+    )
+    assert benchmark.main(["--only=results"]) == 1
+    assert "| Scan | 2 | 0 |" in capsys.readouterr().out
+
+
+def test_a_patch_is_timed_only_if_it_keeps_the_result(monkeypatch, one_round):
+    def pair(*bodies):
+        texts = (f"__global__ void k(float* a) {{ {body}; }}" for body in bodies)
+        builds = (patched.Build(mock_gpu.compile_for_host(t, "sm_90"), "k", 0) for t in texts)
+        titled = dict(zip(("before", "after"), builds, strict=True))
+        return patched.Pair("k", (32, 1, 1), {"grid": [1], "args": ["f32"]}, titled)
+
+    monkeypatch.setattr(patched, "_BUFFER_BYTES", 1024)
+    same, other = "a[threadIdx.x] *= 2", "a[threadIdx.x] *= 3"
+    assert list(patched.time_pair(pair(same, same)).seconds) == ["before", "after"]
+    with pytest.raises(VyreError, match="another result"):
+        patched.time_pair(pair(same, other))
+
+
 def test_versions_take_turns_in_both_orders():
     order = []
     works = {name: lambda name=name: order.append(name) for name in "ab"}
@@ -223,6 +251,7 @@ def test_one_failure_leaves_the_other_results(monkeypatch, tmp_path, capsys, one
         return timing(name, before=[2], after=[1])
 
     monkeypatch.setattr(timings, "time_example", time_example)
+    monkeypatch.setattr(results, "GROUPS", {})
     flags = ["--kernel=scan", "--kernel=matmul", "--size=32", f"--ncu={tmp_path}/absent"]
     assert benchmark.main(flags) == 1
     output, errors = capsys.readouterr()
@@ -238,13 +267,13 @@ def test_one_failure_leaves_the_other_results(monkeypatch, tmp_path, capsys, one
     ("naive", "scan", "life", "met"), [(1.04, 1.01, 1.1, True), (1.06, 1.03, 1.12, False)]
 )
 def test_timings_are_judged(naive, scan, life, met):
-    results = [
+    timed = [
         timing("transpose_naive", before=[4], after=[naive], padded=[1]),
         timing("scan", before=[1], after=[scan]),
         timing("life", before=[life], after=[life], declined=[1]),
         timing("histogram", is_changed=False, before=[1], after=[2]),
     ]
-    assert [each for each, _ in benchmark.judge(results)] == [met] * 3
+    assert [each for each, _ in benchmark.judge(timed)] == [met] * 3
 
 
 @pytest.mark.parametrize(("slowdown", "met"), [(1.0, True), (1.15, False)])

@@ -125,8 +125,10 @@ class Session:
         return handle
 
     def load(self, source: str) -> Any:
-        image = compile_source(source, self.gpu.architecture)
-        return self._owned("cuModuleLoadData", "cuModuleUnload", image)
+        return self.load_cubin(compile_source(source, self.gpu.architecture))
+
+    def load_cubin(self, cubin: bytes) -> Any:
+        return self._owned("cuModuleLoadData", "cuModuleUnload", cubin)
 
     def allocate(self, size: int) -> int:
         return int(self._owned("cuMemAlloc", "cuMemFree", max(size, 1)))
