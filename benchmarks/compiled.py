@@ -2,7 +2,7 @@
 Sets the compiled figures that vyreir works out from source beside those of the machine code, for
 one workgroup of each of some public kernels.
 
-The kernels of after_ptxas.json come with their figures. Those of conflicting.toml and compiled.toml
+The kernels of after_ptxas.json come with their figures. Those of each --list
 are compiled here, and sass.py runs their machine code. Exits with 1 if, among the first, a worst
 way differs, or fewer than nine in ten have their wavefronts within 5%.
 """
@@ -12,13 +12,12 @@ import json
 import re
 import sys
 import tempfile
-import tomllib
 from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import conflicting
+import listed
 from measuring import table
 from sass import Unsupported, executed, parameters
 
@@ -107,10 +106,10 @@ def recorded_row(entry, checkouts):
     return Row(name, *modelled(KernelFacts(facts.kernel, target)), machine)
 
 
-def compiled_row(project, entry, checkouts, target):
+def compiled_row(entry, target):
     with tempfile.TemporaryDirectory() as scratch:
-        kernel = conflicting.prepared(project, entry, checkouts, Path(scratch))
-        options = conflicting.options_of(kernel.flags, target)._replace(grid=(1, 1, 1))
+        kernel = listed.prepared(entry, Path(scratch))
+        options = listed.options_of(kernel.flags, target)._replace(grid=(1, 1, 1))
         facts = facts_of(kernel.copy, options)
         if any(site.cause for site in facts.trace.sites.values()):
             raise Unsupported("its accesses depend on data")
@@ -160,6 +159,7 @@ def main():
     add = parser.add_argument
     add("checkouts", type=lambda text: Path(text).resolve(), help="each project as OWNER+NAME")
     add("only", nargs="?", default="", help="a pattern for lists, owners and names of kernels")
+    add("--list", type=Path, action="append", default=[], help="as listed.py describes")
     add("--target", default=DEFAULT_TARGET, choices=["sm_80", "sm_86", "sm_89", "sm_90"])
     add("-v", "--verbose", action="store_true", help="list the kernels that agree too")
     args = parser.parse_args()
@@ -174,14 +174,10 @@ def main():
         for each in recorded
     )
     shares = report("after_ptxas.json, sm_80", jobs, args)
-    for name in ("conflicting.toml", "compiled.toml"):
+    for name in args.list:
         jobs = (
-            (
-                f"{name} {project['repo']} {entry['name']}",
-                partial(compiled_row, project, entry, args.checkouts, args.target),
-            )
-            for project in tomllib.loads((HERE / name).read_text())["project"]
-            for entry in project["kernels"]
+            (f"{name} {entry['name']}", partial(compiled_row, entry, args.target))
+            for entry in listed.entries(name)
         )
         report(f"{name}, {args.target}", jobs, args)
     return shares.get("ways", 1) < 1 or shares.get("wavefronts", 1) < 0.9

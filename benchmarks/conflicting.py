@@ -1,6 +1,6 @@
 """
-Has `vyre-audit --diff` patch the public kernels of conflicting.toml, and compiles each before and
-after, beside `cuxray solve`. The counts are of one workgroup, whose machine code sass.py runs.
+Has `vyre-audit --diff` patch each kernel of a list, and compiles it before and after, beside
+`cuxray solve`. The counts are of one workgroup, whose machine code sass.py runs.
 Exits with 1 if a patch adds over 10% to the shared instructions or costs occupancy, or if cuxray
 clears a kernel that the patch does not.
 """
@@ -12,10 +12,10 @@ import re
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from listed import entries, options_of, prepared
 from measuring import Missing, program, table
 from sass import Workgroup, executed
 
@@ -28,22 +28,12 @@ from vyreir.dialect.navigation import location_of, only_kernel
 from vyreir.formats.cuda.machine.compiler import Compiler
 from vyreir.formats.cuda.machine.executions import Profile
 from vyreir.formats.cuda.patch.machine_check import Comparison, Measure
-from vyreir.formats.options import ReadOptions, launch_dims
 from vyreir.hardware.targets import DEFAULT_TARGET, get_target
 from vyreir.layout.layouts import Xor
 from vyreir.layout.scores import is_less
 from vyreir.transforms.bank_pad.recompiling import Recompiler
 
-PROJECTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["project"]
 ALLOWED_RATIO = 1.1
-_OTHER_LIBRARIES = re.compile(rb"#include <(?:torch/|cublas).*")
-
-
-class Kernel(NamedTuple):
-    repo: str
-    name: str
-    copy: Path
-    flags: list[str]
 
 
 class Side(NamedTuple):
@@ -55,33 +45,6 @@ class Side(NamedTuple):
     def error(self):
         """Of the estimate that `--nvcc` goes by."""
         return self.measure.executed.instructions / self.ran.issued.total() - 1
-
-
-def prepared(project, entry, checkouts, scratch):
-    """A copy that needs no library but CUDA's own. Its kernel's text is untouched."""
-    root = checkouts / project["repo"].replace("/", "+")
-    path = root / entry["path"]
-    text = path.read_bytes()
-    if "until" in entry:
-        text = text.partition(entry["until"].encode())[0]
-    (scratch / path.name).write_bytes(_OTHER_LIBRARIES.sub(b"", text))
-    flags = ["--kernel", entry["name"], "--block", entry["block"], *entry["flags"].split()]
-    flags += [f"-I{path.parent}", f"-I{root / project.get('include', '')}"]
-    return Kernel(project["repo"], entry["name"], scratch / path.name, flags)
-
-
-def options_of(flags, target):
-    def dims(text):
-        return launch_dims([int(each) for each in text.split(",")])
-
-    parser = argparse.ArgumentParser()
-    add = parser.add_argument
-    add("--kernel"), add("--block", type=dims), add("--grid", type=dims)
-    add("--shared-bytes", type=int), add("-I", dest="include_dirs", action="append")
-    add("-D", dest="defines", action="append", default=[])
-    add("--arg", dest="args", action="append", default=[], type=lambda text: text.split("="))
-    given = vars(parser.parse_args(flags))
-    return ReadOptions(**given | {"args": dict(given["args"]), "target": target})
 
 
 def run(*command, cwd, stdin=b"", env=None):
@@ -182,7 +145,7 @@ def row(kernel, before, after):
         "withheld" if Comparison(before.measure, after.measure).harm() else "offered"
     )
     return [
-        f"{kernel.repo.partition('/')[0]} `{kernel.name.partition('<')[0]}`",
+        f"`{kernel.name.partition('<')[0]}`",
         change(lambda each: each.ran.ways),
         change(lambda each: each.ran.figures[Space.SHARED, "cost"]),
         change(lambda each: each.ran.issued[True]),
@@ -206,16 +169,16 @@ def print_accuracy(sides):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("checkouts", type=Path, help="a folder with each project as OWNER+NAME")
-    add("only", nargs="?", default="", help="a pattern for the owners and names of kernels")
+    add("list", type=Path, help="of kernels, in the form that listed.py gives")
+    add("only", nargs="?", default="", help="a pattern for the paths and names of kernels")
     add("--target", default=DEFAULT_TARGET)
     add("-v", "--verbose", action="store_true", help="print each kernel's notes on stderr")
     args = parser.parse_args()
     compiler, rows, sides, missed = Compiler.find(args.target), [], [], []
-    for project, entry in ((p, entry) for p in PROJECTS for entry in p["kernels"]):
-        if re.search(args.only, f"{project['repo']} {entry['name']}"):
+    for entry in entries(args.list):
+        if re.search(args.only, f"{entry['path']} {entry['name']}"):
             with tempfile.TemporaryDirectory() as scratch:
-                kernel = prepared(project, entry, args.checkouts.resolve(), Path(scratch))
+                kernel = prepared(entry, Path(scratch))
                 before, after, notes = compare(kernel, compiler, args.target)
             rows.append(row(kernel, before, after))
             sides += filter(None, (before, after))
