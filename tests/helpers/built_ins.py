@@ -7,9 +7,11 @@ import re
 import subprocess
 from functools import cache
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
+from clang import cindex
 
 from helpers.support import ROOT, program
 from oracles import ptx_reference as ptx
@@ -20,6 +22,7 @@ from vyreir.dialect.navigation import kernels, walk
 from vyreir.dialect.semantics import folds_exactly, storage_dtype
 from vyreir.execution.interpreter import RunOptions, run
 from vyreir.execution.launch import Launch
+from vyreir.formats.cuda.importer import parsing
 from vyreir.formats.cuda.importer.intrinsics import intrinsic_name
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.options import ReadOptions
@@ -97,6 +100,11 @@ def _expressions():
         for expression in ("-a", "++a", "--a", f"{type}_raw(a).x", f"{type}({type}_raw(a))"):
             yield expression, type
         yield "-a", f"{type}2"
+    for name in ("INF", "NAN", "MAX_NORMAL", "ZERO", "ONE"):
+        yield from ((f"CUDART_{name}_{kind}",) for kind in ("FP16", "BF16"))
+    for name in re.findall(r"#define (\w+)", (PRELUDE / "include/math_constants.h").read_text()):
+        yield (name,)
+    for type in _HALVES:
         yield f"{type}2({type}2_raw(a))", f"{type}2"
     floats = (*_HALVES, "float", "double")
     integers = ("bool", "signed char", "unsigned char", "short", "unsigned short", *_WORDS)
@@ -120,9 +128,11 @@ def _expressions():
 
 # These compute nothing, give addresses, are among the expressions, or are not in CUDA 13.
 _ELSEWHERE = re.compile(
-    r"__vyre|operator|clock|printf|mem|cudaConfigureCall|__trap|__sync|__reduce|__activemask"
+    r"__vyre|operator|clock|printf|mem|__trap|__sync|__reduce|__activemask"
     r"|nanf?$|__ballot|__any|__all|__cvta|__nvvm_get_smem"
 )
+# cuFFT need not be installed, and launchers need only some members of the others.
+_NOT_COMPARED = ("cufft", "cudaDeviceProp", "cudaFuncAttributes")
 _NOT_IN_CXX = ("exp10", "sinpi", "cospi", "rsqrt", "__isnan")
 _MIXES = {1: [["int"]], 2: [["float", "double"], ["float", "int"]], 3: [["float", "int", "float"]]}
 
@@ -176,9 +186,15 @@ def _is_opaque(function):
     return (intrinsic_name(function) or "").startswith("opaque")
 
 
+def _with_the_prelude(text):
+    """The importer's own trees leave out what is precompiled."""
+    with mock.patch.object(parsing, "_index", cache(cindex.Index.create)):
+        return Unit(Source("k.cu", text), ReadOptions())
+
+
 def signatures():
     """A `static_assert` of the result's type for each function that is only declared."""
-    unit = Unit(Source("k.cu", HEAD), ReadOptions())
+    unit = _with_the_prelude(HEAD)
     for function in filter(_is_opaque, filter(_is_plain, unit.tree.root.children)):
         given = (f"std::declval<{_spelled(unit.types.of(each))}>()" for each in function.parameters)
         result = _spelled(unit.types.result_of(function))
@@ -194,11 +210,11 @@ def entries():
         definition = f"__device__ inline auto e{index}({head}) {{ return {expression}; }}\n"
         written[f"e{index}"] = {"call": f"{expression} for ({head})", "definition": definition}
     text = HEAD + "".join(each["definition"] for each in written.values())
-    unit = Unit(Source("k.cu", text), ReadOptions())
+    unit = _with_the_prelude(text)
     assert not unit.errors
     found, types = {}, {}
     for function in unit.tree.root.children:
-        if _is_plain(function) and not _is_opaque(function):
+        if _is_plain(function) and function.is_on_device and not _is_opaque(function):
             result = unit.types.result_of(function)
             types[str(result)] = result
             made = _entry(function.name, result, [unit.types.of(p) for p in function.parameters])
@@ -216,9 +232,11 @@ def entries():
 
 def layouts():
     """A `static_assert` of the size and the alignment of each of the prelude's types."""
-    unit = Unit(Source("k.cu", HEAD), ReadOptions())
+    unit = _with_the_prelude(HEAD)
     named = [each for each in unit.tree.root.children if each.kind in ("StructDecl", "TypedefDecl")]
-    types = {each.name: unit.types.of(each) for each in named if not each.name.startswith("cufft")}
+    types = {
+        each.name: unit.types.of(each) for each in named if not each.name.startswith(_NOT_COMPARED)
+    }
     return [
         f"static_assert(sizeof({name}) == {type.size} && alignof({name}) == {type.alignment});\n"
         for name, type in types.items()
