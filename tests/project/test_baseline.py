@@ -75,20 +75,24 @@ def test_a_run_on_one_file_keeps_the_entries_of_others():
     ]
 
 
+OLD_PTX = ".version 1.4\n.target sm_20\n.address_size 32\n.entry k() { ret; }\n"
 HIDDEN = "#ifdef OTHER\n" + conflicting() + "#endif\n"
 
 
 def test_a_file_that_is_refused_whole_is_held_and_keeps_its_entries():
-    write({"src/a.cu": OLD, "src/b.cu": HIDDEN, "ci/base.json": ""})
+    write({"src/a.cu": OLD, "src/b.cu": HIDDEN, "src/old.ptx": OLD_PTX, "ci/base.json": ""})
     known = record()
     done = gate()
-    assert (done.status, done.err) == (0, "") and "1 file refused" in done.out
+    assert (done.status, done.err) == (0, "") and "2 files refused" in done.out
     write({"src/a.cu": HIDDEN, "src/b.cu": ""})
     assert gate().status == 1
     entries = record()
     assert [each for each in entries if each["kernel"]] == [e for e in known if e["kernel"]]
-    assert [each["file"] for each in entries if not each["kernel"]] == ["../src/a.cu"]
-    assert vyre("audit", "src", "--ignore", "E-REFUSED:a.cu").status == 0
+    assert [each["file"] for each in entries if not each["kernel"]] == [
+        "../src/a.cu",
+        "../src/old.ptx",
+    ]
+    assert vyre("audit", "src", "--ignore=E-REFUSED:a.cu", "--ignore=E-REFUSED:old.ptx").status == 0
 
 
 def test_a_new_access_in_any_instance_fails():
@@ -133,8 +137,10 @@ def test_another_kind_of_file_is_refused_and_kept(text, words):
     assert Path("base").read_text() == text
 
 
-@pytest.mark.parametrize("wrong", ["absent.cu", "--arg=n=1", "--kernel=other", "bad.vyre"])
+@pytest.mark.parametrize(
+    "wrong", ["absent.cu", "--arg=n=1", "--kernel=other", "bad.vyre", "--config=c"]
+)
 def test_bad_input_writes_none(wrong):
-    write({"k.cu": OLD, "bad.vyre": "?"})
+    write({"k.cu": OLD, "bad.vyre": "?", "c": '[[kernel]]\nname = "k"\nargs = { n = 1 }'})
     assert vyre("audit", "k.cu", wrong, "--write-baseline", "base.json").status == 1
     assert not os.path.exists("base.json")

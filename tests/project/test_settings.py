@@ -9,7 +9,9 @@ import vyreir
 from helpers.commands import vyre
 from helpers.projects import audited, conflicting, refused, write
 from helpers.support import ROOT, package, program
+from vyreir.diagnostics import Source
 from vyreir.project.files import walk
+from vyreir.report.silence import ignores_in
 
 TRANSPOSE = (ROOT / "examples/transpose.vyre").read_text()
 SCALED = """template <int N> __global__ void scaled(float* p, int step) {
@@ -156,3 +158,9 @@ def test_what_matches_nothing_is_a_warning():
         "vyre.toml:3:1: warning: no input has a kernel 'transpos'",
     ]
     assert "vyre.toml" not in vyre("audit", "a").err
+
+
+def test_a_comment_in_python_silences_too():
+    text = "x = n // 2\ny = tl.load(p)  # vyre-audit: ignore W-COALESCE-STRIDED\n"
+    (ignore,) = ignores_in(Source("k.py", text.encode()), pytest.fail)
+    assert ignore.code == "W-COALESCE-STRIDED" and ignore.path.endswith("k.py:2")

@@ -19,7 +19,7 @@ from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels
 from vyreir.formats.cuda.project import Build, Choice, Project
 from vyreir.formats.launch import params_by_name
-from vyreir.formats.options import NoKernelError, ReadOptions
+from vyreir.formats.options import BadArgumentError, NoKernelError, ReadOptions
 from vyreir.hardware.targets import get_target
 from vyreir.project.files import is_matched
 from vyreir.project.settings import Resolver
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from vyreir.formats.cuda.machine.compiler import Compiler
     from vyreir.formats.cuda.patch import Patch
     from vyreir.report.preview import Previews
+
+_FIX_OF_PTX = "give the .cu file that it was compiled from, with --nvcc"
+_FIX_OF_OTHERS = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed file"
 
 
 @dataclass
@@ -53,6 +56,7 @@ class Outcome:
     """Those of them that the kernels have code in, or that an error is about."""
     unsure: list[Choice] = field(default_factory=list)
     """Those that may be the wrong file of their name. No patch may rest on one."""
+    has_a_bad_argument: bool = False
     ignores: Sequence[Ignore] = ()
     """All that held for it."""
     unlaunched: list[Diagnostic] = field(default_factory=list)
@@ -91,9 +95,9 @@ class Job(NamedTuple):
             source = outcome.source = Source.read(input.path)
             format = self.format or formats.format_of(source)
             if self.diff and format != "cuda":
-                advice = "for other formats, 'vyre-opt -p bank-pad --keep-format' prints the fixed"
+                advice = _FIX_OF_PTX if format == "ptx" else _FIX_OF_OTHERS
                 message = "--diff patches CUDA source only"
-                raise VyreError.at(Location(source.name), message, f"{advice} file")
+                raise VyreError.at(Location(source.name), message, advice)
             build = self.build(source, format)
             if (module := self._read(input, source, format, build, outcome)) is None:
                 outcome = Outcome()
@@ -136,6 +140,7 @@ class Job(NamedTuple):
                 raise
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
+            outcome.has_a_bad_argument = isinstance(error, BadArgumentError)
             module = ModuleOp([])
         finally:
             read = set(map(os.path.realpath, outcome.included))

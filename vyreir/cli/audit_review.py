@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vyreir.cli.audit_job import Job, Outcome
-from vyreir.diagnostics import Diagnostic, Location, did_you_mean
+from vyreir.diagnostics import Diagnostic, did_you_mean
 from vyreir.formats import format_by_suffix
 from vyreir.formats.options import KernelOptions
 from vyreir.report.silence import REFUSED, Ignore, matching, used_in
@@ -19,14 +19,15 @@ def _file_of(said: Diagnostic) -> str:
 
 def refusals_in(outcome: Outcome) -> Iterator[Diagnostic]:
     """
-    The errors that a project may accept: those of a kernel, and of a whole file of C++. Such a
-    file may well compile, whereas a fault in another format is always the user's to mend.
+    The errors that a project may accept: those of a kernel, and of a whole file of CUDA or PTX.
+    Such a file may well compile, whereas a fault in another format is the user's to mend.
     """
     for each in (each for each in outcome.diagnostics if each.severity == "error"):
-        at = _file_of(each)
-        # A wrong flag is reported elsewhere than at the start. A crash leaves no source.
-        is_whole = outcome.source is None or each.location == Location(outcome.source.name, 1, 1)
-        if each.kernel or (is_whole and format_by_suffix(at) == "cuda" and os.path.isfile(at)):
+        # A crash leaves no source, and a wrong flag has no line.
+        is_of_its_text = outcome.source is None or bool(each.location and each.location.line)
+        is_read_in_part = format_by_suffix(_file_of(each)) in ("cuda", "ptx")
+        is_whole = is_of_its_text and is_read_in_part and not outcome.has_a_bad_argument
+        if each.kernel or (is_whole and os.path.isfile(_file_of(each))):
             yield each
 
 

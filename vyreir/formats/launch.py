@@ -24,7 +24,7 @@ from vyreir.dialect.ops import (
     SubgroupSizeOp,
 )
 from vyreir.dialect.types import I1, type_of
-from vyreir.formats.options import NoKernelError, ReadOptions
+from vyreir.formats.options import BadArgumentError, NoKernelError, ReadOptions
 from vyreir.hardware.targets import get_target
 
 ACROSS_LANES = (SubgroupOp, CollectiveOp, LaneIdOp, SubgroupSizeOp)
@@ -121,7 +121,7 @@ def check_args_are_used(options: ReadOptions, by: list[KernelOp], where: Locatio
     names = dict.fromkeys(name for kernel in by for name in params_by_name(kernel))
     for name in options.args:
         if name not in names:
-            raise VyreError.at(where, *_unknown("parameter", name, list(names)))
+            raise BadArgumentError.at(where, *_unknown("parameter", name, list(names)))
 
 
 def _apply_args(kernel: KernelOp, args: Mapping[str, str]) -> None:
@@ -131,7 +131,7 @@ def _apply_args(kernel: KernelOp, args: Mapping[str, str]) -> None:
             param.default = value = _value_of(param, name, text)
             if values.setdefault(param, value) != value:
                 message = f"the argument '{name}' contradicts that of its pointer"
-                raise VyreError.at(location_of(param), message, "leave one of the two out")
+                raise BadArgumentError.at(location_of(param), message, "leave one of the two out")
 
 
 def _value_of(param: ParamOp, name: str, text: str) -> Attribute:
@@ -139,14 +139,14 @@ def _value_of(param: ParamOp, name: str, text: str) -> Attribute:
         if text.lower() not in _NULL:
             message = f"bad value for the pointer '{name}': expected null, found '{text}'"
             advice = f"to make it point to a buffer, set {param.label.data} to false"
-            raise VyreError.at(location_of(param), message, advice)
+            raise BadArgumentError.at(location_of(param), message, advice)
         return literal(True, I1)
     type = type_of(param.result)
     try:
         return literal(parse_number(text, type), type)
     except ValueError as error:
         message = f"bad value for the parameter '{name}': {error}"
-        raise VyreError.at(location_of(param), message) from None
+        raise BadArgumentError.at(location_of(param), message) from None
 
 
 def _unknown(what: str, name: str, known: list[str]) -> tuple[str, str]:

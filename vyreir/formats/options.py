@@ -16,6 +16,10 @@ class NoKernelError(VyreError):
     """The file holds no kernel, or none of the name that was asked for."""
 
 
+class BadArgumentError(VyreError):
+    """The fault is in an argument that the user gave, and not in the file."""
+
+
 def _ignore(path: str) -> None:
     """Not a lambda, since options pass between processes."""
 

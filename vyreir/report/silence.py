@@ -18,7 +18,7 @@ REFUSED = "E-REFUSED"
 
 _MARK = "vyre-audit:"
 # Strings are matched too, so that a `//` inside one starts no comment.
-_COMMENT = r'"(?:[^"\\\n]|\\.)*"?|\'\\?"\'|(?P<comment>//.*|/\*.*?(?:\*/|$))'
+_COMMENT = r'"(?:[^"\\\n]|\\.)*"?|\'\\?"\'|(?P<comment>//.*|/\*.*?(?:\*/|$)|#\s*vyre-audit:.*)'
 _DIRECTIVE = rf"{_MARK}\s*ignore\s+([\w-]+(?:\s*,\s*[\w-]+)*)"
 
 
