@@ -692,5 +692,7 @@ CASE(template_bases) {
   Strided<int> same = rows;
   same.at(same.step) = a;
   Point points[2] = {{a, 1}, {b, t}};
+  Counter counters[3] = {Counter(a)};
+  o[2] = counters[0].bump() + 100 * counters[2].bump();
   o[0] = points[0].both[0] + 3 * points[1].both[1], o[1] = ((Pair){a, b}).second;
 }

@@ -22,7 +22,19 @@ struct Link { Link *next; float *data; };
 struct Table { float *rows[40]; };
 struct Info { float *data; int strides[4]; ~Info(); };
 struct Bits { int low : 3; };
-struct Host { enum { N = 32 }; Unknown field; };
+struct Host : Link {
+  enum { N = 32 }; Unknown field; typedef Unknown Lost;
+  template <int M> static __device__ int scaled(int field) { return field * N * M; }
+  static __device__ int repaired() { Lost x = 0.5; return x * 2; }
+};
+struct Owner { float *data; int rare : 3, size; virtual void log(); __device__ ~Owner(); };
+namespace other { struct float2 { Unknown x; }; }
+struct Logger { Unknown log(Unknown), size(); };
+Unknown rank(Unknown);
+#define SCALED(rank) (rank * Pair().size())
+struct Pair { __device__ int size() const { return 2; } };
+template <bool rank> __device__ int ranked() { if constexpr (rank) return rank; return 0; }
+constexpr int PAIR = sizeof(float2);
 template <class F> __global__ void each(F f) { f(threadIdx.x); }
 void host(float *o, int n) { each<<<1, 32>>>([=] __device__(int i) { o[i * 32] = n; }); }
 """
@@ -33,6 +45,7 @@ CASES = {
     "no_body": ("", "far(w + j, j);", UNKNOWN, "'w'"),
     "only_reads": ("", "w[0] = pure(w[j], j);", STRIDED, None),
     "goto_in_callee": ("", "w[0] = jumps(j);", STRIDED, "'outer'"),
+    "repaired_member": ("", "w[0] = Host::repaired();", STRIDED, "'other memory'"),
     "recursion": ("", "w[0] = fib(j);", STRIDED, None),
     "own_jumps": ("", "switch (j) { case 0 ... 3: w[j] = 1; break; }", STRIDED, "'w'"),
     "in_place": ("", "if (o != w) w[j] = 1;", STRIDED, None),
@@ -54,7 +67,9 @@ EXACT = {
     "two_buffers": ("", "float *both[2] = {o, w}; o = both[blockIdx.x % 2];"),
     "strides": (", Info i", "w[0] = i.strides[blockIdx.x % 4], o = i.data;"),
     "template_base": (", Sized<float> s", "o = s.data;"),
-    "beside_an_error": ("", "w[0] = Host::N;"),
+    "beside_an_error": ("", "w[0] = Host::N + Host::scaled<2>(j);"),
+    "broken_namesake": ("", "float2 v{1, 2}; w[0] = log(v.x) * SCALED(PAIR) + ranked<0>();"),
+    "field_of_any_class": (", Owner *owner", "w[0] = owner->size;"),
 }
 
 

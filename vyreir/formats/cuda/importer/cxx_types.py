@@ -56,6 +56,7 @@ class CxxType:
             self.scalar = types.of_raw(underlying).scalar
         self.kind = "scalar" if self.scalar else _KINDS.get(clang_kind, "other")
         self._ancestors: list[CxxType] = []
+        self._offsets: dict[Node, int] = {}
 
     def __str__(self) -> str:
         return str(call("getTypeSpelling", self.raw))
@@ -200,37 +201,54 @@ class CxxType:
 
     def require_plain_copy(self) -> None:
         """For a copy whose constructor call libclang does not show."""
-        if self.has_custom_copy:
+        if self.has_custom_copy or self.has_destructor:
             raise Refusal(f"the copy constructor of '{self}' must be called by name here")
 
-    def require_plain_layout(self) -> None:
-        """At most one base class, which is at offset 0, and nothing that runs unseen."""
+    def require_base_at_start(self) -> None:
+        """libclang gives no offset of a base class, so there may be only one, which is at 0."""
         is_virtual = any(base.ask("isVirtualBase") for base in self.bases)
         if len(self.bases) > 1 or is_virtual or self._may_hide_several_bases:
             raise Refusal(f"'{self}' has virtual or multiple base classes, which is not supported")
-        for member in self.members:
-            is_run = member.kind == "CXXDestructor" and member.has_attribute("device")
-            if is_run and not _is_empty(member.definition or member):
-                raise Refusal(f"'{self}' has a destructor, which is not supported")
-            if member.kind == "CXXMethod" and member.ask("CXXMethod_isVirtual"):
-                raise Refusal(f"'{self}' has virtual functions, which are not supported")
+        if self.bases and self._is_polymorphic and not (self.base and self.base._is_polymorphic):
+            raise Refusal(f"'{self}' adds virtual functions to a base, which is not supported")
+        if self.base:
+            self.base.require_base_at_start()
+
+    @cached_property
+    def _is_polymorphic(self) -> bool:
+        is_inherited = self.base is not None and self.base._is_polymorphic
+        return is_inherited or any(each.ask("CXXMethod_isVirtual") for each in self.members)
+
+    @cached_property
+    def has_destructor(self) -> bool:
+        """Whether device code runs when one ends, of which libclang shows no call."""
+        type = self.innermost
+        if type.kind != "record" or type.is_trivial:
+            return False
+        own = (each for each in type.members if each.kind == "CXXDestructor")
+        if any(e.has_attribute("device") and not _is_empty(e.definition or e) for e in own):
+            return True
+        return any(each.has_destructor for each in (*type.parts, *type._ancestors))
 
     @cached_property
     def fields(self) -> dict[Node, int]:
-        """With their offsets."""
-        self.require_plain_layout()
+        """With their offsets, for work on the whole object."""
+        self.require_base_at_start()
+        return {field: self.offset_of(field) for field in self._field_nodes}
+
+    def offset_of(self, field: Node) -> int:
+        """Of one of its own, which is known whatever else it holds."""
+        if field in self._offsets:
+            return self._offsets[field]
         # libclang visits every one of them each time that it is asked for an offset.
         if self._nested_parts > _MOST_PARTS:
             raise PastALimit(f"'{self}' is over the limit of {_MOST_PARTS:,} fields, at all depths")
-        offsets = {}
-        for field in self._field_nodes:
-            if field.ask("Cursor_isBitField"):
-                raise Refusal(f"'{self}' has bit fields, which are not supported")
-            bits = call("Cursor_getOffsetOfField", field.cursor)
-            if bits < 0:
-                raise Refusal(f"the layout of '{self}' is unknown")
-            offsets[field] = bits // 8
-        return offsets
+        if field.ask("Cursor_isBitField"):
+            raise Refusal(f"'{self}' has bit fields, which are not supported")
+        bits = call("Cursor_getOffsetOfField", field.cursor)
+        if bits < 0:
+            raise Refusal(f"the layout of '{self}' is unknown")
+        return self._offsets.setdefault(field, bits // 8)
 
     @cached_property
     def base(self) -> CxxType | None:

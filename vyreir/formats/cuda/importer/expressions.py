@@ -74,7 +74,7 @@ def _offset_of(context: Context, field: Node, within: CxxType | None) -> int:
     record = field.parent
     assert record is not None
     type = context.types.of(record)
-    offset = type.fields[field]
+    offset = type.offset_of(field)
     if type is not within and record.ask("Cursor_isAnonymousRecordDecl"):
         offset += _offset_of(context, anonymous_field(context, record), within)
     return offset
@@ -163,7 +163,7 @@ def _converted(context: Context, result: Result, source: Node, type: CxxType) ->
 def _require_base_at_start(first: CxxType, second: CxxType) -> None:
     if first is not second and first.kind == second.kind == "record":
         for type in (first, second):
-            type.require_plain_layout()
+            type.require_base_at_start()
 
 
 def _explicit_cast(context: Context, node: Node) -> Result:

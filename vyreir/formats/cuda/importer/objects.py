@@ -147,6 +147,7 @@ def parts(context: Context, place: Place) -> Iterator[tuple[Place, Node | None]]
 
 def _from_braces(context: Context, place: Place, braces: Node) -> None:
     """libclang shows the list as it was written, with its inner braces left out."""
+    _require_no_destructor(place.type)
     items = deque(braces.operands)
     marked = (n for n in items if n.kind == "UnexposedExpr" and context.types.of(n).kind == "void")
     if not all(len(each.children) == 2 and _designated(each) for each in marked):
@@ -200,6 +201,9 @@ def _fill(context: Context, place: Place, items: deque[Node], braces: Node) -> N
             index += 1
         _clear_from(context, place, index, braces)
         return
+    if type.constructors and not items and not type.is_trivial:
+        _by_default(context, place, braces, is_cleared=True)
+        return
     # The prelude's pairs have constructors that only fill in their fields.
     if type.constructors and not (type.is_trivial and (not items or type.declaration.in_prelude)):
         raise Refusal(f"name the type '{type}' before these braces", "as in T{...} or T(...)")
@@ -252,6 +256,7 @@ def _from_default(context: Context, whole: Place, part: Place, default: Node) ->
 def construct(context: Context, place: Place, node: Node) -> None:
     constructor, arguments = node.referenced, node.parameters
     assert constructor is not None
+    _require_no_destructor(place.type)
     if not is_compiler_written(constructor):
         run = partial(_run_constructor, context, constructor, node, arguments)
         _each_object(context, node, place, run)
@@ -260,6 +265,11 @@ def construct(context: Context, place: Place, node: Node) -> None:
     else:
         # `T()` clears the object. `T x;` need not, but looks the same, and may.
         _by_default(context, place, node, is_cleared=True)
+
+
+def _require_no_destructor(type: CxxType) -> None:
+    if type.has_destructor:
+        raise Refusal(f"'{type.innermost}' has a destructor, which is not supported")
 
 
 def is_compiler_written(function: Node) -> bool:

@@ -5,18 +5,20 @@ Host code is full of errors without its headers, and they must not matter. But c
 from errors that do: after `typedef Unknown real;` a `real` is an `int`, and a statement that calls
 a function with a broken signature vanishes, with no message of its own. So the tree cannot be
 trusted to show the damage, and this works on the text: a function is sound if no error lies in it,
-nor in any declaration that it names, directly or through macros and other declarations.
+nor in any declaration that it names, directly or through macros and other declarations. Where the
+tree does show what a name stands for, its namesakes are no matter.
 """
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Hashable, Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from vyreir.diagnostics.limits import TOO_DEEP
-from vyreir.dialect.collecting import grouped
+from vyreir.dialect.collecting import grouped, reachable
 from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
 from vyreir.formats.cuda.importer.instances import instance_name
 from vyreir.formats.cuda.importer.unit import ClangError, Unit, identifiers
@@ -28,10 +30,18 @@ _RECORDS = (
 )
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
 _TYPE_NAMES = ("TypeRef", "TemplateRef")
+_NAMES = (*_TYPE_NAMES, *_OWN, "VarDecl", "DeclRefExpr", "MemberRefExpr", "MemberRef")
+_MACRO_HEAD = re.compile(rb"\w+\([^)]*\)")
 _MEMBER = re.compile(rb"\w+\s*::\s*(\w+)")
 _NAMELESS = re.compile(r"operator\b")
 _CUTLASS = re.compile(r"cutlass|cute|make_tensor")
 _LIBRARY = re.compile(r" in (?:namespace )?'(std|cub|thrust|cuda|cooperative_groups)\b")
+
+
+class _Use(NamedTuple):
+    name: str
+    at: tuple[Node, int]
+    """The declaration that it stands in, and its offset."""
 
 
 class Soundness:
@@ -39,7 +49,8 @@ class Soundness:
         self.unit = unit
         self._errors = sorted(unit.errors, key=_place)
         self._sound_functions: set[Node] = set()
-        self._sound_names: set[str] = set()
+        self._suspect: dict[str, bool] = {}
+        self._resolved = cache(_resolved)
 
     def require(self, function: Node) -> None:
         """Refuse a function whose tree may not be what its author wrote."""
@@ -51,20 +62,20 @@ class Soundness:
                 raise Refusal(f"this use of '{function.name}' is not supported")
             return
         file = function.extent.file
-        named = list(self._named_in(function.extent))
+        is_static = function.ask("CXXMethod_isStatic")
+        scope = function.parent.name if function.parent and is_static else ""
         own = {node.name for node in function.walk() if node.kind in ("VarDecl", "ParmDecl")}
         own.add(function.name)
-        fields = {node.position.offset for node in function.walk() if _names_a_field(node)}
-        named = [(name, offset) for name, offset in named if offset not in fields]
+        named = list(self._named_in(function.extent, scope, own))
         if error := self._own_error(function):
-            feature = self._feature_among(function, named, own)
+            feature = self._feature_among(function, named)
             raise feature or self._refusal(error.message, error.at)
         for name, offset in named:
-            if name not in own and (cause := self._error_behind(name)):
+            if cause := self._error_behind(_Use(name, (function, offset))):
                 message = f"'{name}' rests on a declaration with an error, "
                 message += f"at {self.unit.locate(cause.at)}: {cause.message}"
                 at = self.unit.position_at(file, offset)
-                raise self._feature_among(function, named, own) or self._refusal(message, at)
+                raise self._feature_among(function, named) or self._refusal(message, at)
         if function.ask("isInvalidDeclaration"):
             raise self._refusal(f"the declaration of '{function.name}' is invalid", None)
         self._sound_functions.add(function)
@@ -107,13 +118,11 @@ class Soundness:
             advice = "define it with -D NAME=VALUE, or pass the file that includes this one"
         return Refusal(message, advice, at)
 
-    def _feature_among(
-        self, function: Node, named: list[tuple[str, int]], own: set[str]
-    ) -> Refusal | None:
+    def _feature_among(self, function: Node, named: list[tuple[str, int]]) -> Refusal | None:
         """A better reason than clang's, where the code uses what the prelude leaves out."""
         file, start, end = function.extent
         for name, offset in named:
-            if name not in own and _CUTLASS.fullmatch(name):
+            if _CUTLASS.fullmatch(name):
                 at = self.unit.position_at(file, offset)
                 return Refusal("the CUTLASS library is not supported", at=at)
         launch = self.unit.code(file).find(b"<<<", start, end)
@@ -122,29 +131,65 @@ class Soundness:
             return Refusal(message, at=self.unit.position_at(file, launch))
         return None
 
-    def _error_behind(self, name: str) -> ClangError | None:
-        seen, pending = {name}, [name]
+    def _error_behind(self, first: _Use) -> ClangError | None:
+        pending, seen = [first], set[Hashable]()
         while pending:
-            current = pending.pop()
-            if current in self._sound_names:
+            name, at = use = pending.pop()
+            if not self._is_suspect(name):
                 continue
-            macros = [(extent, None) for extent in self.unit.macros.get(current, ())]
-            for extent, node in (*self._texts.get(current, ()), *macros):
-                extent = self._up_to_body(node) if node and node.is_function else extent
+            meant = self._resolved(at[0]).get((name, at[1]), [])
+            key = use if name in self.unit.macros else (name, *meant)
+            if key in seen:
+                continue
+            seen.add(key)
+            for extent, node in self._definitions(name):
+                if node and meant and not any(_may_be(node, each) for each in meant):
+                    continue
                 if error := self.error_in(extent):
                     return error
-                own = {each.name for each in node.children if each.kind in _OWN} if node else set()
-                for used, _ in self._named_in(extent, current.rpartition("::")[0]):
-                    if used not in seen and used not in own:
-                        seen.add(used)
-                        pending.append(used)
-        self._sound_names |= seen
+                # In the tree, all of a macro's text stands where the macro is used.
+                named = self._named_by(name, extent, node)
+                pending += (_Use(used, (node, offset) if node else at) for used, offset in named)
         return None
 
-    def _named_in(self, extent: Extent, scope: str = "") -> Iterator[tuple[str, int]]:
+    def _is_suspect(self, name: str) -> bool:
+        """Whether an error lies behind anything of that name. This goes by the text alone."""
+        if name not in self._suspect:
+            seen, pending = {name}, [name]
+            while pending:
+                current = pending.pop()
+                texts = [] if current in self._suspect else self._definitions(current)
+                if self._suspect.get(current) or any(self.error_in(each) for each, _ in texts):
+                    return self._suspect.setdefault(name, True)
+                for extent, node in texts:
+                    found = {used for used, _ in self._named_by(current, extent, node)} - seen
+                    seen |= found
+                    pending += found
+            self._suspect |= dict.fromkeys(seen, False)
+        return self._suspect[name]
+
+    def _definitions(self, name: str) -> list[tuple[Extent, Node | None]]:
+        """A macro's has no node."""
+        texts = self._texts.get(name, ())
+        declared = [(self._up_to_body(n) if n.is_function else at, n) for at, n in texts]
+        return [*declared, *((extent, None) for extent in self.unit.macros.get(name, ()))]
+
+    def _named_by(self, name: str, extent: Extent, node: Node | None) -> Iterator[tuple[str, int]]:
+        if node:
+            own = {each.name for each in node.children if each.kind in _OWN}
+            own |= {node.name} if node.is_function else set()
+        else:
+            code = self.unit.code(extent.file)
+            head = _MACRO_HEAD.match(code, extent.start, extent.end)
+            own = {each for each, _ in identifiers(code, *head.span())} if head else set()
+        return self._named_in(extent, name.rpartition("::")[0], own)
+
+    def _named_in(self, extent: Extent, scope: str, own: set[str]) -> Iterator[tuple[str, int]]:
         """`A::B` rests on that member alone, so an error in another member of `A` is no matter."""
         code = self.unit.code(extent.file)
         for name, offset in identifiers(code, extent.start, extent.end):
+            if name in own:
+                continue
             member = _MEMBER.match(code, offset)
             if member and (nested := f"{name}::{member[1].decode()}") in self._texts:
                 name = nested
@@ -154,13 +199,13 @@ class Soundness:
 
     @cached_property
     def _members(self) -> dict[str, list[Node]]:
-        """Of the classes that are no templates and have no base, by names such as `A::B`."""
-        records = (each for each in self.unit.declarations if each.kind in _RECORDS[:3])
-        plain = (each for each in records if not each.child("C++ base class specifier"))
+        """Of the classes that are no templates, inherited ones too, by names such as `A::B`."""
         return grouped(
             (f"{record.name}::{each.name}", member)
-            for record in plain
-            for member in record.children
+            for record in self.unit.declarations
+            if record.kind in _RECORDS[:3]
+            for owner in reachable([record], _bases)
+            for member in owner.children
             for each in (member, *(member.children if member.kind == "EnumDecl" else ()))
         )
 
@@ -178,7 +223,7 @@ class Soundness:
         written = ((node, extent) for node, extent in meanings if extent.file)
         texts = grouped((name, (at, node)) for node, at in written for name in self._names_of(node))
         for name, members in self._members.items():
-            if not any(each.is_function or each.kind == "FieldDecl" for each in members):
+            if all(_needs_no_object(each) for each in members):
                 texts[name] = [(at, node) for each in members for node, at in _meanings(each)]
         return texts
 
@@ -205,9 +250,47 @@ def _place(error: ClangError) -> tuple[int, int]:
     return error.at.file, error.at.offset
 
 
-def _names_a_field(node: Node) -> bool:
-    member = node.referenced if node.kind == "MemberRefExpr" else None
-    return member is not None and member.kind == "FieldDecl"
+def _bases(record: Node) -> list[Node]:
+    """Their definitions, or those of their templates."""
+    bases = (each for each in record.children if each.kind == "C++ base class specifier")
+    named = ((base.child("TemplateRef") or base).referenced for base in bases)
+    return [each.definition or each for each in named if each]
+
+
+def _needs_no_object(member: Node) -> bool:
+    if member.is_function:
+        return member.ask("CXXMethod_isStatic")
+    return member.kind not in ("FieldDecl", "C++ base class specifier", "UsingDeclaration")
+
+
+def _resolved(declaration: Node) -> dict[tuple[str, int], list[Node]]:
+    """What clang took each name at each offset for. One that it dropped has no entry."""
+    nodes = (node for each in (declaration, declaration.template) if each for node in each.walk())
+    pairs = ((node.referenced, node) for node in nodes if node.kind in _NAMES)
+    return grouped(
+        ((meant.name, node.position.offset), meant)
+        for meant, node in pairs
+        if meant and meant.kind != "OverloadedDeclRef"
+    )
+
+
+def _may_be(declaration: Node, meant: Node) -> bool:
+    """Whether it bears on a name that clang took for `meant`, or is only a namesake."""
+    scope = meant.parent
+    if meant.kind in _OWN or (scope and scope.is_function):
+        return False
+    if not declaration.is_function:
+        return not meant.is_function and declaration.qualified_name == meant.qualified_name
+    if declaration.name != meant.name or declaration.is_constructor:
+        return not meant.is_function  # it goes by the name of its type
+    # Clang may have settled for another overload, if the right one is broken.
+    is_callable = declaration.is_on_device or "constexpr " in declaration.printed.partition("(")[0]
+    return meant.is_function and is_callable and _owner(declaration) == _owner(meant)
+
+
+def _owner(function: Node) -> str:
+    scope = function.parent
+    return scope.name if scope and scope.kind in _RECORDS else ""
 
 
 def _meanings(node: Node) -> Iterator[tuple[Node, Extent]]:

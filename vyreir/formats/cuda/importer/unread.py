@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from textwrap import shorten
 
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Space
@@ -156,7 +155,8 @@ def _name(context: Context, node: Node) -> str:
         return node.name
     file, start, end = node.extent
     text = context.unit.code(file)[start:end].decode(errors="replace") if file else ""
-    return shorten(text.rstrip(";"), _LONGEST_NAME, placeholder=" ...") or node.kind
+    text = " ".join(text.rstrip(";").split()) or node.kind
+    return text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..."
 
 
 def reached(context: Context, node: Node) -> Iterator[Result]:
