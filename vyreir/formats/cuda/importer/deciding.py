@@ -44,28 +44,27 @@ class Deciding:
 
     def hosts(self, names: set[str]) -> list[Node]:
         """The declarations that mention any of them, other than kernels."""
-        mentions, declared = self._mentions, self._unit.declarations
-        found = (each for each in declared if not names.isdisjoint(mentions.names_in(each.extent)))
-        return [each for each in found if not each.is_kernel]
+        return [each for each in self._mentions.naming(names) if not each.is_kernel]
 
     def text(self, shared: Iterable[str] = (), with_arguments: bool = False) -> Iterator[Extent]:
         """`shared` names the arrays and functions that another branch could use."""
         mentions = self._mentions
-        hosts = self.hosts(self.launching)
+        pattern = _WHOLE_LAUNCH if with_arguments else _HEAD
+        heads = []
         for name in sorted(self.launching | mentions.through_macros(shared)):
             for file, offset in mentions.of(name):
-                pattern = _WHOLE_LAUNCH if with_arguments else _HEAD
                 found = pattern.match(mentions.files[file].code, offset)
-                head = Extent(file, offset, found.end() if found else offset)
-                yield head
-                for host in (each for each in hosts if each.extent.holds(file, offset)):
-                    basis = basis_with_locals(mentions, host, [head])
-                    yield from basis.extents
-                    # Another branch may assign to a variable that the launch reads.
-                    variables = (v for v in host.locals if v.kind == "VarDecl")
-                    own = {v.name for v in variables if not (with_arguments and _is_buffer(v))}
-                    places = (place for each in own & basis.names for place in mentions.of(each))
-                    yield from (Extent(f, at, at) for f, at in places if host.extent.holds(f, at))
+                heads.append(Extent(file, offset, found.end() if found else offset))
+        yield from heads
+        for host in self.hosts(self.launching):
+            held = [each for each in heads if host.extent.holds(each.file, each.start)]
+            basis = basis_with_locals(mentions, host, held)
+            yield from basis.extents
+            # Another branch may assign to a variable that the launch reads.
+            variables = (v for v in host.locals if v.kind == "VarDecl" and v.name in basis.names)
+            own = {v.name for v in variables if not (with_arguments and _is_buffer(v))}
+            places = (place for each in sorted(own) for place in mentions.of(each))
+            yield from (Extent(f, at, at) for f, at in places if host.extent.holds(f, at))
 
     def conditionals(self, basis: Basis) -> list[tuple[int, Conditional]]:
         """Its own, and those at file scope, which may hold an overload or a specialization."""

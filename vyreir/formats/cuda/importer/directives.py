@@ -131,7 +131,11 @@ class Directives:
 
     def around(self, start: int, end: int) -> Iterator[Conditional]:
         """Those that hold some of this text, or that it holds."""
-        return (each for each in self.conditionals if each.start <= end and start <= each.end)
+        return (each for first, last, each in self._spans if first <= end and start <= last)
+
+    @cached_property
+    def _spans(self) -> list[tuple[int, int, Conditional]]:
+        return [(each.start, each.end, each) for each in self.conditionals]
 
     def macro_at(self, offset: int) -> Macro | None:
         after = bisect_right(self.macros, offset, key=attrgetter("start"))

@@ -37,6 +37,7 @@ class Mentions:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.names_in, self.of = cache(self._names_in), cache(self._of)
+        self._step, self._texts_of = cache(self._one_step), cache(self._definitions_of)
 
     @cached_property
     def files(self) -> dict[int, Directives]:
@@ -91,35 +92,46 @@ class Mentions:
         return set(reachable(names, users))
 
     def basis(self, extents: Iterable[Extent], names: Iterable[str] = ()) -> Basis:
-        found: set[str] = set()
+        found = set(names := list(names))
         texts: dict[Extent, None] = {}
         conditionals: dict[tuple[int, Conditional], None] = {}
-        pending = [*extents, *self._definitions(names, found)]
+        pending = [*extents, *(text for name in names for text in self._texts_of(name))]
         while pending:
             extent = pending.pop()
-            if extent in texts or extent.file not in self.files:
-                continue
-            texts[extent] = None
-            pending += self._included_in(extent)
-            named = set(self.names_in(extent))
-            for each in self.files[extent.file].around(extent.start, extent.end):
-                conditionals[extent.file, each] = None
-                named.update(each.tested)
-            pending += self._definitions(sorted(named), found)
+            if extent not in texts and extent.file in self.files:
+                texts[extent] = None
+                step = self._step(extent)
+                found |= step.names
+                pending += step.extents
+                conditionals.update(dict.fromkeys(step.conditionals))
         return Basis(found, list(texts), list(conditionals))
 
-    def _included_in(self, extent: Extent) -> Iterator[Extent]:
-        for file, places in self.unit.inclusions.items():
-            offsets = (at.offset for at in places if at.file == extent.file)
-            if file in self.files and any(extent.start < each < extent.end for each in offsets):
-                yield Extent(file, 0, len(self.files[file].code))
+    def _one_step(self, extent: Extent) -> Basis:
+        """What the text rests on directly."""
+        file, start, end = extent
+        around = list(self.files[file].around(start, end))
+        names = self.names_in(extent).union(*(each.tested for each in around))
+        included = [whole for at, whole in self._included.get(file, ()) if start < at < end]
+        defined = (text for name in sorted(names) for text in self._texts_of(name))
+        return Basis(names, [*included, *defined], [(file, each) for each in around])
 
-    def _definitions(self, names: Iterable[str], found: set[str]) -> Iterator[Extent]:
-        for name in names:
-            if name not in found:
-                found.add(name)
-                yield from (Extent(file, m.start, m.end) for file, m in self.macros.get(name, ()))
-                yield from (node.extent for node in self.declared.get(name, ()))
+    @cached_property
+    def _included(self) -> dict[int, list[tuple[int, Extent]]]:
+        """For each file, the offset and the text of each of its headers."""
+        return grouped(
+            (at.file, (at.offset, Extent(file, 0, len(own.code))))
+            for file, own in self.files.items()
+            for at in self.unit.inclusions.get(file, ())
+        )
+
+    def _definitions_of(self, name: str) -> list[Extent]:
+        macros = (Extent(file, each.start, each.end) for file, each in self.macros.get(name, ()))
+        return [*macros, *(node.extent for node in self.declared.get(name, ()))]
+
+    def naming(self, names: Iterable[str]) -> list[Node]:
+        """The declarations that mention any of them, in their order."""
+        found = {node for name in names for at in self.of(name) for node in self.unit.around(*at)}
+        return [each for each in self.unit.declarations if each in found]
 
     def is_active(self, file: int, branch: Branch) -> bool:
         gaps = self.unit.skipped

@@ -8,7 +8,7 @@ standard and toolkit headers, which are never read, may define the names in `pre
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -76,23 +76,30 @@ class _Doubt(NamedTuple):
 class UnreadHeaders:
     def __init__(self, mentions: Mentions) -> None:
         self._mentions, self._unit = mentions, mentions.unit
+        # All the instances of a template have one text.
+        self._deciding, self._doubts = cache(self._text_deciding), cache(self._first_doubts)
 
     def add_guesses(self, lowered: Lowered) -> None:
         """One for each macro or header that is unknown, and decides some of the kernel."""
-        doubts: dict[str, _Doubt] = {}
-        for doubt in self._doubts_about(lowered):
-            doubts.setdefault(doubt.subject, doubt)
+        own = tuple(dict.fromkeys(each.extent for each in lowered.functions if not each.in_prelude))
         guesses: list[Operation] = []
-        for _, at, message, advice in doubts.values():
+        for _, at, message, advice in self._doubts(lowered.functions[0].name, own):
             Builder(guesses.append, location_attr(self._unit.locate(at))).guess(message, advice)
         Rewriter.insert_op(guesses, InsertPoint.at_start(lowered.kernel.block))
 
-    def _doubts_about(self, lowered: Lowered) -> Iterator[_Doubt]:
+    def _first_doubts(self, kernel: str, own: Sequence[Extent]) -> list[_Doubt]:
+        doubts = grouped((each.subject, each) for each in self._doubts_about(kernel, own))
+        return [first for first, *_ in doubts.values()]
+
+    def _text_deciding(self, kernel: str) -> tuple[Deciding, list[Extent]]:
+        deciding = Deciding(self._mentions, {kernel})
+        return deciding, list(deciding.text(with_arguments=True))
+
+    def _doubts_about(self, kernel: str, own: Sequence[Extent]) -> Iterator[_Doubt]:
         if not self._doubtful and not self._inner_includes:
             return
-        deciding = Deciding(self._mentions, {lowered.functions[0].name})
-        own = (each.extent for each in lowered.functions)
-        basis = self._mentions.basis([*deciding.text(with_arguments=True), *own])
+        deciding, outside = self._deciding(kernel)
+        basis = self._mentions.basis([*outside, *own])
         # What the directives at file scope test may rest on more macros.
         while more := set(self._directives_behind(basis)) - set(basis.extents):
             basis = self._mentions.basis([*basis.extents, *sorted(more)])

@@ -199,8 +199,16 @@ class Unit:
     def kernels(self) -> list[Node]:
         return [node for node in self.functions if node.is_kernel]
 
+    def around(self, file: int, offset: int) -> list[Node]:
+        """The declarations that hold this place."""
+        return [each for each in self._by_file.get(file, ()) if each.extent.holds(file, offset)]
+
+    @cached_property
+    def _by_file(self) -> dict[int, list[Node]]:
+        return grouped((each.extent.file, each) for each in self.declarations)
+
     def declares_at(self, file: int, offset: int) -> bool:
-        return any(each.extent.holds(file, offset) for each in self.declarations)
+        return bool(self.around(file, offset))
 
     @cached_property
     def macros(self) -> dict[str, list[Extent]]:
