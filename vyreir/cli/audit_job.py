@@ -161,7 +161,8 @@ class Job(NamedTuple):
         outcome.headers = [Source.read(e) for e in headers if e in named and os.path.isfile(e)]
         found = (ignores_in(e, outcome.diagnostics.append) for e in (source, *outcome.headers))
         settings = self.settings_at(source.name).under(ignore=list(chain(*found)))
-        options, outcome.ignores = settings.auditing, settings.ignore
+        options = settings.auditing._replace(is_quick=self.is_one_of_many)
+        outcome.ignores = settings.ignore
         target = options.machine(get_target(settings.target))
         # A file that is audited though it is excluded has its headers audited too.
         rules = () if is_matched(source.name, settings.exclude) else settings.exclude

@@ -30,6 +30,7 @@ from vyreir.hardware.targets import Target
 
 _EXACT_WORK = 400_000
 _EXACT_THREADS = 1 << 16
+_QUICK_LIMITS = 25_000, 1 << 13
 _GLANCE_WORK = 20_000
 _FEW_TRIPS, _SHORT_LOOP = 8, 64
 
@@ -42,8 +43,12 @@ def trace(
     target: Target,
     dependence: Dependence | None = None,
     like: Trace | None = None,
+    is_quick: bool = False,
 ) -> Trace:
-    """`like` is of a kernel with the same launch and loops. If it is a sample, this is the same."""
+    """
+    `like` is of a kernel with the same launch and loops. If it is a sample, this is the same.
+    A quick trace turns to a sample sooner, and takes a smaller one.
+    """
     require_instructions(kernel, target)
     guesses = kernel.attributes.get(ASSUMED)
     addressing = Addressing(kernel, dependence or Dependence(kernel), traps=guesses is not None)
@@ -52,11 +57,11 @@ def trace(
     choices = like.choices if like else None
     if choices is None:
         with suppress(_TooLong):
-            return _Exact(addressing, target).run()
+            return _Exact(addressing, target, is_quick).run()
     # Few runs need it.
     from vyreir.execution.sampling.sampler import sampled_trace
 
-    return sampled_trace(addressing, target, choices)
+    return sampled_trace(addressing, target, choices, is_quick)
 
 
 class _TooLong(Exception):
@@ -66,16 +71,17 @@ class _TooLong(Exception):
 class _Exact(Recorder):
     """Follows every trip of every workgroup, or of one if they are all alike."""
 
-    def __init__(self, addressing: Addressing, target: Target) -> None:
+    def __init__(self, addressing: Addressing, target: Target, is_quick: bool) -> None:
+        most_work, most_threads = _QUICK_LIMITS if is_quick else (_EXACT_WORK, _EXACT_THREADS)
         kernel, accesses = addressing.kernel, len(addressing.accesses)
         workgroups = prod(addressing.grid)
         threads = workgroups * kernel.threads
         recording = accesses * threads // INDICES_PER_STEP
-        if workgroups > 1 and (threads > _EXACT_THREADS or recording > _EXACT_WORK):
+        if workgroups > 1 and (threads > most_threads or recording > most_work):
             raise _TooLong
         weights = np.full(workgroups, prod(kernel.grid_size) / workgroups)
         super().__init__(addressing, target, range(workgroups), weights)
-        self._limit = _EXACT_WORK + 2 * (addressing.size + accesses * ACCESS_STEPS + recording)
+        self._limit = most_work + 2 * (addressing.size + accesses * ACCESS_STEPS + recording)
 
     def trips(self, step: Step, total: int | None) -> Iterable[int]:
         return self.numbered(self._all_trips(step, total), total)

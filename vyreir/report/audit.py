@@ -40,6 +40,8 @@ class AuditOptions(NamedTuple):
     """In bytes, for shared promotion. The target's static shared memory unless set."""
     ignores: Set[Ignore] = frozenset()
     as_written: bool = False
+    is_quick: bool = False
+    """Take small samples of the launches in host code. A project has thousands of those."""
 
     def machine(self, target: Target) -> Target:
         """The target as the audit sees it."""
@@ -65,7 +67,8 @@ def audit_kernel(
 ) -> KernelReport:
     """The kernel is left as it was."""
     target = target_for(kernel, target)
-    trials = Trials(KernelFacts(kernel, options.machine(target)))
+    is_quick = options.is_quick and HostCall.of(kernel).at is not None
+    trials = Trials(KernelFacts(kernel, options.machine(target), is_quick))
     grid_assumed = kernel.grid is None
     with trials.launch():
         if strays := _strays(trials.facts):
@@ -77,7 +80,7 @@ def audit_kernel(
 
 
 def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelReport:
-    const_budget, shared_budget, ignores, _ = options
+    const_budget, shared_budget, ignores, *_ = options
     facts, kernel = trials.facts, trials.facts.kernel
     name = kernel.sym_name.data
     planned: list[Any] = [rewrite.plan(facts) for rewrite in options.rewrites]

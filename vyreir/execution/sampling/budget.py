@@ -16,10 +16,23 @@ from vyreir.execution.program import Body
 from vyreir.execution.recorder import INDICES_PER_STEP
 from vyreir.execution.sampling.skipping import Loops
 
-_WORK, _MOST_WORK = 120_000, 400_000
-_MOST_TRIPS = 512
+_MOST_WORK = 400_000
 _LONG = 64
-_THREADS, _WORKGROUPS = 1 << 14, 96
+_FEW_TRIPS = 8
+
+
+class Means(NamedTuple):
+    work: int
+    trips: int
+    threads: int
+    workgroups: int
+    """So many are traced even if they have more threads than that."""
+    effort: int
+    """Of a survey: in steps, times the threads of all candidates that take them."""
+
+
+THOROUGH = Means(120_000, 512, 1 << 14, 96, 1 << 23)
+QUICK = Means(8_000, 32, 1 << 11, 16, 1 << 19)
 
 
 class Budget(NamedTuple):
@@ -32,9 +45,10 @@ class Budget(NamedTuple):
     """For each loop, whether it holds a long one, so that no compiler unrolls it."""
     most_work: int
     """Where to give up on the plan, if loops turn out longer than they were seen to be."""
+    effort: int
 
 
-def budget(loops: Loops, longest: Mapping[Operation, int]) -> Budget:
+def budget(loops: Loops, longest: Mapping[Operation, int], means: Means) -> Budget:
     """
     The grid and every long loop get about as many samples as each other. `longest` has the trips
     of the loops that were seen.
@@ -43,7 +57,7 @@ def budget(loops: Loops, longest: Mapping[Operation, int]) -> Budget:
     threads, per_workgroup = addressing.kernel.threads, addressing.per_workgroup
     grid = addressing.grid
     places = prod(min(each, 3) for each in grid)
-    most = min(prod(grid), max(_THREADS // threads, _WORKGROUPS))
+    most = min(prod(grid), max(means.threads // threads, means.workgroups))
 
     @cache
     def slack(op: Operation) -> int:
@@ -70,7 +84,11 @@ def budget(loops: Loops, longest: Mapping[Operation, int]) -> Budget:
     def total_work(trips: int) -> int:
         return work(addressing.program.body, trips, min(trips + places, most))
 
-    trips = max(bisect_right(range(1, _MOST_TRIPS + 1), _WORK, key=total_work), 1)
+    def affordable(most_trips: int, most_work: int) -> int:
+        return bisect_right(range(1, most_trips + 1), most_work, key=total_work)
+
+    # Merging shows only in a run of trips, so a quick trace does not save on those.
+    trips = max(affordable(means.trips, means.work), affordable(_FEW_TRIPS, THOROUGH.work), 1)
     workgroups, planned = min(trips + places, most), total_work(trips)
     workgroups = max(min(workgroups, workgroups * _MOST_WORK // planned), 1)
     long = (op.parent_op() for op, seen in longest.items() if seen > _LONG)
@@ -81,4 +99,5 @@ def budget(loops: Loops, longest: Mapping[Operation, int]) -> Budget:
         [whole(op, trips) for op in loops.steps],
         [op in rolled for op in loops.steps],
         _MOST_WORK + 2 * work(addressing.program.body, trips, workgroups),
+        means.effort,
     )

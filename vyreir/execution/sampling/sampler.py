@@ -16,10 +16,10 @@ from vyreir.dialect.arithmetic import Array
 from vyreir.execution.dataless import Addressing
 from vyreir.execution.program import Step
 from vyreir.execution.recorder import Recorder
-from vyreir.execution.sampling.budget import Budget, budget
+from vyreir.execution.sampling.budget import QUICK, THOROUGH, Budget, budget
 from vyreir.execution.sampling.skipping import Course, Loops, Skipping
 from vyreir.execution.sampling.strata import Sample, blindly
-from vyreir.execution.sampling.survey import EFFORT, Survey
+from vyreir.execution.sampling.survey import Survey
 from vyreir.execution.sites import Trace
 from vyreir.hardware.targets import Target
 
@@ -38,11 +38,14 @@ class Choices(NamedTuple):
     """In the order in which the loops were run."""
 
 
-def sampled_trace(addressing: Addressing, target: Target, choices: Choices | None) -> Trace:
+def sampled_trace(
+    addressing: Addressing, target: Target, choices: Choices | None, is_quick: bool = False
+) -> Trace:
     loops = Loops(addressing)
     if choices is None or len(choices.budget.whole) != len(loops.steps):
-        survey = Survey.of_grid(loops, target)
-        plan = budget(loops, survey.longest)
+        means = QUICK if is_quick else THOROUGH
+        survey = Survey.of_grid(loops, target, means.effort)
+        plan = budget(loops, survey.longest, means)
         choices = Choices(plan, survey.sample(plan.workgroups), [])
     return _Sampler(loops, target, choices).run()
 
@@ -102,7 +105,7 @@ class _Sampler(Skipping, Recorder):
         surveys = _MOST_SURVEYS if self.loops[step.op].branches_by_trip else _FEW_SURVEYS
         if self._entries > surveys or wanted < _UNROLLED:
             return blindly(total, wanted, period, next(self._turns[step.op]))
-        effort = EFFORT // self._entries
+        effort = self._choices.budget.effort // self._entries
         survey = Survey.of_trips(
             self, self.target, step, course, mask, self.weights, period, effort
         )

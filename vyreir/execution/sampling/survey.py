@@ -33,8 +33,6 @@ from vyreir.execution.sampling.strata import (
 from vyreir.execution.unknown import Unknown
 from vyreir.hardware.targets import Target
 
-# A survey's effort is counted in steps, times the threads of all candidates that take them.
-EFFORT = 1 << 23
 _GLANCE, _MOST_CANDIDATES = 1 << 11, 1 << 15
 _MOST_STEPS = 20_000
 _PROBED_WORKGROUPS = 16
@@ -104,14 +102,14 @@ class Survey(Skipping):
         """The most trips that were seen of each loop whose end is known."""
 
     @classmethod
-    def of_grid(cls, loops: Loops, target: Target) -> Survey:
+    def of_grid(cls, loops: Loops, target: Target, effort: int) -> Survey:
         kernel = loops.addressing.kernel
         row, last = kernel.workgroup_size[0], kernel.threads - 1
         corners = {0, row - 1, last + 1 - row, last}
         threads = np.array(sorted({*corners, min(1, last), min(target.lanes - 1, last)}))
 
         def look(most: int) -> Survey:
-            survey = cls(loops, target, loops.addressing.program.body, len(threads), EFFORT)
+            survey = cls(loops, target, loops.addressing.program.body, len(threads), effort)
             survey._among = candidates(loops.addressing.grid, min(max(survey._wanted, 256), most))
             numbers = survey._among.numbers.tolist()
             whole = Batch(kernel.workgroup_size, kernel.grid_size, numbers, target.lanes)
