@@ -167,6 +167,17 @@ def test_any_other_macro_of_a_header_is_a_guess(before, condition, subject):
     assert outcome(choice(condition, before)) == [(subject, 2)]
 
 
+def test_another_platforms_macro_is_no_missing_headers_to_define():
+    assert outcome(choice("defined(_WIN32) || _MSC_VER", '#include "gone.h"')) == 2
+
+
+@pytest.mark.parametrize(("mark", "is_guess"), [("", False), ("__device__", True)])
+def test_a_method_for_the_host_does_not_decide_a_kernel(mark, is_guess):
+    method = f"{mark} int f() {{\n#if BUFSIZ\nreturn 1;\n#endif\nreturn 0; }}"
+    text = launched("sizeof(S)", f"struct S {{ int a; {method} int b; }};")
+    assert outcome(text) == ([("BUFSIZ", 2)] if is_guess else 8)
+
+
 def test_a_guess_can_be_settled_and_needs_a_test_that_is_reached():
     assert outcome(choice("BUFSIZ > 512"), defines=["BUFSIZ=8192"]) == 1
     assert outcome(choice("BUFSIZ > 512", "#undef BUFSIZ")) == 2

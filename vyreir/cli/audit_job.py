@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 from collections.abc import Mapping, Sequence, Set
@@ -170,7 +171,9 @@ class Job(NamedTuple):
         outcome.diagnostics = [
             e for e in outcome.diagnostics if not _is_of_a_kernel_in(e, excluded)
         ]
-        for kernel in kernels(module):
+        for number, kernel in enumerate(kernels(module)):
+            if number:
+                gc.collect(0)  # the last one's traces are large, and lie in cycles
             if (at := first_line(kernel.location)) and at.file in excluded:
                 continue
             try:

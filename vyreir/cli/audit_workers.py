@@ -182,5 +182,5 @@ def _serve(job: Job, pipe: Connection) -> None:
                 advice = "this is a bug: audit the file alone to see where"
                 pipe.send(_failure(input.path, f"the audit of this file crashed: {fault}", advice))
             # Python does not know how much memory a dead syntax tree holds.
-            if gc.get_count()[0] > 50_000:
-                gc.collect()
+            gc.collect()
+            gc.freeze()

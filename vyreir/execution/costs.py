@@ -48,7 +48,7 @@ class Counts:
 
 def widened(index: Array) -> Ints:
     """An index of any type as int64. What is out of every buffer's range stays so."""
-    if index.itemsize == 8:
+    if index.itemsize == 8 and index.view(np.uint64).max(initial=0) > _FAR:
         index = np.clip(index, -_FAR if index.dtype.kind == "i" else 0, _FAR)
     return index.astype(np.int64)
 
@@ -83,7 +83,8 @@ def _table(spread: Spread) -> Ints:
 def in_range_or_idle(index: Ints, mask: Array, length: int | None) -> Ints:
     """Out-of-range lanes cost nothing, so they count as idle."""
     inside = index >= 0 if length is None else index.view(np.uint64) < length
-    return np.where(inside & mask, index, IDLE)
+    taken = inside & mask
+    return index if taken.shape == index.shape and taken.all() else np.where(taken, index, IDLE)
 
 
 def byte_addresses(access: Access, indices: Ints) -> Ints:

@@ -46,8 +46,9 @@ def _traced(sites: Sequence[Site], span: int) -> Ints:
     by_each: list[Ints] = []
     for site in sites:
         parts = max(site.access.span // span, 1)
-        for visit in site.visits:
-            first = visit.indices // span
+        # The visits of a loop that was only repeated share their indices.
+        for indices in {id(each.indices): each.indices for each in site.visits}.values():
+            first = indices // span if span > 1 else indices
             (by_all if len(first) == 1 else by_each).extend(
                 np.where(first == IDLE, IDLE, first + part) if part else first
                 for part in range(parts)
@@ -72,9 +73,12 @@ class _Run(NamedTuple):
 def _runs_of_sampled_loops(site: Site) -> Iterator[tuple[Operation, _Run]]:
     around = ancestors(site.access.op)
     loops = [each for each in around if isinstance(each, ops.ForOp | ops.LoopOp)][::-1]
+    # An access to a matrix makes several visits in each trip.
+    by_trip = grouped((visit.trips, visit) for visit in site.visits).values()
+    visits = [pair for own in by_trip for pair in enumerate(own)]
     for depth, loop in enumerate(loops):
         if any(visit.spans[depth] > 1 for visit in site.visits):
-            runs = grouped((v.trips[:depth] + v.trips[depth + 1 :], v) for v in site.visits)
+            runs = grouped(((nth, v.trips[:depth], v.trips[depth + 1 :]), v) for nth, v in visits)
             # Of a loop inside that is sampled too, only the first trip is always the same.
             for run in runs.values():
                 if len(run) > 1 and max(run[0].spans[depth + 1 :], default=1) == 1:

@@ -62,6 +62,8 @@ class ReadOptions(NamedTuple):
     """Allow `args` that name no parameter, as when one command line serves many files."""
     on_include: Callable[[str], None] = _ignore
     """Called with each file that the input includes, once it is parsed. It may raise VyreError."""
+    only_constants: bool = False
+    """Clang skips the body of each function that no constant can call."""
     may_die: bool = False
     """A limit may end this process, for its parent will then have the file read without this."""
     pre_includes: Sequence[str] = ()

@@ -90,7 +90,8 @@ def launch_bounds(unit: Unit, kernels: Iterable[Node]) -> dict[Node, int]:
     unknown = dict.fromkeys(text for text in texts.values() if text not in numbers)
     if probes := {f"__vyre_bound_{index}": text for index, text in enumerate(unknown)}:
         lines = "".join(f"const long {name} = ({text});\n" for name, text in probes.items())
-        for probe in Unit(unit.source, unit.options, lines).declarations[-len(probes) :]:
+        options = unit.options._replace(only_constants=True)
+        for probe in Unit(unit.source, options, lines).declarations[-len(probes) :]:
             if probe.name in probes and isinstance(probe.constant, int):
                 numbers[probes[probe.name]] = probe.constant
     return {kernel: numbers[text] for kernel, text in texts.items() if text in numbers}

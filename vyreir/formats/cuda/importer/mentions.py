@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped, reachable
@@ -60,15 +61,27 @@ class Mentions:
         """What device code can name outside its functions."""
         found: dict[str, list[Node]] = {}
         for node in self.unit.declarations:
-            if node.extent.file not in self.files or node.is_kernel:
+            if node.extent.file not in self.files or node.is_kernel or self._is_for_host(node):
                 continue
-            if node.is_function and not node.has_attribute("device"):
-                body = node.body.extent.start if node.body else node.extent.end
-                if "constexpr" not in self.names_in(node.extent._replace(end=body)):
-                    continue
             for named in (node, *(node.children if node.kind == "EnumDecl" else ())):
                 found.setdefault(named.name, []).append(node)
         return found
+
+    def _is_for_host(self, node: Node) -> bool:
+        if not node.is_function or node.is_on_device:
+            return False
+        body = node.body.extent.start if node.body else node.extent.end
+        return "constexpr" not in self.names_in(node.extent._replace(end=body))
+
+    def _without_host_methods(self, declared: Node) -> Iterator[Extent]:
+        """Constructors stay, since a launch's sizes may be made by one."""
+        file, start, end = declared.extent
+        for each in () if declared.is_function else declared.children:
+            body = each.body if self._is_for_host(each) and not each.is_constructor else None
+            if body and body.extent.file == file and start < body.extent.start < end:
+                yield Extent(file, start, body.extent.start)
+                start = body.extent.end
+        yield Extent(file, start, end)
 
     def _of(self, name: str) -> list[tuple[int, int]]:
         """Each file and offset at which the name stands."""
@@ -126,7 +139,7 @@ class Mentions:
 
     def _definitions_of(self, name: str) -> list[Extent]:
         macros = (Extent(file, each.start, each.end) for file, each in self.macros.get(name, ()))
-        return [*macros, *(node.extent for node in self.declared.get(name, ()))]
+        return [*macros, *chain(*map(self._without_host_methods, self.declared.get(name, ())))]
 
     def naming(self, names: Iterable[str]) -> list[Node]:
         """The declarations that mention any of them, in their order."""

@@ -38,6 +38,7 @@ _TOOLKIT_HEADER = r"(cu|nv|cooperative_groups|thrust/|mma\.h).*"
 _NO_HEADERS_OWN = (
     r"__(has_|CUDA_ARCH|CUDACC|CUDA__|NVPTX|NVCOMPILER|PGI|HIP|AMD|gfx|GFX|clang|llvm|INTEL|APPLE|MACH|"
     r"MINGW|CYGWIN|ANDROID|QNX|FreeBSD|WIN|aarch64|arm|ARM|powerpc|i386|AVX|SSE|cpp_).*"
+    r"|_?WIN(32|64)|_MSC_.*|_MSVC_LANG|_M_(X64|AMD64|IX86|ARM|ARM64)"
 )
 
 
@@ -205,10 +206,11 @@ class UnreadHeaders:
 
     def _is_free(self, name: str) -> bool:
         """Whether a header of the user's can decide it."""
+        if re.fullmatch(_NO_HEADERS_OWN, name):
+            return False
         if not name.startswith("__"):
             return self._mentions.can_be_set(name) and name not in ("and", "or", "not")
-        is_ours = name in built_in_macros() or name in clang_macros() or name == "__LINE__"
-        return not is_ours and not re.fullmatch(_NO_HEADERS_OWN, name)
+        return not (name in built_in_macros() or name in clang_macros() or name == "__LINE__")
 
 
 def _may_precede(first: Position, second: Position) -> bool:

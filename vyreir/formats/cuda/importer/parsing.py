@@ -46,7 +46,7 @@ _FLAGS = (
 )
 _PRELUDE_AS_TEXT = ("-include", str(_PRELUDE))
 # Without KeepGoing a missing header is fatal, and no template is instantiated.
-_KEEP_GOING, _RECORD_MACROS = 0x200, 0x1
+_KEEP_GOING, _RECORD_MACROS, _SKIP_BODIES = 0x200, 0x1, 0x40
 
 _TENSOR = re.compile(rb"\b(?:torch|at)::Tensor\b")
 _TORCH_HEADERS = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/ATen.h")
@@ -76,7 +76,8 @@ def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) 
     files += [(os.fsencode(header), own) for header, own in options.edited.items()]
 
     arguments = [os.fsencode(flag) for flag in flags]
-    run = partial(_index().parse, path, arguments, files, _KEEP_GOING | _RECORD_MACROS)
+    mode = _KEEP_GOING | _RECORD_MACROS | _SKIP_BODIES * options.only_constants
+    run = partial(_index().parse, path, arguments, files, mode)
     if not options.may_die and (fatal := _signal_that_ends(partial(_rehearse, run))):
         raise _past_a_limit(Location(source.name, 1, 1), fatal)
     try:

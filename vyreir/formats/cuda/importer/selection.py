@@ -74,7 +74,8 @@ class Selection:
             return False
         if self.options.every_launch:
             names = launching_names(self.mentions)
-            hosts = [e.extent for e in self.unit.functions if e.name in names and not e.is_kernel]
+            declared = self.unit.declarations
+            hosts = [each.extent for each in declared if each.name in names and not each.is_kernel]
             if self.mentions.basis(hosts).names.isdisjoint(device_macros(self.options)):
                 return False
         device = [
