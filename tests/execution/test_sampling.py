@@ -58,6 +58,12 @@ def test_totals_are_within_two_percent_of_a_full_count(kind, truths):
     assert max(map(launches.error, sites, truths[kind])) < 0.02
 
 
+@pytest.mark.parametrize("kind", LAUNCHES)
+def test_a_quick_sample_is_near_a_full_count(kind, truths):
+    sites = launches.traced(LAUNCHES[kind], is_quick=True)
+    assert max(map(launches.error, sites, truths[kind])) < 0.05
+
+
 @pytest.mark.parametrize(
     ("grid", "where", "workgroups"),
     [
@@ -191,6 +197,19 @@ def test_a_workgroups_footprint_includes_the_skipped_trips(loops, index, element
     sites = sites_of(f"{loops} g[{index}] = 1;", (5000, 1, 1))
     found = footprint(sites, 1).most, footprint(sites, 8).total / 5000
     assert found == pytest.approx((elements, sectors), rel=0.02)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_footprint_of_matrices_in_a_sampled_loop():
+    text = """#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(half* g, float* out) {
+      fragment<matrix_a, 16, 16, 16, half, row_major> a;
+      for (int i = 0; i < 50000; i++) load_matrix_sync(a, g + i * 256, 16);
+      out[0] = a.x[0];
+    }"""
+    site, _ = facts_of(Source("k.cu", text), block=(32, 1, 1)).trace.sites.values()
+    assert site.sampled and footprint([site], 16).most == pytest.approx(50000 * 16, rel=0.02)
 
 
 def test_an_inner_loop_is_repeated_only_while_all_that_it_reads_stays_the_same():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from helpers.audited import facts_of
 from vyreir.diagnostics import Source
+from vyreir.execution.tracer import trace
 
 FIGURES = ("requests", "sectors", "wavefronts")
 
@@ -158,10 +159,10 @@ def cuda(launch):
     )
 
 
-def traced(launch):
+def traced(launch, is_quick=False):
     """The sites of its accesses, in order."""
     facts = facts_of(Source("k.cu", cuda(launch)), grid=launch.grid, block=launch.block)
-    return list(facts.trace.sites.values())
+    return list(trace(facts.kernel, facts.target, is_quick=is_quick).sites.values())
 
 
 _COUNTER = """

@@ -32,7 +32,7 @@ class Means(NamedTuple):
 
 
 THOROUGH = Means(120_000, 512, 1 << 14, 96, 1 << 23)
-QUICK = Means(8_000, 32, 1 << 11, 16, 1 << 19)
+QUICK = Means(8_000, 32, 1 << 11, 40, 1 << 19)
 
 
 class Budget(NamedTuple):
