@@ -52,6 +52,22 @@ CASES = {
         TILE + "b[i] = s[t % 32 * n + t / 32];",
         [(CONFLICT, "when 'n' is a multiple of 32")],
     ),
+    "lone_pitch": (TILE + "b[i] = s[t % 32 * n];", [(CONFLICT, "when 'n' is a multiple of 32")]),
+    "half_rows": (
+        TILE + "b[i] = s[t / 16 * n + t % 16];",
+        [(CONFLICT, "when 'n' is a multiple of 32")],
+    ),
+    "any_pitch": (TILE + "b[i] = s[t % 8 * n * 4 + t / 8 % 4 * 32];", [CONFLICT]),
+    "own_chunk": ("for (int j = 0; j < m; ++j) if (i * m + j < n) b[i * m + j] = 0;", [STRIDED]),
+    "even_share": (
+        "int q = n / (gridDim.x * blockDim.x); for (int j = 0; j < q; ++j) b[i * q + j] = 0;",
+        [STRIDED],
+    ),
+    "window": (
+        "if (i < k || i >= k + m) { b[i] = 0; return; } b[2 * i] = a[i - k];",
+        [STRIDED],
+    ),
+    "unknown_offset": ("b[i + k + 1] = 0;", []),
     "asserted_pitch": (TILE + "assert(n % 8 == 0); b[i] = s[t % 32 * n + t / 32];", [CONFLICT]),
     "asserted_odd": (TILE + "assert(n == 33); b[i] = s[t % 32 * n + t / 32];", []),
     "small_only": ("if (n > 100) return; b[i * n + y] = 0;", [STRIDED]),
@@ -143,3 +159,13 @@ def test_the_hosts_guards_and_grid_are_kept():
     HostCall(grid_terms=(("/", "n", 32), 1, 1), guards=[(">=", "n", 4096)]).attach_to(kernel)
     report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
     assert (report.assumptions[0].message, report.grid) == ("n=4096", (128, 1, 1))
+
+
+def test_a_guard_that_ties_two_sizes_is_solved():
+    second = '%h = vyre.param "h" : ui32\n  %n = vyre.param'
+    text = kernel_text("x * n + h", when="x < h").replace("%n = vyre.param", second)
+    kernel = only_kernel(read(text))
+    HostCall(guards=[("==", ("/", "n", "h"), 64)]).attach_to(kernel)
+    report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
+    values = dict(each.split("=") for each in report.assumptions[0].message.split(", "))
+    assert int(values["n"]) // int(values["h"]) == 64

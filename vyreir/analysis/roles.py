@@ -9,7 +9,7 @@ does, so the stride that the lanes take may well be one element. This is for gue
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import islice
 from math import prod
@@ -97,7 +97,14 @@ class Roles:
         self.in_shared: set[str] = set()
         """The strides of shared memory, where little fits."""
         self._coordinates: set[str] = set()
+        self._in_global: set[str] = set()
+        grid = (op.result for op in facts.op_indices if isinstance(op, ops.NumWorkgroupsOp))
+        self._of_the_grid = dependence.decided_by(grid)
+        self._starts, self._ends = set[str](), list[list[str]]()
         self._visit(kernel.block)
+        # In `start <= x && x < start + count`, only the count is a size.
+        for ends in self._ends:
+            self._mark([name for name in ends if name not in self._starts] or ends, Role.SIZE)
         for access in dependence.accesses:
             self._address(access)
         indexing = dependence.needed_for((v for a in dependence.accesses for v in a.inputs), ())
@@ -112,6 +119,9 @@ class Roles:
                 role = Role.FLAG
             else:
                 role = Role.STEP if is_float else max(uses - {Role.FLAG}, default=Role.SIZE)
+            # What sets lanes apart in shared memory alone is the length of a row.
+            if role == Role.STEP and name in self.in_shared - self._in_global - self._coordinates:
+                role = role if is_float else Role.SIZE
             # One that only chooses a branch stays unknown, so that both branches are counted.
             if value in indexing or not (is_float or role == Role.FLAG):
                 self.roles[name] = role
@@ -126,6 +136,11 @@ class Roles:
         products = {term.params for terms in self._sums.values() for term in terms}
         sizes = {name for name, role in self.roles.items() if role == Role.SIZE}
         return max([1, *(sum(self.power(n) for n in each if n in sizes) for each in products)])
+
+    def is_factor(self, name: str) -> bool:
+        """Whether it is multiplied by anything, and so must leave room for that."""
+        terms = (term for terms in self._sums.values() for term in terms if name in term.params)
+        return any(term.kind or len(term.params) > 1 for term in terms)
 
     def between_lanes(self, access: ops.Access) -> list[str]:
         """The parameters that the distance between neighbouring lanes is a multiple of."""
@@ -169,7 +184,12 @@ class Roles:
         if isinstance(op, ops.LoopOp):
             self._wish(yielded(blocks[0])[0], True)
         elif isinstance(op, ops.IfOp):
-            then, otherwise = map(_worth, blocks)
+            then, otherwise = (_worth(each.ops) for each in blocks)
+            # What follows belongs to the branch that stays.
+            leaves = [isinstance(each.last_op, (ops.ReturnOp, ops.TrapOp)) for each in blocks]
+            if leaves[0] != leaves[1] and max(then, otherwise) > 0:
+                rest = max(_worth(_after(op)), 0)
+                then, otherwise = then + rest * leaves[1], otherwise + rest * leaves[0]
             if then != otherwise:
                 self._wish(op.condition, then > otherwise)
 
@@ -212,9 +232,12 @@ class Roles:
         if kind == "div" and type_of(op.result).is_float:
             return _times(a, b)
         if kind in ("div", "rem"):
-            self._mark(right * (number is None), Role.SIZE)
+            self._mark(_names(b, _Index.NONE, -1), Role.OFFSET)
+            self._mark(_names(b, _Index.NONE, 1), Role.SIZE)
             if kind == "rem" or index:
                 return (_Term(kind=index if kind == "rem" else min(index, _Index.SLOW)),)
+            if op.operands[1] in self._of_the_grid:
+                b = _times(b, (_Term(("the grid",)),))
             for term in a:
                 if term.params and len(term.params) <= max(len(each.params) for each in b):
                     self.divisors[term.params[0]] = b
@@ -246,8 +269,13 @@ class Roles:
     def _bound(self, low: SSAValue, high: SSAValue) -> None:
         room = _minus(self._of(high), self._of(low))
         signs = {term.sign for term in room if term.kind}
-        self._mark(_names(room, _Index.NONE, 1), Role.OFFSET if signs == {1} else Role.SIZE)
-        self._mark(_names(room, _Index.NONE, -1) if signs else (), Role.OFFSET)
+        ends = _names(self._of(high), _Index.NONE, 1) or _names(room, _Index.NONE, 1)
+        # The rest move an index, as `pad` in `x - pad < width`.
+        self._mark(_names(room, _Index.NONE) if signs else (), Role.OFFSET)
+        if signs == {1}:
+            self._starts.update(_names(room, _Index.NONE, -1))
+        else:
+            self._ends.append(ends)
         # What is tested is a coordinate, as `x * stride + k` in a convolution, and has no rows.
         for side in (self._of(low), self._of(high)):
             if not any(term.kind == _Index.FAST and not term.params for term in side):
@@ -269,10 +297,17 @@ class Roles:
                 self._mark([name], Role.SIZE if has_rows else Role.INNERMOST)
         if access.binding.memory_space == Space.SHARED:
             self.in_shared.update(fast, slow)
+        else:
+            self._in_global.update(fast)
 
 
-def _worth(block: Block) -> int:
+def _after(op: Operation) -> Iterator[Operation]:
+    while following := op.next_op:
+        yield (op := following)
+
+
+def _worth(branch: Iterable[Operation]) -> int:
     """How much there is to count in a branch. Less than nothing if it only leaves."""
-    inside = [each for op in block.ops for each in (op, *walk(op))]
+    inside = [each for op in branch for each in (op, *walk(op))]
     count = sum(len(ops.memory_accesses(op)) for op in inside)
     return count or -any(isinstance(op, (ops.ReturnOp, ops.TrapOp)) for op in inside)

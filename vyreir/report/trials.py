@@ -7,6 +7,7 @@ guards. That launch gives the figures. Other values then serve only to refute it
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -41,7 +42,7 @@ class _Trial(NamedTuple):
     facts: KernelFacts
     broken: int
     """How many assertions and guards of the host it fails."""
-    reached: frozenset[ops.Access]
+    reached: Counter[ops.Access]
     strays: frozenset[ops.Access]
 
 
@@ -79,9 +80,9 @@ class Trials:
                 self.facts, self.values = best.facts, dict(best.values)
         elif not self._has_grid and self._grid_matters():
             wider = self._try({})
-            if wider.reached > _reached(facts) or self._faults(wider.facts).items() - (
-                self._faults(facts).items()
-            ):
+            if wider.reached.keys() > _reached(facts).keys() or self._faults(
+                wider.facts
+            ).items() - (self._faults(facts).items()):
                 self.facts = wider.facts
 
     @cached_property
@@ -138,6 +139,8 @@ class Trials:
         values: dict[str, Number] = {}
         for name, role in self._role_of.items():
             size = 32 if name in roles.in_shared else 1 << min(power * roles.power(name), 30)
+            if size < 1 << _LARGEST_POWER and not roles.is_factor(name):
+                size = 1 << _LARGEST_POWER
             unit = roles.units[name]
             values[name] = {
                 Role.SIZE: min(size, type_of(self._params[name].result).maximum // 2 + 1),
@@ -183,7 +186,7 @@ class Trials:
             trial = self._try(values)
             is_odd = any(each > 2 and each % 2 for each in change.values())
             gains = trial.reached > best.reached and trial.strays <= best.strays and not is_odd
-            fits = trial.reached >= best.reached and trial.strays < best.strays
+            fits = trial.reached.keys() >= best.reached.keys() and trial.strays < best.strays
             is_sound = trial.broken <= best.broken
             if (trial.broken < best.broken and len(trial.reached) >= bool(best.reached)) or (
                 is_sound and (gains or fits)
@@ -200,11 +203,25 @@ class Trials:
         leaves = [leaf for each in failed for leaf in preorder(each, _operands)]
         amiss = [op for op in self._given.op_indices if op in trace.traps]
         if not amiss and not failed:
-            covered = self._covered()
-            amiss = [a.op for a in trace.sites if a in trial.strays or a not in covered]
+            settled = self._covered() - trial.strays
+            amiss = [access.op for access in trace.sites if access not in settled]
+        if not amiss and not failed:
+            # In `i * chunk + j < n`, the bound must leave room for more than one lane's chunk.
+            for access in (each for each in trace.sites if trial.reached[each] == 1):
+                if not (between := roles.between_lanes(access)):
+                    continue
+                bounds = (name for name in self._behind(access.op) if name not in between)
+                yield {n: _larger(values[n]) for n in bounds if self._role_of[n] == Role.SIZE}
         behind = {name for op in amiss[:8] for name in self._behind(op)}
         names = [name for name in values if name in behind or name in leaves]
         sizes = [name for name in names if self._role_of[name] == Role.SIZE]
+        # A guard costs little to try, so one such as `n / heads == 64` is searched.
+        for name in (each for each in names if each in leaves):
+            powers = sorted((1 << n for n in range(31)), key=lambda n: abs(n - values[name]))
+            broken = (self._broken_guards({**values, name: each}) for each in powers)
+            fewest, at = min((count, at) for at, count in enumerate(broken))
+            if fewest < len(failed):
+                yield {name: powers[at]}
         for name in names:
             limits = [*roles.compared[name], *(n for n in leaves if isinstance(n, int) and n > 1)]
             if self._role_of[name] == Role.FLAG:
@@ -213,7 +230,7 @@ class Trials:
         for divisor in (2, 4, 16, 32, 64) if trial.strays or trial.broken else ():
             yield {name: max(values[name] // divisor, 1) for name in sizes}
         yield {name: values[name] - 1 for name in sizes}
-        yield from ({name: min(values[name] * 64, 1 << 30)} for name in sizes)
+        yield from ({name: _larger(values[name])} for name in sizes)
         for value in (0, 1, 32, 1024):
             yield from ({name: value} for name in names)
 
@@ -245,13 +262,16 @@ class Trials:
             best = trial if trial.broken <= best.broken else best
         return best
 
-    def _refutes(self, trial: _Trial, site: SiteReport, fault: str) -> bool:
-        """It is run by as many lanes as could show the fault, and has none."""
-        if (access := self._accesses[site.op_index]) not in trial.reached:
-            return False
-        compiled = trial.facts.compiled[access]
-        is_made = compiled.counts.requests > 0
-        return is_made and fault_in(self._sites(trial.facts)[site.op_index]) != fault
+    def _refutes(self, trial: _Trial, site: AnySite, by_default: bool = False) -> bool:
+        """Whether the site lacks its fault there. `by_default` is the answer if it does not run."""
+        other = self._sites(trial.facts)[site.op_index]
+        before, after = site.as_compiled, other.as_compiled
+        if not after.requests or trial.reached[self._accesses[site.op_index]] < 2:
+            return by_default
+        # The rows of a narrow block meet in some bank at nearly any pitch.
+        if isinstance(before, BankSite) and isinstance(after, BankSite):
+            return after.way_count <= (2 if before.way_count >= 8 else 1)
+        return fault_in(other) != fault_in(site)
 
     def condition(self, site: AnySite) -> str | None:
         """Of a fault that the site has at the assumed values, and lacks at some others."""
@@ -262,22 +282,32 @@ class Trials:
         needed = self._given.dependence.needed_for(access.inputs, ())
         indexing = [name for name in values if self._params[name].result in needed]
         between = roles.between_lanes(access)
-        change = partial(self._other_value, between=between)
-        for role in (Role.STEP, Role.SHIFT, Role.FLAG, Role.SIZE):
+        if fault == "W-COALESCE-MISALIGNED":
+            # Some offset would align it, and so would a step that is really a row's length.
+            movers = [n for n in indexing if values[n] % 32 or self._role_of[n] == Role.OFFSET]
+            movers = [n for n in movers if self._role_of[n] <= Role.SIZE]
+            if names := [n for n in movers if self._role_of[n] != Role.INNERMOST]:
+                return f"when {_spelled(values, names)}"
+        other = partial(self._other_value, between=between)
+        changes: list[tuple[Role, Callable[[str], Number]]]
+        changes = [(role, other) for role in (Role.STEP, Role.SHIFT, Role.FLAG, Role.SIZE)]
+        # Where a warp covers two rows, the best pitch is an odd number of half warps.
+        if isinstance(site, BankSite) and roles.in_shared.intersection(indexing):
+            changes.append((Role.SIZE, lambda n: 48 if n in roles.in_shared else values[n]))
+        for role, change in changes:
             if not (names := [name for name in indexing if self._role_of[name] == role]):
                 continue
-            # A step that is really a row's length would align it.
-            is_doubtful = fault == "W-COALESCE-MISALIGNED" and role == Role.STEP
-            if not self._refutes(trial := self._others(role, change), site, fault) | is_doubtful:
+            is_its_stride = role == Role.STEP and any(name in between for name in names)
+            if not self._refutes(trial := self._others(role, change), site, is_its_stride):
                 continue
             names = [name for name in names if trial.values[name] != values[name]] or names
             names = [name for name in names if name in between] or names
             listed = " or ".join(map(_quoted, names))
-            if role in (Role.STEP, Role.SHIFT):
+            if role in (Role.STEP, Role.SHIFT) and isinstance(site, CoalesceSite):
                 return f"when {listed} is more than {trial.values[names[0]]}"
             if role == Role.SIZE and all(values[name] == 32 for name in names):
                 tripled = self._others(role, lambda name: 3 * values[name])
-                if not self._refutes(tripled, site, fault):
+                if not self._refutes(tripled, site):
                     return f"when {listed} is a multiple of 32"
             return f"when {_spelled(values, names)}, and not when {_spelled(trial.values, names)}"
         return None
@@ -338,9 +368,21 @@ def _sites_of(facts: KernelFacts) -> dict[int, AnySite]:
     return {site.op_index: site for site in sites}
 
 
-def _reached(facts: KernelFacts) -> frozenset[ops.Access]:
-    sites = facts.trace.sites.items()
-    return frozenset(a for a, site in sites if any(v.indices.max() >= 0 for v in site.visits))
+def _reached(facts: KernelFacts) -> Counter[ops.Access]:
+    """For each access that runs, the most threads that make it together, up to a warp's."""
+    found, threads, lanes = Counter[ops.Access](), facts.kernel.threads, facts.target.lanes
+    for access, site in facts.trace.sites.items():
+        for visit in site.visits:
+            active = visit.indices >= 0
+            if most := int(active.sum(axis=1).max()) * threads // active.shape[1]:
+                found[access] = max(found[access], min(most, lanes))
+            if most >= lanes:
+                break
+    return found
+
+
+def _larger(size: Number) -> Number:
+    return min(size * 64, 1 << 30)
 
 
 def _spelled(values: Values, names: Iterable[str]) -> str:
