@@ -105,7 +105,12 @@ def _cell(scratch, name, shape):
     make, small = SHAPES[shape]
     one_kernel = shape == "kernels" and name in ("vyre-run", "--to descriptor")
     command = [*COMMANDS[name], *(["--kernel", "k0"] if one_kernel else [])]
-    paths = [scratch / f"{shape}{size}.vyre" for size in range(3)]
+    return factors(command, make, small, scratch / f"{shape}.vyre")
+
+
+def factors(command, make, small, file):
+    """In CPU time / peak memory, from `make(small)` to ten times that."""
+    paths = [file.with_stem(f"{file.stem}{size}") for size in range(3)]
     for path, size in zip(paths, (2, small, 10 * small), strict=True):
         path.write_text(make(size))
     _warm_up([*command, str(paths[0])])
