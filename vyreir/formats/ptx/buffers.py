@@ -212,6 +212,8 @@ class Buffers:
             constant = integer_type(bits, True).wrap(constant - self._addresses.base(buffer))
         # Only what is not plainly whole elements is divided, so that neighbours are seen as such.
         odd = Offset(constant % unit, tuple(each for each in terms if each[1] % unit))
+        if not odd.granule:
+            return Pointer(buffer, Offset(constant, terms))
         rest = odd.in_units(draft, unit, SI64 if bits == 64 else SI32)
         return Pointer(
             buffer, Offset(constant, terms).plus(odd, -1).plus(Offset.scaled(rest, unit))

@@ -164,6 +164,7 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     "<<": lambda a, b: a << b % 64,
     ">>": lambda a, b: a >> b % 64,
 }
+_BY_PRECEDENCE = (("*", "/"), ("+", "-"), ("<<", ">>"), ("&",), ("^",), ("|",))
 _PREFIXES: dict[str, Callable[[Any], Any]] = {
     "-": operator.neg,
     "+": operator.pos,
@@ -268,7 +269,16 @@ class _Reader(Transformer[Token, Any]):
     def number(self, token: Token) -> int | float:
         return _number(token)
 
-    def binary(self, left: Operand, sign: Token, right: Operand) -> Operand:
+    def expression(self, *parts: Any) -> Any:
+        """Operands, with a sign between each two."""
+        for signs in _BY_PRECEDENCE:
+            done = [parts[0]]
+            for sign, right in zip(parts[1::2], parts[2::2], strict=True):
+                done += [self._binary(done.pop(), sign, right)] if sign in signs else [sign, right]
+            parts = tuple(done)
+        return parts[0]
+
+    def _binary(self, left: Operand, sign: Token, right: Operand) -> Operand:
         if isinstance(left, int) and isinstance(right, int) and (right or sign != "/"):
             return SI64.wrap(_BINARY[sign](left, right))
         if isinstance(left, Name) and isinstance(right, Name) and sign == "|":
