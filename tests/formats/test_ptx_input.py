@@ -209,6 +209,51 @@ def test_what_is_not_modelled_is_not_counted(body, reason, here):
     assert reason in listed["reason"] and listed["location"]["line"] == 7
 
 
+def test_a_load_after_a_store_elsewhere_is_kept_as_ptxas_keeps_it():
+    found = facts(
+        f"""mov.u32 r1, t; {STORE} st.shared.u32 [r2+128], t;
+        ld.shared.u32 r3, [r2]; st.shared.u32 [r2+256], r3;"""
+    )
+    assert [site.counts.requests for site in found.compiled.values()] == [1, 1, 1, 1]
+
+
+def test_atomics_on_halves_are_counted():
+    found = facts(
+        """.reg .b16 h; mad.wide.u32 d1, t, 2, d0; red.global.add.noftz.bf16 [d1], h;
+        mad.wide.u32 d2, t, 4, d0; atom.add.noftz.f16x2 r1, [d2], t;"""
+    )
+    assert [site.counts.sectors for site in found.trace.sites.values()] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "comment", "is_read"),
+    [("é.cu", "//", True), ("é.py", "#", True), ("é.key", "//", False)],
+)
+def test_the_users_source_gives_its_line_and_its_ignores(name, comment, is_read, here):
+    (here / name).write_text(f"first_store\nsecond {comment} vyre-audit: ignore W-BANK-CONFLICT\n")
+    stores = "".join(f"\n.loc 1 {n} 1\nmul.lo.u32 r1, t, {32 * n}; {STORE}" for n in (1, 2))
+    path = str(here / name).replace("é", r"\303\251")
+    (here / "k.ptx").write_text(kernel(stores, f'.file 1 "{path}"\n'))
+    done = vyre("audit", "k.ptx")
+    assert f"{name}:1:1: warning: 32-way" in done.out
+    assert ("first_store" in done.out, "1 more access" not in done.out) == (is_read, is_read)
+
+
+@pytest.mark.parametrize(
+    ("directive", "block", "said"),
+    [
+        (".reqntid 32", "64", "it needs 32"),
+        (".reqntid 32, 1", "32", None),
+        (".maxntid 16, 4", "32,4", "it takes at most 64 threads"),
+        (".maxntid 64", "8,8", None),
+    ],
+)
+def test_a_block_that_the_kernel_forbids(directive, block, said, here):
+    (here / "k.ptx").write_text(kernel("").replace(".reqntid 32", directive))
+    _, errors = audit("k.ptx", "--block", block)
+    assert f"blocks of {block}: {said}" in errors if said else "launched" not in errors
+
+
 def test_the_header_gives_the_target_and_shows_a_debug_build(here):
     (here / "k.ptx").write_text(kernel("").replace("sm_80", "sm_100a, debug"))
     kernels, said = audit("k.ptx")

@@ -40,6 +40,9 @@ class _Piece(NamedTuple):
 class Compilation:
     def __init__(self, facts: KernelFacts) -> None:
         self._facts, self._habits = facts, facts.target.habits
+        if facts.kernel.ptx_target:
+            # LLVM has had its turn, and ptxas keeps no loaded value across a store to any place.
+            self._habits -= {Habit.HOIST, Habit.REUSE}
         self._touches: dict[Access, list[Touch]] = {}
         self._visits: dict[Access, dict[Touch, list[Visit]]] = {}
         self._copies: dict[Access, CompiledSite] = {}

@@ -34,6 +34,8 @@ from vyreir.formats.structuring import structure
 
 _IDS = {"%tid": "local_id", "%ctaid": "workgroup_id", "%nctaid": "num_workgroups"}
 _ON_SHARED = ("shared", "mbarrier", "wgmma", "tcgen05")
+_AS_BITS = {"f16": "u16", "bf16": "u16", "f16x2": "u32", "bf16x2": "u32"}
+"""The IR has no atomic on a pair of halves, and an audit needs only its width."""
 _PLACED = "it was read from PTX, taking each array as aligned and no pointer as null"
 
 
@@ -137,6 +139,8 @@ class _Thread(DraftMachine):
         """Gives the values of the registers that it writes."""
         instruction = self._placed.instruction
         words = ("local" if each.startswith("param") else each for each in instruction.words)
+        if "noftz" in instruction.words:
+            words = (_AS_BITS.get(each, each) for each in words if each != "noftz")
         step = Step(self, instruction)
         if step.opcode == "call":
             self._call(instruction.words[1], [step.raw(each) for each in step.operands])

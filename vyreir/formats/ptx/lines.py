@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from vyreir.diagnostics import Location, Source
 from vyreir.formats.drafting.draft import Position
@@ -26,15 +25,13 @@ _LIBRARY = re.compile(
 class Lines:
     """A position's file is one more than its number in `.file`, or 0 for the PTX itself."""
 
-    def __init__(
-        self, source: Source, top: Block, shown: Callable[[str], str] | None = None
-    ) -> None:
+    def __init__(self, source: Source, top: Block, shown: Callable[[str], str]) -> None:
         self._source = source
         directives = (each for each in top.statements if isinstance(each, Directive))
         found = filter(None, (_FILE.match(each.text) for each in directives))
-        paths = {int(each[1]) + 1: re.sub(r"\\([\\\"])", r"\1", each[2]) for each in found}
+        paths = {int(each[1]) + 1: _unescaped(each[2]) for each in found}
         self._libraries = {n for n, at in paths.items() if is_library(at)}
-        self.files = {number: (shown or _shown)(path) for number, path in paths.items()}
+        self.files = {number: shown(path) for number, path in paths.items()}
         self._latest: dict[tuple[str, ...], Position | None] = {}
 
     def start_kernel(self) -> None:
@@ -82,7 +79,13 @@ def in_ptx(offset: int) -> Position:
     return Position(0, 0, 0, offset)
 
 
-def _shown(path: str) -> str:
-    """Compilers record whole paths."""
-    whole = Path(os.path.normpath(path))
-    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
+def _unescaped(path: str) -> str:
+    r"""
+    >>> _unescaped(r"C:\\caf\303\251\\new.cu")
+    'C:\\café\\new.cu'
+    """
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return escape[2] or bytes([int(escape[1], 8)])
+
+    return os.fsdecode(re.sub(rb'\\([0-3][0-7]{2})|\\([\\"])', byte, os.fsencode(path)))

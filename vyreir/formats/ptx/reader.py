@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from math import prod
 
@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.diagnostics.limits import MAX_OPS, MAX_THREADS, TOO_MANY_OPS
+from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.collecting import claim
 from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.ops import Dims, KernelOp
@@ -23,17 +24,25 @@ from vyreir.formats.options import KernelOptions, NoKernelError, ReadOptions
 from vyreir.formats.ptx.blocks import Graph, Scope
 from vyreir.formats.ptx.buffers import demangled
 from vyreir.formats.ptx.kernel import lower_kernel
-from vyreir.formats.ptx.lines import Lines
+from vyreir.formats.ptx.lines import Lines, is_library
 from vyreir.formats.ptx.syntax import Block, Directive, Function, PtxError, names_in, parse
 
 _NEWEST_VERSION = 9
 _USUAL_THREADS = 256
+_SOURCES = (".cu", ".cuh", ".h", ".hpp", ".inl", ".cc", ".cpp", ".py", ".mlir")
 _LINE_FLAGS = "compile with -lineinfo, or in Numba with lineinfo=True"
 
 
 def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
+    def shown(path: str) -> str:
+        """A user's source is read like a header, for its lines and its `ignore` comments."""
+        if not path.endswith(_SOURCES) or is_library(path) or not _is_readable(path):
+            return os.path.normpath(path)
+        options.on_include(path)
+        return shown_path(path, source.name)
+
     try:
-        file = PtxFile(source)
+        file = PtxFile(source, shown)
     except PtxError as error:
         raise VyreError.at(source.locate(error.offset or 0), error.message) from None
     if not file.kernels:
@@ -52,7 +61,7 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
 
 
 class PtxFile:
-    def __init__(self, source: Source, shown: Callable[[str], str] | None = None) -> None:
+    def __init__(self, source: Source, shown: Callable[[str], str]) -> None:
         """`shown` gives the name to report for the path in a `.file`."""
         if source.text.count(";") > MAX_OPS:
             raise PtxError(TOO_MANY_OPS)
@@ -69,6 +78,7 @@ class PtxFile:
         }
         self._budget = MAX_OPS
         self._assumed: dict[Dims, list[str]] = {}
+        self._misfits: list[Diagnostic] = []
 
     def chosen(self, options: ReadOptions) -> list[str]:
         """By name, by a template's name or by symbol."""
@@ -90,6 +100,7 @@ class PtxFile:
             given = function.qualifiers.get("reqntid") or threads
             x, y, z = [*(options.block or given or self._assume(name, graph)), 1, 1][:3]
             check_launch("workgroup", (x, y, z))
+            self._misfits += _misfits(function, name, (x, y, z), where)
             if options.shared_bytes is not None:
                 shared_bytes = options.shared_bytes
             kernel = lower_kernel(function, graph, self._lines, name, (x, y, z), shared_bytes)
@@ -131,6 +142,7 @@ class PtxFile:
     def caveats(self) -> Iterator[Diagnostic]:
         """Of the kernels that have been imported."""
         whole = Location(self._source.name)
+        yield from self._misfits
         if "debug" in self._target:
             message = "this is a debug build, which is not the one to audit: it is not optimised"
             where = self._source.locate(self._target_at.offset)
@@ -139,10 +151,30 @@ class PtxFile:
             message = "the file has no line information, so findings point into the PTX"
             yield Diagnostic("warning", message, whole, _LINE_FLAGS)
         for block, (first, *others) in self._assumed.items():
-            shown = ",".join(map(str, block)).removesuffix(",1").removesuffix(",1")
             whose = f"'{first}'" + (f" and {len(others)} more" if others else "")
-            message = f"the file does not give the block of {whose}, so {shown} is assumed"
+            message = (
+                f"the file does not give the block of {whose}, so {_spelled(block)} is assumed"
+            )
             yield Diagnostic("warning", message, whole, "give the real one with --block X,Y,Z")
+
+
+def _is_readable(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
+
+
+def _spelled(block: Sequence[int]) -> str:
+    return ",".join(map(str, block)).removesuffix(",1").removesuffix(",1")
+
+
+def _misfits(function: Function, name: str, block: Dims, at: Location) -> Iterator[Diagnostic]:
+    """A GPU refuses a launch that the kernel's own directives forbid."""
+    exact, most = (function.qualifiers.get(each) for each in ("reqntid", "maxntid"))
+    start = f"'{name}' cannot be launched with blocks of {_spelled(block)}: it"
+    if exact and _spelled(exact) != _spelled(block):
+        yield Diagnostic("warning", f"{start} needs {_spelled(exact)}", at, "leave out --block")
+    elif most and 0 < prod(most) < prod(block):
+        message = f"{start} takes at most {prod(most)} threads"
+        yield Diagnostic("warning", message, at, "give the real block with --block X,Y,Z")
 
 
 def _target_of(top: Block) -> Directive:
