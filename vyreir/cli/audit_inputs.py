@@ -67,7 +67,7 @@ def launchers_of(
     """The project's other files that include a header's kernels, and so may launch them."""
     own = {os.path.realpath(each.path): each.path for each in inputs}
     headers = [path for path in own.values() if path.lower().endswith(".cuh")]
-    wanted, found = frozenset(map(os.path.realpath, headers)), []
+    wanted, found = frozenset(map(os.path.realpath, headers)), list[str]()
     for top, some in grouped((project.top(each), each) for each in headers).items():
         others = {
             os.path.realpath(path): shown_path(path, some[0])
