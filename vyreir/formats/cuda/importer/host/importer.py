@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
-from vyreir.diagnostics.limits import MAX_THREADS
+from vyreir.diagnostics.limits import MAX_OPS, MAX_THREADS
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.ops import Dims
 from vyreir.execution.dependence import Dependence
@@ -15,10 +15,13 @@ from vyreir.formats.cuda.importer.file import Importer, shown
 from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.selection import Choice, Selection
+from vyreir.formats.cuda.importer.sizes import inlined_size
 from vyreir.formats.host import HostCall
 
 MOST_INSTANCES, MOST_LAUNCHES = 32, 16
 """Of one template in one file, and of one instance."""
+MOST_OPS = 100_000
+"""In the instances of one template, unless the user names it."""
 
 
 class EveryLaunch(Importer):
@@ -26,7 +29,7 @@ class EveryLaunch(Importer):
         kept: list[Choice] = []
         self._left_out: dict[str, int] = {}
         for instances in grouped((each.at, each) for each in choices).values():
-            taken = _varied(instances)
+            taken = _varied(instances, MAX_OPS if selection.options.kernels else MOST_OPS)
             self._left_out[taken[0].name] = len(instances) - len(taken)
             kept += taken
         super().__init__(selection, kept)
@@ -91,15 +94,19 @@ class EveryLaunch(Importer):
         return lowered
 
 
-def _varied(instances: list[Choice]) -> list[Choice]:
-    """Within the limit, first those with a template argument that none before them has."""
-    arguments = {each.name: set(enumerate(each.name.split(","))) for each in instances}
-    chosen: dict[str, None] = {}
+def _varied(instances: list[Choice], most_ops: int) -> list[Choice]:
+    """Within the limits, first those with a template argument that none before them has."""
+    arguments = {each: set(enumerate(each.name.split(","))) for each in instances}
     unseen: set[tuple[int, str]] = set()
-    while len(chosen) < MOST_INSTANCES < len(instances):
-        left = [name for name in arguments if name not in chosen]
-        unseen = unseen or {each for name in left for each in arguments[name]}
-        best = max(left, key=lambda name: len(arguments[name] & unseen))
-        chosen[best] = None
+    sizes: dict[Node, int] = {}
+    left, total = list(instances), 0
+    for _ in instances[:MOST_INSTANCES]:
+        unseen = unseen or {argument for each in left for argument in arguments[each]}
+        best = max(left, key=lambda each: len(arguments[each] & unseen))
+        if len(instances) > 1 and isinstance(best.function, Node):
+            total += inlined_size(best.function, sizes)
+        if total > most_ops and len(left) < len(instances):
+            break
+        left.remove(best)
         unseen -= arguments[best]
-    return [each for each in instances if each.name in (chosen or arguments)]
+    return [each for each in instances if each not in left]
