@@ -29,7 +29,7 @@ class KernelFacts:
     """They describe the kernel as it was, so make new ones after a rewrite."""
 
     def __init__(self, kernel: KernelOp, target: Target, is_quick: bool = False) -> None:
-        self.kernel, self.target, self._is_quick = kernel, target, is_quick
+        self.kernel, self.target, self.is_quick = kernel, target, is_quick
         self.sampled_like: Trace | None = None
         """The trace of the kernel before its layouts changed, for one that can be compared."""
         self.work_factor = 1.0
@@ -64,7 +64,7 @@ class KernelFacts:
         # It loads NumPy, which the clean-up passes do without.
         from vyreir.execution.tracer import trace
 
-        return trace(self.kernel, self.target, self.dependence, self.sampled_like, self._is_quick)
+        return trace(self.kernel, self.target, self.dependence, self.sampled_like, self.is_quick)
 
     @cached_property
     def compiled(self) -> dict[Access, CompiledSite]:

@@ -169,6 +169,8 @@ def _serve(job: Job, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     Thread(target=follow_parent, daemon=True).start()
     gc.freeze()
+    # What outlives one collection is mostly the syntax tree, which stays until its file is done.
+    gc.set_threshold(500_000, 100, 100)
     with suppress(EOFError, OSError):
         for input, may_die in iter(pipe.recv, None):
             try:

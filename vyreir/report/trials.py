@@ -80,9 +80,11 @@ class Trials:
                 self.facts, self.values = best.facts, dict(best.values)
         elif not self._has_grid and self._grid_matters():
             wider = self._try({})
-            if wider.reached.keys() > _reached(facts).keys() or self._faults(
-                wider.facts
-            ).items() - (self._faults(facts).items()):
+            if (
+                facts.is_quick
+                or wider.reached.keys() > _reached(facts).keys()
+                or self._faults(wider.facts).items() - self._faults(facts).items()
+            ):
                 self.facts = wider.facts
 
     @cached_property
