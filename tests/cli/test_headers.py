@@ -11,6 +11,7 @@ from helpers.commands import vyre
 from helpers.support import package
 from vyreir.formats.cuda.compile_commands import Database
 from vyreir.formats.cuda.importer import parsing
+from vyreir.formats.cuda.importer.host import importer as host_importer
 from vyreir.formats.cuda.project import repository_of
 from vyreir.formats.options import ReadOptions
 
@@ -193,3 +194,22 @@ def test_a_file_with_no_kernel_is_not_parsed(monkeypatch):
     monkeypatch.setattr(parsing, "_parse", None)
     write({"host.cu": '#include "a.h" // __global__\nint f();', "a.h": '#include "host.cu"'})
     assert audited("host.cu")[0] == []
+
+
+def test_instances_that_are_too_large_together_cost_only_some_of_them(monkeypatch):
+    monkeypatch.setattr(host_importer, "MOST_OPS", 1)
+    launches = "".join(f"k<{each}><<<1, 32>>>(p);" for each in (33, 35, 37))
+    write({"k.cu": f"template <int PITCH> {KERNEL} void go(float *p) {{ {launches} }}"})
+    [first], _ = audited("k.cu")
+    assert first["not_counted"][0]["reason"].startswith("2 more of its instances")
+    assert [each["not_counted"] for each in audited("k.cu", "--kernel=k")[0]] == [[], [], []]
+
+
+def test_a_folder_gets_a_smaller_sample_and_the_same_verdict():
+    kernel = "__global__ void k(float *p) { p[(blockIdx.x * 256 + threadIdx.x) * 8] = 0; }"
+    write({"d/k.cu": kernel + "void go(float *p) { k<<<200, 256>>>(p); }"})
+    [alone], [among] = audited("d/k.cu")[0], audited("d")[0]
+    assert (alone["sampled"], among["sampled"]) == (False, True)
+    for each in (alone, among):
+        assert [finding["code"] for finding in each["findings"]] == ["W-COALESCE-STRIDED"]
+        assert each["coalesce"]["sites"][0]["sectors"] == 200 * 256
