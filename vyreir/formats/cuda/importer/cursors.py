@@ -44,7 +44,7 @@ _collect_field = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)(_collect)
 _CALLS_BY_RESULT = {
     _String: """getCursorSpelling getCursorDisplayName getCursorKindSpelling getTypeKindSpelling
         getTypeSpelling getBinaryOperatorKindSpelling getCursorPrettyPrinted getFileName
-        getDiagnosticSpelling Cursor_getMangling getTranslationUnitSpelling""",
+        getDiagnosticSpelling getCursorUSR Cursor_getMangling getTranslationUnitSpelling""",
     Cursor: """getCursorReferenced getCursorDefinition getCursorSemanticParent getCanonicalCursor
         Cursor_getVarDeclInitializer getTypeDeclaration getSpecializedCursorTemplate
         Cursor_getArgument getOverloadedDecl""",
@@ -53,7 +53,7 @@ _CALLS_BY_RESULT = {
     SourceLocation: "getCursorLocation getRangeStart getRangeEnd getTokenLocation",
     SourceRange: "getCursorExtent getRange",
     c_longlong: """Type_getSizeOf Type_getAlignOf getArraySize Cursor_getOffsetOfField
-        EvalResult_getAsLongLong""",
+        EvalResult_getAsLongLong Cursor_getTemplateArgumentValue""",
     c_double: "EvalResult_getAsDouble",
     c_void_p: "Cursor_Evaluate getFileContents getIncludedFile",
     c_char_p: "getCString",

@@ -108,8 +108,16 @@ class Callees:
         if is_const(variable.raw_type):
             return False
         file, _, end = variable.extent
-        rest = Extent(file, end, len(self._mentions.unit.code(file)))
-        return variable.name in self.changed_in(rest)
+        uses = [at for own, at in self._mentions.of(variable.name) if own == file and at >= end]
+        for node in (e for e in self._mentions.unit.declarations if e.extent.file == file):
+            is_own = node.extent.holds(file, end - 1)
+            text = node.extent._replace(start=end) if is_own else node.extent
+            is_used = any(text.holds(file, at) for at in uses)
+            is_changed = is_used and variable.name in self.changed_in(text)
+            if is_changed and (is_own or not node.is_function or not _hides(node, variable)):
+                return True
+        macros = (self._mentions.macro_at(file, at) for at in uses)
+        return any(variable.name in self.changed_by_macro(each.name) for each in macros if each)
 
     def changed_by_macro(self, name: str) -> set[str]:
         """The names in its body that it may change. One that stands for a writer has its own."""
@@ -187,6 +195,11 @@ class HostChanges:
         }
         handed = (each for each in _handed_to(writes, code) if each[0] not in read)
         return {name: start + offset for offset, name in sorted([*_assigned(code), *handed])}
+
+
+def _hides(function: Node, variable: Node) -> bool:
+    own = (each.name for each in (*function.parameters, *function.locals))
+    return variable.name in own and variable not in function.names
 
 
 def _without_spare_parentheses(code: bytes) -> bytes:

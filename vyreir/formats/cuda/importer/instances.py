@@ -6,35 +6,58 @@ import re
 from collections.abc import Iterator
 
 from vyreir.dialect.collecting import grouped, reachable
-from vyreir.formats.cuda.importer.cursors import Node, call
+from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import Unit
 
+NUMBER_PARAMETER = "NonTypeTemplateParameter"
+TEMPLATE_PARAMETERS = ("TemplateTypeParameter", NUMBER_PARAMETER, "TemplateTemplateParameter")
+_INTEGRAL = 4
 _CLASS_TEMPLATES = ("ClassTemplate", "ClassTemplatePartialSpecialization")
+
+
+def parameters_of(function: Node) -> list[Node]:
+    """Or of a template of one."""
+    return function.parameters or [each for each in function.children if each.kind == "ParmDecl"]
 
 
 def instances_in(mentions: Mentions) -> list[Node]:
     """Callers come first. Only the audit takes those of a header's templates."""
     unit = mentions.unit
-    made = [each for each in unit.tree.instances if not each.in_prelude and each.body]
+    made = [each for each in unit.tree.instances if not each.in_prelude]
     if unit.options.every_launch:
         return [each for each in made if each.is_kernel or not each.has_attribute("device")]
     launching = mentions.through_macros(node.name for node in unit.kernels)
-    bodies = {
-        node.body.extent
+    places = {
+        node.position
         for node in _templates(unit)
         if node.body and (node.is_kernel or launching & mentions.names_in(node.body.extent))
     }
-    return [each for each in made if each.body and each.body.extent in bodies]
+    return [each for each in made if each.template and each.template.position in places]
 
 
-def instance_name(function: Node) -> str:
+def instance_name(function: Node | Refusal) -> str:
+    if isinstance(function, Refusal):
+        return ""
     if function.template is None:
         return function.qualified_name
     name = re.escape(function.name)
     head = re.search(rf"\b{name}(<.*?>)\(", function.printed)
     shown = head[1] if head else call("getCursorDisplayName", function.cursor)
     return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
+
+
+def numbers_of(instance: Node) -> list[int | None]:
+    """Its template arguments that are not types."""
+    parts = instance.template.children if instance.template else []
+    kinds = [e.kind for e in parts if e.kind in TEMPLATE_PARAMETERS]
+    return [
+        call("Cursor_getTemplateArgumentValue", instance.cursor, index)
+        if call("Cursor_getTemplateArgumentKind", instance.cursor, index) == _INTEGRAL
+        else None
+        for index, kind in enumerate(kinds)
+        if kind == NUMBER_PARAMETER
+    ]
 
 
 def launching_names(mentions: Mentions) -> set[str]:

@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
-from vyreir.formats.cuda.importer.instances import instance_name, instances_in, launching_names
+from vyreir.formats.cuda.importer.instances import (
+    TEMPLATE_PARAMETERS,
+    instance_name,
+    instances_in,
+    launching_names,
+)
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.parsing import device_macros
@@ -25,11 +30,6 @@ if TYPE_CHECKING:
 _PROBE = "__vyre_probe_"
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
 _INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
-_TEMPLATE_PARAMETERS = (
-    "TemplateTypeParameter",
-    "NonTypeTemplateParameter",
-    "TemplateTemplateParameter",
-)
 # By a parameter's name.
 _LIKELY_SIZES = (
     (r"warp_?size", (32, 32, 32)),
@@ -63,7 +63,7 @@ class Selection:
             host = self.host = Selection(source, options, is_host=True)
             more = [each for each in host._instances if each.is_kernel]
             more += [] if options.every_launch else [e for e in host.launches if e.template]
-            asked += (_instance_name(e) for e in more if _signature(e) not in self._own)
+            asked += (instance_name(e) for e in more if _signature(e) not in self._own)
             self._own |= host._own
         self._instantiate(() if is_host else asked)
 
@@ -135,7 +135,7 @@ class Selection:
     ) -> tuple[dict[Node, list[Launch]], dict[Node, list[Met]]]:
         """In terms of this parse."""
         own = (*self._all(), *self.unit.tree.instances)
-        kernels = {_signature(e): e for e in own if e.is_kernel and e.kind != "FunctionTemplate"}
+        kernels = {_signature(e): e for e in own if e.is_kernel}
         same = {each: kernels.get(_signature(each)) for each in (*host.met, *host.launches)}
         files = {self.unit.path(file): file for file in self.unit.files}
 
@@ -172,7 +172,7 @@ class Selection:
             own = [each for each in self._resolved(more) if each.template is kernel]
             own += [kernel] if kernel.kind != "FunctionTemplate" else []
             for function in (*own, *self._launched.get(kernel, ()), *made):
-                name = _instance_name(function) or kernel.qualified_name
+                name = instance_name(function) or kernel.qualified_name
                 found.append(Choice(name, kernel.position, function))
         return _named_apart(found)
 
@@ -255,7 +255,7 @@ class Selection:
 
     def _guessed(self, template: Node) -> list[str]:
         """Its defaults, with `float` for a type that has none. The audit guesses numbers too."""
-        parameters = [each for each in template.children if each.kind in _TEMPLATE_PARAMETERS]
+        parameters = [each for each in template.children if each.kind in TEMPLATE_PARAMETERS]
         needed = [each for each in parameters if "=" not in each.printed]
         numbers = [each for each in needed if each.kind != "TemplateTypeParameter"]
         if numbers and not self.options.every_launch:
@@ -284,16 +284,16 @@ class Selection:
         name, at = kernel.qualified_name, kernel.position
         if arguments:
             function = self._instance(name + arguments)
-            return [Choice(_instance_name(function) or name + arguments, at, function)]
+            return [Choice(instance_name(function) or name + arguments, at, function)]
         if kernel.kind != "FunctionTemplate":
-            return [Choice(_instance_name(kernel), at, kernel)]
+            return [Choice(instance_name(kernel), at, kernel)]
         launched, made = self._launched.get(kernel, []), self._made.get(kernel, [])
         if self.options.every_launch:
             launched = list(dict.fromkeys([*launched, *made]))
         instances = launched or made or self._resolved(self._spelled(kernel))
         guesses = [] if instances else self._resolved(self._guessed(kernel))
         guesses = sorted(guesses, key=lambda each: each.ask("isInvalidDeclaration"))[:1]
-        found = [Choice(_instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
+        found = [Choice(instance_name(f), at, f, bool(guesses)) for f in instances or guesses]
         return found or [Choice(name, at, self._why_no_instance(kernel))]
 
     def _why_no_instance(self, template: Node) -> Refusal:
@@ -302,7 +302,7 @@ class Selection:
             self.soundness.require(template)
         except Refusal as refusal:
             return refusal
-        parameters = (each.name for each in template.children if each.kind in _TEMPLATE_PARAMETERS)
+        parameters = (each.name for each in template.children if each.kind in TEMPLATE_PARAMETERS)
         return Refusal(
             "it is a template, and no launch in the file has constant arguments for it",
             f"name an instance: --kernel '{template.qualified_name}<{', '.join(parameters)}>'",
@@ -322,7 +322,8 @@ class Selection:
         head = rb"^[^#\n]*\b__global__\b[^;{}#]{0,300}?(?!__)\b(\w+)\s*\([^;{}]{0,2000}\{"
         for match in re.finditer(head, code, re.MULTILINE):
             name = match[1].decode()
-            if name not in known and b"\\" not in match[0]:
+            is_inside = any(e.extent.holds(unit.main_file, match.start(1)) for e in self._all())
+            if name not in known and b"\\" not in match[0] and not is_inside:
                 at = unit.position_at(unit.main_file, match.start(1))
                 found.append(Choice(name, at, Refusal("clang cannot parse its declaration")))
         return found
@@ -354,12 +355,9 @@ def _may_run_on_host(function: Node) -> bool:
     return function.has_attribute("host") or "constexpr " in function.printed.partition("{")[0]
 
 
-def _signature(kernel: Node) -> tuple[str, str]:
-    return _instance_name(kernel), call("getTypeSpelling", kernel.raw_type)
-
-
-def _instance_name(function: Node | Refusal) -> str:
-    return "" if isinstance(function, Refusal) else instance_name(function)
+def _signature(kernel: Node) -> str:
+    """The same in every parse. A name will not do: it shows `k<&f<int>>` as `k<&f>`."""
+    return str(call("getCursorUSR", kernel.cursor))
 
 
 def _named_apart(choices: list[Choice]) -> list[Choice]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import product, zip_longest
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -112,11 +112,10 @@ def _likely_block(
 ) -> tuple[Dims | None, dict[Term, Number]]:
     """Whole warps if it can be, with the values that lead to it."""
     found: tuple[Dims | None, dict[Term, Number]] = None, {}
-    for size in _TRIED:
-        values: dict[Term, Number] = {
-            name: 32 if "warpsize" in name.lower().replace("_", "") else size
-            for name in unknowns_in(*sizes)
-        }
+    # Where a guard names the sizes that there may be, as in `n / k == 64`, no unknown need fit.
+    parts = unknowns_in(*sizes), [each for each in sizes if not is_number(each)]
+    for names, size in product(parts, _TRIED):
+        values: dict[Term, Number] = dict.fromkeys(names, size)
         settled = Substitution(values)
         block = _dims([settled(each) for each in sizes])
         if block and prod(block) <= most and 0 not in map(settled, guards):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from itertools import count, zip_longest
+from types import NoneType
 from typing import NamedTuple
 
 from vyreir.dialect.types import I1
-from vyreir.formats.cuda.importer.cursors import FUNCTIONS, VARIABLES, Node, Position
+from vyreir.formats.cuda.importer.cursors import FUNCTIONS, VARIABLES, Node, Position, call
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through, is_const
 from vyreir.formats.cuda.importer.host.state import (
     Function,
@@ -27,14 +28,22 @@ from vyreir.formats.cuda.importer.host.state import (
     under,
 )
 from vyreir.formats.cuda.importer.host_changes import Callees
+from vyreir.formats.cuda.importer.instances import (
+    NUMBER_PARAMETER,
+    instance_name,
+    numbers_of,
+    parameters_of,
+)
 from vyreir.formats.cuda.importer.launches import CONFIGURE
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.host import OPERATORS, Term
+from vyreir.hardware.targets import get_target
 
 LAUNCHERS = re.compile(r"(?:cuda|hip)Launch(?:Cooperative)?Kernel(?P<configured>ExC?)?")
 _ENDS = re.compile(r"_?exit|abort|terminate|__builtin_(?:unreachable|trap)")
 _ASSERTS = re.compile(r"__vyre_assert|\w*(?:ASSERT|ENFORCE)\w*|TORCH_CHECK")
 _MATHS = re.compile(r"(?:u|f|l|ll|ull)?(min|max|abs|ceil|floor|sqrt|log2|pow)f?")
+_WARP_SIZE = re.compile(r"\w*warp_?size\w*", re.IGNORECASE)
 _AXES = (".x", ".y", ".z")
 _LONGEST_TABLE = 64
 
@@ -80,6 +89,15 @@ class Expressions:
     def unknown(self, name: str = "") -> str:
         return f"{name}#{next(self._numbers)}"
 
+    def store(self, place: Place, value: Value) -> None:
+        """In the state as it is once the value has been worked out."""
+        self.state.store(place, value)
+
+    def of_the_device(self, name: str, value: Value) -> Value:
+        """What the host asks of its GPU is the target's."""
+        is_lanes = isinstance(value, (str, NoneType)) and _WARP_SIZE.fullmatch(name)
+        return get_target(self.unit.options.target).lanes if is_lanes else value
+
     def resume(self, state: State | None) -> None:
         self.state, self.is_live = state or self.state, state is not None
 
@@ -108,7 +126,7 @@ class Expressions:
             return result
         value = self.state.load(result.place)
         if value is None and not result.place.path:
-            self.state.store(result.place, value := self.unknown())
+            self.store(result.place, value := self.unknown())
         return value
 
     def value(self, node: Node) -> Value:
@@ -119,7 +137,7 @@ class Expressions:
         """Of an lvalue, or of a temporary that holds the value."""
         if isinstance(result, Named):
             return result.place
-        self.state.store(place := Place(object()), result)
+        self.store(place := Place(object()), result)
         return place
 
     def lower(self, node: Node) -> Value:
@@ -164,13 +182,31 @@ class Expressions:
         named = node.referenced
         if named and named.kind in FUNCTIONS:
             return Function(named.definition or named, node.position)
-        if named is None or named.kind not in VARIABLES:
+        if named and named.kind == "OverloadedDeclRef":
+            return self._instance_spelled(node, named)
+        if named and named.kind == "UnexposedDecl" and named in self.state.memory:
+            return self.pointee(self.state.memory[named])  # a structured binding
+        if named is None or named.kind not in (*VARIABLES, NUMBER_PARAMETER):
             return node.constant
         if named not in self.state.memory:
             self.state.memory[named] = self._global(named, node)
         if self.types.of(named).kind == "reference":
             return self.pointee(self.state.memory[named])
         return Named(Place(named))
+
+    def _instance_spelled(self, node: Node, named: Node) -> Function | None:
+        """Within braces or in a template, libclang shows `k<1>` as it was written."""
+        file, start, end = node.extent
+        written = b"".join(self.unit.code(file)[start:end].split()).decode("utf-8", "replace")
+        count = call("getNumOverloadedDecls", named.cursor)
+        templates = [call("getOverloadedDecl", named.cursor, number) for number in range(count)]
+        own = {each.definition or each for each in self.unit.tree.nodes(templates)}
+        for each in (each for each in self.unit.tree.instances if each.template in own):
+            if f"::{''.join(instance_name(each).split())}".endswith(f"::{written}"):
+                return Function(each, node.position)
+        if len(own) != 1:
+            return None
+        return Function(own.pop(), node.position, tuple(map(self.value, node.operands)))
 
     def _global(self, variable: Node, use: Node) -> Value:
         if variable not in self.globals:
@@ -212,8 +248,10 @@ class Expressions:
         part = Named(whole.place.part(step)) if isinstance(whole, Named) else part_of(whole, step)
         if self.types.of(member).kind == "reference":
             return self.pointee(self.read(part))
-        # The name of an unknown hints at its value, as `warp_size` does.
-        return self.unknown(member.name) if whole is None else part
+        if _WARP_SIZE.fullmatch(member.name) and isinstance(self.read(part), (str, NoneType)):
+            self.store(self.place(part), lanes := self.of_the_device(member.name, None))
+            return part if isinstance(part, Named) else lanes
+        return part
 
     def _on_ArraySubscriptExpr(self, node: Node, base: Node, index: Node) -> Value:
         return self.pointee(self.value(base), self.value(index))
@@ -224,14 +262,27 @@ class Expressions:
             return self.value(items[0]) if items else 0
         if len(items) > _LONGEST_TABLE:
             return None
-        fields = self.unit.tree.fields(type.raw) if type.kind == "record" else []
+        is_table = type.kind == "array" or _is_container(type.declaration)
+        if type.kind == "record" and is_table and [e.kind for e in items] == ["InitListExpr"]:
+            return self.value(items[0])
+        fields = [] if is_table else self.unit.tree.fields(type.raw)
         steps: list[Term] = [f".{each.name}" for each in fields] or list(range(len(items)))
-        parts = {f".{f.name}": self.value(f.operands[-1]) for f in fields if _has_default(f)}
+        parts = {} if is_table else self._defaults(type)
         for step, item in zip(steps, items, strict=False):
             if designator := item.child("MemberRef"):
                 step, item = f".{designator.name}", item.operands[-1]
             parts[step] = self.value(item)
         return Record(parts, 0)
+
+    def _defaults(self, type: CxxType) -> dict[Term, Value]:
+        """Of the fields that are declared with a value, its bases' too."""
+        parts: dict[Term, Value] = {}
+        if type.kind == "record" and not type.declaration.in_prelude:
+            for base in (e for e in type.declaration.children if e.kind == _BASE):
+                parts |= self._defaults(self.types.of(base))
+            fields = filter(_has_default, self.unit.tree.fields(type.raw))
+            parts |= {f".{each.name}": self.value(each.operands[-1]) for each in fields}
+        return parts
 
     def _on_LambdaExpr(self, node: Node, *_: Node) -> Value:
         self.made_lambda(node)
@@ -247,7 +298,7 @@ class Expressions:
         if op == "*":
             return self.pointee(value)
         if op[-2:] in ("++", "--"):
-            self.state.store(self.place(result), apply(op[-1], value, 1))
+            self.store(self.place(result), apply(op[-1], value, 1))
             return value if op.startswith("post") else result
         if op in ("-", "~", "!"):
             value = apply(op, 0, value) if op == "-" else apply(op, value)
@@ -267,7 +318,7 @@ class Expressions:
             value = apply(op, self.read(target), value) if op in OPERATORS else None
             value = self.converted(value, type, self.types.of(right) if is_assignment else type)
         if is_assignment:
-            self.state.store(self.place(target), value)
+            self.store(self.place(target), value)
         return target if is_assignment else value
 
     _on_CompoundAssignOperator = _on_BinaryOperator
@@ -288,7 +339,8 @@ class Expressions:
     def _on_CallExpr(self, node: Node, *operands: Node) -> Value:
         before = len(self.met)
         result = self._call(node, operands)
-        if len(self.met) == before and self.is_live and "launch" in node.name.lower():
+        named = operands[0].referenced if operands and not node.name else node
+        if len(self.met) == before and self.is_live and named and "launch" in named.name.lower():
             self._launch_by_shape(node, node.parameters)
         return result
 
@@ -296,7 +348,7 @@ class Expressions:
         """An unreadable launcher takes a kernel, a grid, a block, and last the arguments."""
         kernel, *values = [self.value(each) for each in given] or [None]
         function = next((each for each in subterms(kernel) if isinstance(each, Function)), None)
-        if function and (extra := len(values) - len(function.definition.parameters)) > 0:
+        if function and (extra := len(values) - len(parameters_of(function.definition))) > 0:
             sizes = values[:extra]
             if isinstance(sizes[0], Record) and ".x" not in sizes[0].parts:
                 sizes = list(sizes[0].parts.values())
@@ -312,36 +364,54 @@ class Expressions:
             arguments = self._arguments(named, operands[2:], False)
             return self._launch(node, kernel, grid, block, shared, arguments)
         this, type = None, self.types.of(node)
+        numbers: Sequence[Term] = ()
         if callee is None and type.kind == "record" and len(operands) == 1:
             return self.value(operands[0])  # an elided copy
         if callee is None or callee.kind not in FUNCTIONS:
             target = self.value(operands[0]) if operands else None
             if not isinstance(target, Function):
                 return self._library(node.name, node, given)
-            callee = target.definition
+            callee, numbers = target.definition, target.numbers
         elif callee.kind == "CXXConstructor":
             if any(map(callee.ask, _COPIES)):
                 return self.value(given[0])
-            this = self.place(Record({}, self.unknown()))
+            if _is_container(callee.parent):
+                table = self.value(given[0]) if given else None
+                return table if isinstance(table, Record) else None
+            this = self.place(Record(self._defaults(type), self.unknown()))
+            if not (callee.definition or callee).body:
+                self._spoil(callee, self._arguments(callee, given, True))
+                return None if given else self.state.load(this)
         elif callee.kind != "FunctionDecl" and not callee.ask("CXXMethod_isStatic"):
             if len(given) > len(callee.parameters):  # an operator
                 this, given = self.place(self.lower(given[0])), given[1:]
             else:
                 this = self.place(self._object(next(iter(operands[0].bare().operands), None)))
             if callee.name == "operator=" and self.types.of(given[0]) is type:
-                self.state.store(this, self.value(given[0]))
+                self.store(this, self.value(given[0]))
                 return Named(this)
-        if this is None and (callee.in_prelude or callee.definition is None):
+            if callee.name in ("operator[]", "at", "size") and _is_container(callee.parent):
+                if given:
+                    return Named(this.part(self.value(given[0])))
+                table = self.state.load(this)
+                is_known = isinstance(table, Record) and table.rest == 0
+                return len(table.parts) if is_known else part_of(table, ".size")
+        if this is None and (callee.in_prelude or not (callee.definition or callee.template)):
             if callee.name in ("forward", "move") and len(given) == 1:
                 return self.lower(given[0])
             if not callee.name.startswith("make_"):
                 return self._library(callee.name, node, given, callee)
         arguments, function = self._arguments(callee, given, True), callee.definition or callee
+        if not function.body and function.template:  # one error costs an instance its whole body
+            function, numbers = function.template, numbers_of(function)
+        if function.kind == "FunctionTemplate":
+            own = (each for each in function.children if each.kind == NUMBER_PARAMETER)
+            self.state.memory.update(zip_longest(own, numbers))
         if not self.follows(function, arguments):
             self._spoil(callee, arguments)
             if this and not callee.ask("CXXMethod_isConst"):
-                self.state.store(this, self.unknown())
-            return self.unknown(callee.name)
+                self.store(this, self.unknown())
+            return self.of_the_device(callee.name, self.unknown(callee.name))
         result = self.enter(function, arguments, this)
         if this and callee.kind == "CXXConstructor":
             return self.state.load(this)
@@ -354,7 +424,7 @@ class Expressions:
         return self.value(node)
 
     def _arguments(self, callee: Node | None, given: Sequence[Node], binds: bool) -> list[Value]:
-        declared, values = callee.parameters if callee else [], []
+        declared, values = parameters_of(callee) if callee else [], []
         for index, node in enumerate(given):
             parameter = declared[index] if index < len(declared) else None
             # libclang does not show a default argument in the call.
@@ -376,7 +446,7 @@ class Expressions:
         if not (isinstance(place.root, Node) and is_const(place.root.raw_type)):
             whole = Place(place.root, place.path[:-1]) if place.path[-1:] == (0,) else place
             if whole.path or not isinstance(whole.root, str):
-                self.state.store(whole, self.unknown())
+                self.store(whole, self.unknown())
 
     def _library(
         self, name: str, node: Node, given: Sequence[Node], callee: Node | None = None
@@ -399,7 +469,7 @@ class Expressions:
                 if isinstance(value, Place) or (writes and isinstance(result, Named)):
                     self._forget(value if isinstance(value, Place) else result.place)
         self.is_live &= not _ENDS.fullmatch(name)
-        return self.unknown(name)
+        return self.of_the_device(name, self.unknown(name))
 
     def _launch_by(self, launcher: re.Match[str], node: Node, values: list[Value]) -> None:
         if launcher["configured"]:
@@ -427,7 +497,13 @@ class Expressions:
         self.met.append(Met(node.position, kernel, *sizes, tuple(rest), self.state.guards))
 
 
+_BASE, _CONTAINERS = "C++ base class specifier", ("vector", "array", "initializer_list")
 _COPIES = ("CXXConstructor_isCopyConstructor", "CXXConstructor_isMoveConstructor")
+
+
+def _is_container(declared: Node | None) -> bool:
+    """Its value is a table, as an array's is."""
+    return bool(declared and declared.in_prelude and declared.name in _CONTAINERS)
 
 
 def _has_default(field: Node) -> bool:

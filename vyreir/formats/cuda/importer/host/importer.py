@@ -13,6 +13,8 @@ from vyreir.execution.dependence import Dependence
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.file import Importer, shown
 from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
+from vyreir.formats.cuda.importer.host.expressions import Met
+from vyreir.formats.cuda.importer.host.walk import of_instance
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.sizes import inlined_size
@@ -45,7 +47,7 @@ class EveryLaunch(Importer):
         function, options = choice.function, self.options(choice)
         self._lowered.clear()
         found: list[Variant] = []
-        if isinstance(function, Node) and (met := self.selection.met.get(function)):
+        if isinstance(function, Node) and (met := self._met(function)):
             bound = partial(self._bound, function)
             found = variants(self.unit, function, met, options, bound)
         launches = self.selection.launches_of(choice)
@@ -60,6 +62,12 @@ class EveryLaunch(Importer):
         if left_out:
             HostCall.of(kernels[0].kernel)._replace(left_out=left_out).attach_to(kernels[0].kernel)
         return kernels
+
+    def _met(self, function: Node) -> list[Met]:
+        met, template = self.selection.met, function.template
+        if function in met or function in self.selection.launches or template not in met:
+            return met.get(function, [])
+        return list(of_instance(met[template], function))
 
     def _bound(self, function: Node) -> int:
         return self._bounds.get(function, 0)

@@ -41,6 +41,8 @@ class Place:
 class Function:
     definition: Node
     named_at: Position
+    numbers: tuple[Term, ...] = ()
+    """Of a template that another template names: the arguments that are not types."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cache, partial, reduce
 from itertools import pairwise
 
 from vyreir.formats.cuda.importer.cursors import Extent, Node
+from vyreir.formats.cuda.importer.cxx_types import can_write_through
 from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.host.expressions import Expressions
 from vyreir.formats.cuda.importer.host.state import (
@@ -25,6 +26,7 @@ from vyreir.formats.cuda.importer.host.state import (
     scalars_of,
     unknowns_in,
 )
+from vyreir.formats.cuda.importer.instances import parameters_of
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.host import Term
@@ -53,14 +55,16 @@ class Statements(Expressions):
         self.may_launch = cache(self._may_launch)
         self._results: dict[tuple[Value, ...], Value] = {}
         self._stack: list[Node] = []
+        self._is_dry = False
+        """A trip is run only to see what it changes, so the functions that launch are not."""
         self._exits: dict[str, list[State | None]] = {}
         self._lambdas: list[tuple[Node, State | None]] = []
 
     def start(self, function: Node) -> None:
         """With unknown arguments, and then the lambdas that it hands to code that is not seen."""
-        self._stack, self._exits, self._lambdas = [], {}, []
+        self._stack, self._exits, self._lambdas, self._is_dry = [], {}, [], False
         self.resume(State())
-        self.enter(function, [self.unknown(each.name) for each in function.parameters], "this")
+        self.enter(function, [self.unknown(each.name) for each in parameters_of(function)], "this")
         for node, state in self._lambdas:
             if node.body and node.body.extent not in self.entered:
                 self.entered.add(node.body.extent)
@@ -83,6 +87,11 @@ class Statements(Expressions):
         _, start, end = function.body.extent
         if function.in_prelude:
             return function.kind != "FunctionDecl" or function.name.startswith("make_")
+        if function.kind == "FunctionTemplate":
+            is_fixed = len(parameters_of(function)) == len(arguments)
+            return is_fixed and not self._is_dry and self.may_launch(function.extent)
+        if self._is_dry and function.kind == "FunctionDecl" and self.may_launch(function.extent):
+            return False
         # A template may launch what its arguments name.
         is_general = function.template or function.name == "operator()"
         is_handed = any(isinstance(each, Function) for a in arguments for each in leaves_of(a))
@@ -114,10 +123,14 @@ class Statements(Expressions):
         self.entered |= {function, function.body.extent}
         outer, self.this, before = self.this, this, set(self.state.memory)
         self._stack.append(function)
-        self.state.memory.update(zip(function.parameters, arguments, strict=False))
+        self.state.memory.update(zip(parameters_of(function), arguments, strict=False))
         for field, node in pairwise(function.children):
             if field.kind == "MemberRef" and field.referenced and isinstance(this, Place):
-                self.state.store(this.part(f".{field.name}"), self.bound(field.referenced, node))
+                self.store(this.part(f".{field.name}"), self.bound(field.referenced, node))
+            elif field.kind == "TypeRef" and node.is_expression and function.is_constructor:
+                base = self.value(node)  # or what it delegates to
+                for step, part in base.parts.items() if isinstance(base, Record) else ():
+                    self.store(this.part(step), part)
         self._until("return", partial(self.run, function.body))
         self._stack.pop()
         self.this, memory = outer, self.state.memory
@@ -135,6 +148,8 @@ class Statements(Expressions):
         self._exits[exit] = outer
 
     def run(self, node: Node) -> None:
+        if node.kind == "LabelStmt":
+            self.resume(joined([*self._exits.pop(f"goto {node.name}", []), self.given()]))
         if not self.is_live:
             return
         self.steps += 1
@@ -142,11 +157,14 @@ class Statements(Expressions):
             raise OutOfSteps
         if node.is_expression:
             self.lower(node)
+        elif node.kind == "GotoStmt":
+            self._exits.setdefault(f"goto {node.children[0].name}", []).append(self.given())
+            self.is_live = False
         elif exit := _LEAVES.get(node.kind):
             for operand in node.operands:
                 is_place = self.types.result_of(self._stack[-1]).kind == "reference"
                 result = self.place(self.lower(operand)) if is_place else self.value(operand)
-                self.state.store(_RESULT, result)
+                self.store(_RESULT, result)
             self._exits.setdefault(exit, []).append(self.given())
             self.is_live = False
         elif rule := getattr(self, f"_on_{node.kind}", None):
@@ -176,7 +194,18 @@ class Statements(Expressions):
     def _on_VarDecl(self, node: Node) -> None:
         value = self.bound(node, node.initializer) if node.initializer else None
         is_kept = node.is_static and self.callees.may_change_global(node)
-        self.state.memory[node] = self.unknown(node.name) if value is None or is_kept else value
+        value = self.unknown(node.name) if value is None or is_kept else value
+        self.state.memory[node] = self.of_the_device(node.name, value)
+
+    def _on_UnexposedDecl(self, node: Node) -> None:
+        """As in `auto [grid, block] = plan(n)`. Each name holds the address of its part."""
+        if node.bindings and node.operands:
+            whole, type = self.place(self.value(node.operands[-1])), self.types.of(node)
+            fields = self.unit.tree.fields(type.raw) if type.kind == "record" else []
+            steps: list[Term] = [f".{each.name}" for each in fields]
+            for number, name in enumerate(node.bindings):
+                step = steps[number] if len(steps) == len(node.bindings) else number
+                self.state.memory[name] = whole.part(step)
 
     def _header(self, node: Node) -> tuple[Node, list[Node]]:
         """Runs what stands before the test of an `if` or a `switch`. Gives it, and what follows."""
@@ -236,14 +265,26 @@ class Statements(Expressions):
         self._loop(node, test, body, None)
 
     def _on_CXXForRangeStmt(self, node: Node) -> None:
-        """One trip, with any of the elements."""
+        """Trip by trip over a short table, and otherwise one trip with any of the elements."""
         variable, sequence, body = node.children[-3:]
-        items = [each for each in sequence.walk() if each.kind == "InitListExpr"]
-        table = self.value(items[0] if items else sequence)
-        element = part_of(table, self.unknown()) if isinstance(table, Record) else None
-        is_reference = self.types.of(variable).kind == "reference"
-        self.state.memory[variable] = self.place(element) if is_reference else element
-        self._any_trip(None, body, None)
+        table, is_reference = self.value(sequence), self.types.of(variable).kind == "reference"
+        rows = list(table.parts.values()) if isinstance(table, Record) and table.rest == 0 else []
+
+        def take(element: Value) -> None:
+            self.state.memory[variable] = self.place(element) if is_reference else element
+
+        def run_trips() -> None:
+            for each in rows:
+                take(each)
+                self._trip(1, body, None)
+
+        if 0 < len(rows) <= _MOST_LAUNCHING_TRIPS:
+            self._until("break", run_trips)
+        else:
+            take(part_of(table, self.unknown()) if rows else None)
+            self._any_trip(None, body, None)
+        if can_write_through(variable.raw_type) and self.is_live:
+            self._forget(self.place(self.lower(sequence)))
 
     def _loop(self, node: Node, test: Node | None, body: Node, step: Node | None) -> None:
         """Trip by trip if it ends soon."""
@@ -305,20 +346,27 @@ class Statements(Expressions):
     def _any_trip(self, test: Node | None, body: Node, step: Node | None) -> None:
         """What a trip changes is made unknown, until that leaves nothing more to change."""
         changing: set[Place] = set()
-        while before := self.given():
-            undo = self._checkpoint()
+
+        def trip() -> None:
             self._until("break", lambda: self._trip(self.test(test) if test else 1, body, step))
+
+        while before := self.given():
+            undo, was_dry, self._is_dry = self._checkpoint(), self._is_dry, True
+            trip()
             changed = [
                 place
                 for root, value in before.memory.items()
                 for place in _changes(Place(root), value, self.state.memory.get(root), changing)
             ]
-            if not changed:
-                return self.resume(before)
             undo()
+            self._is_dry = was_dry
+            if not changed:
+                if not was_dry:
+                    trip()
+                return self.resume(before)
             changing.update(changed)
             for place in changed:
-                self.state.store(place, self.unknown())
+                self.store(place, self.unknown())
 
 
 def _changes(place: Place, old: Value, new: Value, known: Container[Place]) -> list[Place]:

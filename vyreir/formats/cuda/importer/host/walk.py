@@ -16,11 +16,12 @@ from vyreir.formats.cuda.importer.host.state import (
     subterms,
 )
 from vyreir.formats.cuda.importer.host.statements import OutOfSteps, Statements
-from vyreir.formats.cuda.importer.instances import launching_names
+from vyreir.formats.cuda.importer.instances import launching_names, numbers_of
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.soundness import Soundness
+from vyreir.formats.host import Term
 
-_MOST_CASES = 256
+_MOST_CASES, _MOST_ARGUMENTS = 256, 8
 
 
 def every_launch(
@@ -31,41 +32,80 @@ def every_launch(
     host = Statements(mentions, soundness, names)
     holders = [each for each in mentions.unit.declarations if each.name in names]
     called = {name for each in holders for name in mentions.names_in(each.extent) - {each.name}}
-    plain = (each for each in holders if not each.is_kernel and "Template" not in each.kind)
-    functions = [each for holder in plain for each in functions_in(holder)]
+    hosts = (each for each in holders if not each.is_kernel)
+    every = [(each, holder) for holder in hosts for each in functions_in(holder)]
+    functions = [e for e, holder in every if "Template" not in e.kind + holder.kind]
+    # A template is run as it stands if clang made no whole instance of it.
+    made = {each.body.extent for each in wrappers if each.body}
+    patterns = [
+        e for e, _ in every[::-1] if e not in functions and e.body and e.body.extent not in made
+    ]
     # Callers go first, since they know the arguments. Most stand after what they call.
     functions.reverse()
     functions.sort(key=lambda each: each.name in called)
     is_whole = True
-    for each in (*functions, *wrappers):
+    for each in (*functions, *wrappers, *patterns):
         is_new = each.body and each not in host.entered
-        if is_new and each.kind != "FunctionTemplate" and host.may_launch(each.extent):
+        if is_new and host.may_launch(each.extent):
             try:
                 host.start(each)
             except (OutOfSteps, RecursionError, Refusal):
                 is_whole = False
-    cases = (case for met in host.met for case in islice(_cases(met), _MOST_CASES))
+    cases = (case for met in host.met for case in _cases(met))
     in_order = sorted(cases, key=lambda each: each.at[1:])
     return grouped((each.kernel.definition, each) for each in in_order), is_whole
 
 
+def of_instance(launches: Sequence[Met], instance: Node) -> Iterator[Met]:
+    """Those launches of its template, with open arguments, that may be launches of it."""
+    for met in launches:
+        pairs = zip(met.kernel.numbers, numbers_of(instance), strict=False)
+        guards = [apply("==", *each) for each in pairs if None not in each]
+        if 0 not in (*guards, *map(Substitution(settled_by(guards)), met.guards)):
+            yield met._replace(guards=(*met.guards, *filter(None, guards)))
+
+
 def _cases(met: Met) -> Iterator[Met]:
-    """One for each kernel, and each block, that the launch may have."""
+    """One for each kernel and block that the launch may have, and each of a few arguments."""
+    for case in islice(_split(met, (met.kernel, *met.block)), _MOST_CASES):
+        kernel, *block = map(Substitution(settled_by(case.guards)), (met.kernel, *met.block))
+        if isinstance(kernel, Function) and kernel.definition.is_kernel:
+            # A launcher that is handed its kernel says little of which launch this is.
+            at = met.at if met.at[:2] == kernel.named_at[:2] else kernel.named_at
+            case = case._replace(at=at, kernel=kernel, block=tuple(block))
+            chosen = [
+                e
+                for e in met.arguments
+                if isinstance(e, tuple) and all(map(_is_constant, _arms(e)))
+            ]
+            more = list(islice(_split(case, chosen), _MOST_ARGUMENTS + 1))
+            yield from more if len(more) <= _MOST_ARGUMENTS else [case]
+
+
+def _split(met: Met, terms: Sequence[Term]) -> Iterator[Met]:
+    """By the tests with which the terms choose among constants."""
     known = settled_by(met.guards)
-    kernel, *block = terms = list(map(Substitution(known), (met.kernel, *met.block)))
+    terms = list(map(Substitution(known), terms))
     choices = (e for term in terms for e in subterms(term) if isinstance(e, tuple) and e[0] == "?")
-    # A test between two sizes, as in a `MIN` macro, gives no block that is worth telling apart.
-    tests = (test for _, test, *arms in choices if any(map(_has_constant, arms)))
-    if test := next((each for each in tests if each not in known), None):
-        for guard in (test, apply("!", test)):
-            yield from _cases(met._replace(guards=(*met.guards, guard))) if guard else ()
-    elif isinstance(kernel, Function) and kernel.definition.is_kernel:
-        # A launcher that is handed its kernel says little of which launch this is.
-        at = met.at if met.at[:2] == kernel.named_at[:2] else kernel.named_at
-        yield met._replace(at=at, kernel=kernel, block=tuple(block))
+    tests = (each[1] for each in choices if any(map(_is_constant, _arms(each))) and not _caps(each))
+    if (test := next((each for each in tests if each not in known), None)) is None:
+        yield met
+        return
+    for guard in filter(None, (test, apply("!", test))):
+        if 0 not in map(Substitution(settled_by([guard])), met.guards):
+            yield from _split(met._replace(guards=(*met.guards, guard)), terms)
 
 
-def _has_constant(term: object) -> bool:
-    if isinstance(term, tuple):
-        return term[0] == "?" and any(map(_has_constant, term[2:]))
+def _arms(term: Term) -> list[Term]:
+    is_choice = isinstance(term, tuple) and term[0] == "?"
+    return [*_arms(term[2]), *_arms(term[3])] if is_choice else [term]
+
+
+def _is_constant(term: Term) -> bool:
     return isinstance(term, (int, Function))
+
+
+def _caps(choice: Term) -> bool:
+    """As in `n < 256 ? n : 256`, which has one block that is worth auditing."""
+    _, test, *arms = choice
+    return isinstance(test, tuple) and test[0] in ("<", "<=", ">", ">=") and {*test[1:]} == {*arms}
