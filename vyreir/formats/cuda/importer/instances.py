@@ -47,6 +47,11 @@ def instance_name(function: Node | Refusal) -> str:
     return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
 
 
+def arguments_in(name: str) -> set[tuple[int, str]]:
+    """The template arguments in an instance's name, near enough, each with its position."""
+    return set(enumerate(name.split(",")))
+
+
 def numbers_of(instance: Node) -> list[int | None]:
     """Its template arguments that are not types."""
     parts = instance.template.children if instance.template else []

@@ -89,7 +89,7 @@ def launch_bounds(unit: Unit, kernels: Iterable[Node]) -> dict[Node, int]:
     numbers = {text: int(text) for text in texts.values() if text.isdecimal()}
     unknown = dict.fromkeys(text for text in texts.values() if text not in numbers)
     if probes := {f"__vyre_bound_{index}": text for index, text in enumerate(unknown)}:
-        lines = "".join(f"const long {name} = ({text});\n" for name, text in probes.items())
+        lines = "".join(f"__device__ const long {n} = ({text});\n" for n, text in probes.items())
         options = unit.options._replace(only_constants=True)
         for probe in Unit(unit.source, options, lines).declarations[-len(probes) :]:
             if probe.name in probes and isinstance(probe.constant, int):

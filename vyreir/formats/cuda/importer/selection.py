@@ -11,6 +11,7 @@ from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
 from vyreir.formats.cuda.importer.instances import (
+    NUMBER_PARAMETER,
     TEMPLATE_PARAMETERS,
     instance_name,
     instances_in,
@@ -54,6 +55,8 @@ class Selection:
         self.source, self.options, self._is_host = source, options, is_host
         self.host: Selection | None = None
         """The file as nvcc reads it for the host, where that may launch otherwise."""
+        self.is_thinned = False
+        """Some instances are not in `met` only because there are too many."""
         self._wanted = [_split(each, source) for each in options.kernels]
         self._parse([])
         self._own = {_signature(each) for each in self._instances if each.is_kernel}
@@ -114,17 +117,19 @@ class Selection:
     @cached_property
     def _found(self) -> tuple[dict[Node, list[Launch]], dict[Node, list[Met]]]:
         if self.host:
-            return self._launches_of(self.host)
+            found, self.is_thinned = self._launches_of(self.host), self.host.is_thinned
+            return found
         if not self.options.every_launch:
             return find_launches(self.mentions, self.soundness, self.wrappers), {}
         from vyreir.formats.cuda.importer.host.walk import every_launch
 
-        met, is_whole = every_launch(self.mentions, self.soundness, self.wrappers)
+        met, is_whole, self.is_thinned = every_launch(self.mentions, self.soundness, self.wrappers)
 
         def is_met(kernel: Node, at: Position) -> bool:
             return any(is_whole or each.at[:2] == at[:2] for each in met.get(kernel, ()))
 
-        return find_launches(self.mentions, self.soundness, self.wrappers, is_met), met
+        wrappers = () if self.is_thinned else self.wrappers
+        return find_launches(self.mentions, self.soundness, wrappers, is_met), met
 
     @cached_property
     def _launched(self) -> dict[Node | None, list[Node]]:
@@ -260,10 +265,12 @@ class Selection:
         numbers = [each for each in needed if each.kind != "TemplateTypeParameter"]
         if numbers and not self.options.every_launch:
             return []
-        guesses = (", ".join(_likely(each, turn) for each in needed) for turn in range(3))
-        return [f"{template.qualified_name}<{each}>" for each in dict.fromkeys(guesses)][
-            : 3 if numbers else 1
-        ]
+        named = [met.kernel.numbers for met in self.met.get(template, ())[:1]] or [()]
+        own = (each for each in parameters if each.kind == NUMBER_PARAMETER)
+        known = {p: n for p, n in zip(own, named[0], strict=False) if isinstance(n, int)}
+        turns = range(3 if numbers else 1)
+        guesses = (", ".join(_likely(e, turn, known.get(e)) for e in needed) for turn in turns)
+        return [f"{template.qualified_name}<{each}>" for each in dict.fromkeys(guesses)]
 
     def _named(self, spelling: str) -> Node | None:
         probe = self._probes.get(self._probe_names[spelling])
@@ -339,11 +346,13 @@ def _split(wanted: str, source: Source) -> tuple[str, str]:
     return name, arguments
 
 
-def _likely(parameter: Node, turn: int) -> str:
+def _likely(parameter: Node, turn: int, known: int | None) -> str:
     """A template argument. Later turns are for a template that does not take the earlier."""
     if parameter.kind == "TemplateTypeParameter":
         return "float"
     type = call("getTypeSpelling", parameter.raw_type)
+    if known is not None:
+        return f"({type}){known}"
     if type == "bool":
         return "true" if turn else "false"
     sizes = next(sizes for name, sizes in _LIKELY_SIZES if re.search(name, parameter.name, re.I))

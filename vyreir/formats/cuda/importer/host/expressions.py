@@ -8,6 +8,7 @@ from itertools import count, zip_longest
 from types import NoneType
 from typing import NamedTuple
 
+from vyreir.dialect.collecting import grouped
 from vyreir.dialect.types import I1
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, VARIABLES, Node, Position, call
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through, is_const
@@ -70,6 +71,7 @@ class Expressions:
     def __init__(self, mentions: Mentions) -> None:
         self.mentions, self.unit, self.types = mentions, mentions.unit, mentions.unit.types
         self.callees = Callees(mentions)
+        self.instances = grouped((each.template, each) for each in self.unit.tree.instances)
         self.state = State()
         self.is_live = True
         self.this: Value = None
@@ -78,6 +80,9 @@ class Expressions:
         self.globals: dict[Node, Value] = {}
 
     def follows(self, function: Node, arguments: Sequence[Value]) -> bool:
+        raise NotImplementedError
+
+    def passes_over(self, function: Node, arguments: Sequence[Value], this: Value) -> bool:
         raise NotImplementedError
 
     def enter(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
@@ -201,7 +206,7 @@ class Expressions:
         count = call("getNumOverloadedDecls", named.cursor)
         templates = [call("getOverloadedDecl", named.cursor, number) for number in range(count)]
         own = {each.definition or each for each in self.unit.tree.nodes(templates)}
-        for each in (each for each in self.unit.tree.instances if each.template in own):
+        for each in (each for template in own for each in self.instances.get(template, ())):
             if f"::{''.join(instance_name(each).split())}".endswith(f"::{written}"):
                 return Function(each, node.position)
         if len(own) != 1:
@@ -402,6 +407,8 @@ class Expressions:
             if not callee.name.startswith("make_"):
                 return self._library(callee.name, node, given, callee)
         arguments, function = self._arguments(callee, given, True), callee.definition or callee
+        if self.passes_over(function, arguments, this):
+            return None
         if not function.body and function.template:  # one error costs an instance its whole body
             function, numbers = function.template, numbers_of(function)
         if function.kind == "FunctionTemplate":
@@ -428,7 +435,7 @@ class Expressions:
         for index, node in enumerate(given):
             parameter = declared[index] if index < len(declared) else None
             # libclang does not show a default argument in the call.
-            if parameter and not node.position.file and not node.children:
+            if parameter and not node.children and not node.position.file:
                 node = parameter.initializer or node
             values.append(self.bound(parameter, node) if parameter and binds else self.value(node))
         return values

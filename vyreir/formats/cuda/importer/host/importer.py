@@ -14,14 +14,17 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.file import Importer, shown
 from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
 from vyreir.formats.cuda.importer.host.expressions import Met
+from vyreir.formats.cuda.importer.host.statements import MOST_INSTANCES
 from vyreir.formats.cuda.importer.host.walk import of_instance
+from vyreir.formats.cuda.importer.instances import arguments_in
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.sizes import inlined_size
 from vyreir.formats.host import HostCall
+from vyreir.formats.options import KernelOptions
 
-MOST_INSTANCES, MOST_LAUNCHES = 32, 16
-"""Of one template in one file, and of one instance."""
+MOST_LAUNCHES = 16
+"""Of one instance."""
 MOST_OPS = 100_000
 """In the instances of one template, unless the user names it."""
 
@@ -31,7 +34,11 @@ class EveryLaunch(Importer):
         kept: list[Choice] = []
         self._left_out: dict[str, int] = {}
         for instances in grouped((each.at, each) for each in choices).values():
-            taken = _varied(instances, MAX_OPS if selection.options.kernels else MOST_OPS)
+            met = [each for each in instances if each.function in selection.met]
+            is_many = selection.is_thinned or len(instances) > MOST_INSTANCES
+            most_ops = MAX_OPS if selection.options.kernels else MOST_OPS
+            taken = _varied((met if is_many else None) or instances, most_ops)
+            taken += [e for e in instances if _is_asked_for(e, selection) and e not in taken]
             self._left_out[taken[0].name] = len(instances) - len(taken)
             kept += taken
         super().__init__(selection, kept)
@@ -53,7 +60,9 @@ class EveryLaunch(Importer):
         launches = self.selection.launches_of(choice)
         launches = [each for each in launches if each.is_reached] or ([] if found else launches)
         found += [Variant(each, HostCall(self.unit.locate(each.at)), False) for each in launches]
-        found = [each for each in found if prod(each.launch.block or ()) <= MAX_THREADS] or found
+        is_choice = isinstance(function, Node) and len({e.launch.block for e in found}) > 1
+        most = min(self._bound(function) or MAX_THREADS, MAX_THREADS) if is_choice else MAX_THREADS
+        found = [each for each in found if prod(each.launch.block or ()) <= most] or found
         self._has_many = len(found) > 1
         found = self._distinct(choice, found) if self._has_many else found
         left_out = self._left_out.get(choice.name, 0) + len(found[MOST_LAUNCHES:])
@@ -102,9 +111,15 @@ class EveryLaunch(Importer):
         return lowered
 
 
+def _is_asked_for(choice: Choice, selection: Selection) -> bool:
+    options = selection.options
+    named = (*map(KernelOptions, options.kernels), *options.per_kernel)
+    return any("<" in (each.name or "") and each.covers(choice.name) for each in named)
+
+
 def _varied(instances: list[Choice], most_ops: int) -> list[Choice]:
     """Within the limits, first those with a template argument that none before them has."""
-    arguments = {each: set(enumerate(each.name.split(","))) for each in instances}
+    arguments = {each: arguments_in(each.name) for each in instances}
     unseen: set[tuple[int, str]] = set()
     sizes: dict[Node, int] = {}
     left, total = list(instances), 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from functools import cache, partial, reduce
 from itertools import pairwise
 
@@ -24,14 +24,18 @@ from vyreir.formats.cuda.importer.host.state import (
     mapped,
     part_of,
     scalars_of,
+    under,
     unknowns_in,
 )
-from vyreir.formats.cuda.importer.instances import parameters_of
+from vyreir.formats.cuda.importer.instances import arguments_in, instance_name, parameters_of
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.host import Term
 
 MOST_STEPS = 200_000
+MOST_INSTANCES = 32
+"""Of one template in one file."""
+_MOST_REPEATS = 2
 _DEEPEST_CALL = 24
 _MOST_TRIPS, _MOST_LAUNCHING_TRIPS = 33, 16
 # In bytes of text. What is longer and launches nothing is unlikely to work out a launch's sizes.
@@ -51,6 +55,10 @@ class Statements(Expressions):
         self._soundness, self._launching = soundness, launching
         self.entered: set[Node | Extent] = set()
         """Functions, and the bodies of lambdas."""
+        self.is_thinned = False
+        """Some instances were passed over, for their number."""
+        self._seen: dict[Node | None, set[Hashable]] = {}
+        self._calls: list[Hashable] = []
         self.steps = 0
         self.may_launch = cache(self._may_launch)
         self._results: dict[tuple[Value, ...], Value] = {}
@@ -62,7 +70,8 @@ class Statements(Expressions):
 
     def start(self, function: Node) -> None:
         """With unknown arguments, and then the lambdas that it hands to code that is not seen."""
-        self._stack, self._exits, self._lambdas, self._is_dry = [], {}, [], False
+        self._stack, self._exits, self._lambdas, self._calls = [], {}, [], []
+        self._is_dry = False
         self.resume(State())
         self.enter(function, [self.unknown(each.name) for each in parameters_of(function)], "this")
         for node, state in self._lambdas:
@@ -80,6 +89,36 @@ class Statements(Expressions):
     def made_lambda(self, node: Node) -> None:
         if self.may_launch(node.extent):
             self._lambdas.append((node, self.given()))
+
+    def passes_over(self, function: Node, arguments: Sequence[Value], this: Value) -> bool:
+        """Whether a function that launches is unlikely to show anything new."""
+        if self._is_dry or this or not self.may_launch(function.extent):
+            return False
+        is_handed = any(isinstance(each, Function) for a in arguments for each in leaves_of(a))
+        if not is_handed and self.is_spare(function):
+            return True
+        if self.types.result_of(function).kind != "void":
+            return False
+        values = (self.state.load(e) if isinstance(e, Place) else e for e in arguments)
+        key = function, *(mapped(partial(under, self.state.guards), each) for each in values)
+        # A function without arguments goes by variables that are not in the key.
+        if arguments and self._calls.count(key) >= _MOST_REPEATS:
+            return True
+        self._calls.append(key)
+        return False
+
+    def is_spare(self, function: Node) -> bool:
+        """Of a template with too many instances, one whose every argument an earlier one had."""
+        options, template = self.unit.options, function.template
+        named = (*options.kernels, *(each.name or "" for each in options.per_kernel))
+        if not template or len(self.instances.get(template, ())) <= MOST_INSTANCES:
+            return False
+        seen, own = self._seen.setdefault(template, set()), arguments_in(instance_name(function))
+        if own <= seen and function not in seen and not any("<" in each for each in named):
+            self.is_thinned = True
+            return True
+        seen |= {function, *own}
+        return False
 
     def follows(self, function: Node, arguments: Sequence[Value]) -> bool:
         if not function.body or function in self._stack or len(self._stack) > _DEEPEST_CALL:
@@ -309,9 +348,10 @@ class Statements(Expressions):
 
     def _checkpoint(self) -> Callable[[], None]:
         state, met, returns = self.given(), len(self.met), len(self._exits["return"])
+        calls = len(self._calls)
 
         def undo() -> None:
-            del self.met[met:], self._exits["return"][returns:]
+            del self.met[met:], self._exits["return"][returns:], self._calls[calls:]
             self.resume(state and state.given(1))
 
         return undo

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, functions_in
@@ -24,10 +25,16 @@ from vyreir.formats.host import Term
 _MOST_CASES, _MOST_ARGUMENTS = 256, 8
 
 
-def every_launch(
-    mentions: Mentions, soundness: Soundness, wrappers: Sequence[Node]
-) -> tuple[dict[Node, list[Met]], bool]:
-    """By the definition of the kernel, and whether each run came to its end."""
+class Walk(NamedTuple):
+    met: dict[Node, list[Met]]
+    """By the definition of the kernel, or by its template where that is all that is known."""
+    is_whole: bool
+    """Each run came to its end."""
+    is_thinned: bool
+    """Some launchers were passed over, as too many instances of one template."""
+
+
+def every_launch(mentions: Mentions, soundness: Soundness, wrappers: Sequence[Node]) -> Walk:
     names = launching_names(mentions)
     host = Statements(mentions, soundness, names)
     holders = [each for each in mentions.unit.declarations if each.name in names]
@@ -46,14 +53,14 @@ def every_launch(
     is_whole = True
     for each in (*functions, *wrappers, *patterns):
         is_new = each.body and each not in host.entered
-        if is_new and host.may_launch(each.extent):
+        if is_new and host.may_launch(each.extent) and not host.is_spare(each):
             try:
                 host.start(each)
             except (OutOfSteps, RecursionError, Refusal):
                 is_whole = False
     cases = (case for met in host.met for case in _cases(met))
     in_order = sorted(cases, key=lambda each: each.at[1:])
-    return grouped((each.kernel.definition, each) for each in in_order), is_whole
+    return Walk(grouped((e.kernel.definition, e) for e in in_order), is_whole, host.is_thinned)
 
 
 def of_instance(launches: Sequence[Met], instance: Node) -> Iterator[Met]:
