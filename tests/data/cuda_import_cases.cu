@@ -684,6 +684,8 @@ template <class T> struct Strided : Unused<T> { int step; };
 struct Point {
   union { struct { int x, y; }; int both[2]; };
   __device__ Point(int x, int y) : x(x), y(y + 1) {}
+  template <int N, bool B> __device__ int scaled() { return B ? x * N : y; }
+  __device__ int sum() { return scaled<2, true>() + this->scaled<0, false>() + scaled<0, false>(); }
 };
 
 CASE(template_bases) {
@@ -693,6 +695,7 @@ CASE(template_bases) {
   same.at(same.step) = a;
   Point points[2] = {{a, 1}, {b, t}};
   Counter counters[3] = {Counter(a)};
+  o[4] = points[1].sum();
   o[2] = counters[0].bump() + 100 * counters[2].bump();
   o[0] = points[0].both[0] + 3 * points[1].both[1], o[1] = ((Pair){a, b}).second;
 }

@@ -93,9 +93,9 @@ def _member(context: Context, node: Node) -> Result:
 
 def object_of(context: Context, member: Node) -> Pointer:
     """What stands before the `.` or `->`."""
-    if not member.operands:
+    base = next(iter(member.operands), None)
+    if base is None or context.types.of(base).scalar:  # the 2 of `f<2>()` is an operand too
         return _this(context, member).located(context.position_of(member))
-    base = member.operands[0]
     if context.types.of(base).kind == "record":
         return context.materialise(context.lower(base), base).pointer
     pointer = context.pointer(base)

@@ -280,7 +280,8 @@ def _may_be(declaration: Node, meant: Node) -> bool:
     if meant.kind in _OWN or (scope and scope.is_function):
         return False
     if not declaration.is_function:
-        return not meant.is_function and declaration.qualified_name == meant.qualified_name
+        is_users = not meant.is_function and not meant.in_prelude
+        return is_users and declaration.qualified_name == meant.qualified_name
     if declaration.name != meant.name or declaration.is_constructor:
         return not meant.is_function  # it goes by the name of its type
     # Clang may have settled for another overload, if the right one is broken.

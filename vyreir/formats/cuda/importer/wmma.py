@@ -101,6 +101,8 @@ def _move(context: Context, call: Node, is_load: bool) -> None:
     move = partial(_move_in_order, context, call.name, held, pointer.located(None), stride, is_load)
     if held.major:
         move(held.major)
+    elif not layout:
+        raise Refusal("the layout of this fragment is neither row_major nor col_major")
     else:
         by_columns = context.as_number(context.value(layout[0]), I1)
         context.flow.branch(by_columns, lambda: move(Major.COLUMN), lambda: move(Major.ROW))
