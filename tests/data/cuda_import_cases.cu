@@ -699,3 +699,19 @@ CASE(template_bases) {
   o[2] = counters[0].bump() + 100 * counters[2].bump();
   o[0] = points[0].both[0] + 3 * points[1].both[1], o[1] = ((Pair){a, b}).second;
 }
+
+struct Flags { unsigned low : 3, : 2; int middle : 7; unsigned high : 20, next : 9; int rest; };
+__device__ const Flags preset = {9, -3, 1, 2, 3}, presets[2] = {{1, 2, 3, 4}, {5, -6}};
+struct Small { unsigned char a : 4, b : 4; __device__ Small(int n) : a(n), b(n + 1) {} };
+
+CASE(bit_fields) {
+  Flags own = {(unsigned)a, b, 5}, *kept = (Flags *)(o + 12);
+  own.middle += 60, own.next = t * 100, own.rest = 7;
+  o[0] = own.low, o[1] = own.middle, o[2] = own.high, o[3] = own.next, o[4] = (own.low = 13);
+  o[5] = ++own.low + larger(own.middle, 3), o[6] = (a > 0 ? own.low : own.next) - 9 < 0;
+  kept->middle = a * 9, kept->low--, kept->next = own.next;
+  Flags copy = *kept;
+  auto [low, middle, high, next, rest] = copy;
+  o[7] = low + middle, o[8] = preset.low + preset.middle, o[9] = presets[t % 2].middle;
+  o[10] = Small(t).b, o[11] = (float)own.middle * 2;
+}

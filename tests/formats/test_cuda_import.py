@@ -396,7 +396,7 @@ REFUSALS = {
     "goto": ("", "if (*p) goto in; if (p[1]) { in: *p = 2; }", "goto into a block"),
     "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
     "designated": ("", "int v[2] = {[1] = 1}; p[0] = v[1];", "designator"),
-    "bit_field": ("struct Bits { int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
+    "bit_field": ("struct Bits { char c; int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
     "destructor": ("struct D { int *q; __device__ ~D() { *q = 1; } };", "D d{p};", "destructor"),
     "two_bases": (
         "struct A { int a; }; struct B { int b; }; struct C : A, B {};",

@@ -21,13 +21,13 @@ __device__ float broken(int i) { return nowhere(i); }
 struct Link { Link *next; float *data; };
 struct Table { float *rows[40]; };
 struct Info { float *data; int strides[4]; ~Info(); };
-struct Bits { int low : 3; };
+struct Bits { int low : 3; char beside; };
 struct Host : Link {
   enum { N = 32 }; Unknown field; typedef Unknown Lost;
   template <int M> static __device__ int scaled(int field) { return field * N * M; }
   static __device__ int repaired() { Lost x = 0.5; return x * 2; }
 };
-struct Owner { float *data; int rare : 3, size; virtual void log(); __device__ ~Owner(); };
+struct Owner { float *data; bool rare : 1; int size; virtual void log(); __device__ ~Owner(); };
 namespace other { struct float2 { Unknown x; }; }
 struct Logger { Unknown log(Unknown), size(); };
 Unknown rank(Unknown);

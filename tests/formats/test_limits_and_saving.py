@@ -75,7 +75,6 @@ PAST_A_LOWERED_LIMIT = {
     "parsing.CLANG_MEBIBYTES": (1, SQUARING, "out of memory"),
     "sizes.MAX_OPS": (300, doubling("*p = 1;", 7) + CUDA % "ALL", TOO_MANY_OPS),
     "unit.MOST_ERRORS": (9, doubling("unknown;", 4) + CUDA % "ALL", "limit of 9 errors"),
-    "objects._MOST_RECURSIVE_CALLS": (99, FIBONACCI + CUDA % "*p = f(40);", "limit of 99 calls"),
 }
 
 
@@ -91,6 +90,14 @@ def test_cuda_that_multiplies_itself_is_stopped(name, tmp_path, monkeypatch):
     if name == "parsing.CLANG_SECONDS":
         status, out, among_others = vyre("audit", tmp_path, "--format=json")
         assert status == 1 and complaint in among_others and '"kernel_id": "k"' in out
+
+
+def test_recursion_that_multiplies_itself_is_passed_over(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.setattr("vyreir.formats.cuda.importer.objects._MOST_RECURSIVE_CALLS", 99)
+    (path := tmp_path / "k.cu").write_text(FIBONACCI + CUDA % "*p = f(40);")
+    status, _, err = vyre("run", path)
+    assert status == 1 and "limit of 99 calls" in err
 
 
 def test_a_header_that_never_arrives_is_not_blamed_on_clang(tmp_path, monkeypatch):

@@ -175,6 +175,11 @@ class Memory:
             self._journals = journals
 
     def load(self, place: Place) -> Scalar | Aggregate:
+        if bits := place.bits:
+            word = self._word(place)
+            spare = word.type.bits - bits.width
+            top = self.draft.apply("shl", word, self.draft.const(spare - bits.first, word.type))
+            return self.draft.apply("shr", top, self.draft.const(spare, word.type))
         if _may_be_in_cells(place):
             depth = len(place.pointer.offset.terms), len(place.pointer.targets)
             chosen = self.variable(("chosen", place.type, depth), "", place.type.leaves)
@@ -195,6 +200,11 @@ class Memory:
             return values
         return values[0] or self.zero(place.type.leaves[0])
 
+    def _word(self, bit_field: Place) -> Value:
+        word = self.load(bit_field._replace(bits=None))
+        assert isinstance(word, Value)
+        return word
+
     def _kept_pointer(self, address: Value, source: Pointer, leaf: Leaf) -> Pointer:
         holder = next(each for each in source.targets if each)
         key, name = (self.draft.at, holder.key, leaf.offset), holder.name + leaf.path
@@ -202,6 +212,16 @@ class Memory:
         return self.addresses.pointer(address, key, None, f"*{name.lstrip('*')}", pointee)
 
     def store(self, place: Place, value: Scalar | Aggregate) -> None:
+        if bits := place.bits:
+            assert isinstance(value, Value)
+            draft, type, mask = self.draft, value.type, (1 << bits.width) - 1 << bits.first
+            moved = draft.apply("shl", value, draft.const(bits.first, type))
+            new = draft.apply("and", moved, draft.const(type.wrap(mask), type))
+            old = draft.bitcast(self._word(place), type)
+            value = draft.apply(
+                "or", new, draft.apply("and", old, draft.const(type.wrap(~mask), type))
+            )
+            place = place._replace(bits=None)
         if _may_be_in_cells(place):
             self._in_each_object(place, lambda one: self.store(one, value))
             return

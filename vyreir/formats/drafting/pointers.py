@@ -207,6 +207,13 @@ def distance_type(targets: tuple[Target, ...]) -> ValueType:
     return SI64 if any(map(is_global, targets)) else SI32
 
 
+class Bits(NamedTuple):
+    """Of a bit field, within its word."""
+
+    first: int
+    width: int
+
+
 class Place(NamedTuple):
     """An lvalue. It is read only when its value is asked for."""
 
@@ -216,6 +223,7 @@ class Place(NamedTuple):
     """What was just assigned to it, so that `a[i] = b[j] = 0` reads nothing back."""
     attributes: Attributes = NO_ATTRIBUTES
     """Of each load from it and each store to it."""
+    bits: Bits | None = None
 
 
 Scalar = Value | Pointer

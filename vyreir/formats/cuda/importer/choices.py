@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from vyreir.formats.cuda.importer.context import Context, Result
-from vyreir.formats.cuda.importer.cursors import Node
+from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf, is_qualified
 from vyreir.formats.cuda.importer.objects import initialise
 from vyreir.formats.drafting.draft import Value
@@ -44,7 +44,10 @@ def _chosen_object(context: Context, node: Node, condition: Value) -> Place:
     types: list[CxxType] = []  # only an arm's place tells an array from an array parameter
 
     def choose(arm: Node) -> None:
-        place = context.materialise(context.lower(arm), arm)
+        result = context.lower(arm)
+        if isinstance(result, Place) and result.bits:
+            raise Refusal("a choice between bit fields, as objects, is not supported")
+        place = context.materialise(result, arm)
         types.append(place.type)
         memory.set(address, place.pointer)
 

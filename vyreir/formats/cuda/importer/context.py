@@ -220,7 +220,7 @@ class Context:
 
     def materialise(self, result: Result, node: Node) -> Place:
         """The object that `node` gave, or a temporary that holds its value."""
-        if isinstance(result, Place):
+        if isinstance(result, Place) and not result.bits:
             return result._replace(held=None)
         place = self.temporary(node, self.types.of(node))
         self.memory.store(place, self.read(result))

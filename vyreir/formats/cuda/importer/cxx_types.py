@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
 from vyreir.formats.drafting.draft import PastALimit
+from vyreir.formats.drafting.pointers import Bits
 from vyreir.formats.drafting.pointers import Leaf as Leaf
 
 _FLOATS = {"Float16": F16, "Half": F16, "BFloat16": BF16, "Float": F32, "Double": F64}
@@ -234,21 +236,55 @@ class CxxType:
     def fields(self) -> dict[Node, int]:
         """With their offsets, for work on the whole object."""
         self.require_base_at_start()
-        return {field: self.offset_of(field) for field in self._field_nodes}
+        named = (each for each in self._field_nodes if not _is_padding(each))
+        return {field: self.offset_of(field) for field in named}
 
     def offset_of(self, field: Node) -> int:
-        """Of one of its own, which is known whatever else it holds."""
+        """Of one of its own, whatever else it holds. A bit field's is that of its word."""
+        if field.ask("Cursor_isBitField"):
+            return self._words_of_bits[field].start
+        return self._bit_offset(field) // 8
+
+    def bits_of(self, field: Node) -> Bits | None:
+        if not field.ask("Cursor_isBitField"):
+            return None
+        first = self._bit_offset(field) - 8 * self.offset_of(field)
+        return Bits(first, call("getFieldDeclBitWidth", field.cursor))
+
+    @cached_property
+    def _words_of_bits(self) -> dict[Node, range]:
+        """Each bit field lies in an aligned word of its type, which only its like may share."""
+        words, others = {}, [range(self.base.size if self.base else 0)]
+        for field in (each for each in self._field_nodes if not _is_padding(each)):
+            type, start = self._types.of(field), self._bit_offset(field) // 8
+            if not field.ask("Cursor_isBitField"):
+                others.append(range(start, start + type.size))
+                continue
+            start -= start % type.size
+            words[field] = range(start, start + type.size)
+            last = self._bit_offset(field) + call("getFieldDeclBitWidth", field.cursor)
+            if (
+                type.scalar in (None, I1)
+                or last > 8 * words[field].stop
+                or self.alignment < type.size
+            ):
+                raise Refusal(f"'{self}' has packed or bool bit fields, which are not supported")
+        for one, other in product(words.values(), [*{*words.values()}, *others]):
+            is_shared = one.start < other.stop and other.start < one.stop and not self.is_union
+            if is_shared and (one != other or other in others):
+                raise Refusal(f"bit fields of '{self}' share a word with another type")
+        return words
+
+    def _bit_offset(self, field: Node) -> int:
         if field in self._offsets:
             return self._offsets[field]
         # libclang visits every one of them each time that it is asked for an offset.
         if self._nested_parts > _MOST_PARTS:
             raise PastALimit(f"'{self}' is over the limit of {_MOST_PARTS:,} fields, at all depths")
-        if field.ask("Cursor_isBitField"):
-            raise Refusal(f"'{self}' has bit fields, which are not supported")
         bits = call("Cursor_getOffsetOfField", field.cursor)
         if bits < 0:
             raise Refusal(f"the layout of '{self}' is unknown")
-        return self._offsets.setdefault(field, bits // 8)
+        return self._offsets.setdefault(field, bits)
 
     @cached_property
     def base(self) -> CxxType | None:
@@ -288,7 +324,8 @@ class CxxType:
         leaves: list[Leaf] = []
         end = self.inherited_bytes
         for ancestor in sorted(self._ancestors, key=lambda each: -each.inherited_bytes):
-            if own := [leaf for field in ancestor.fields for leaf in ancestor._leaves_of(field)]:
+            fields = (each for each in ancestor.fields if not ancestor._shares_word(each))
+            if own := [leaf for field in fields for leaf in ancestor._leaves_of(field)]:
                 if (start := own[-1].offset + own[-1].bytes) > end:
                     raise Refusal(f"'{self}' has multiple base classes, which is not supported")
                 leaves[:0] = [*own, *self._words(end, start)]
@@ -333,7 +370,7 @@ class CxxType:
             ]
         if self.kind != "record":
             return [Leaf(0, self.scalar, "", self)]
-        parts = [self._leaves_of(field) for field in self.fields]
+        parts = [self._leaves_of(field) for field in self.fields if not self._shares_word(field)]
         if self.is_union:
             whole = (part for part in parts if sum(leaf.bytes for leaf in part) == self.size)
             return next(whole, None) or self._words(self.size)
@@ -341,6 +378,11 @@ class CxxType:
         if self.bases and not self.base:
             inherited = self._inherited_leaves()
         return [*inherited, *(leaf for part in parts for leaf in part)]
+
+    def _shares_word(self, field: Node) -> bool:
+        """With a bit field before it, which stands for them both."""
+        words = self._words_of_bits if self.bits_of(field) else {}
+        return next((each for each in words if words[each] == words[field]), field) is not field
 
     def _leaves_of(self, field: Node) -> list[Leaf]:
         path = f".{field.name}" if field.name.isidentifier() else ""
@@ -369,6 +411,10 @@ def _has_several_bases(record: Node) -> bool:
         head, count = _BRACKETED.subn("", head)
     is_virtual = any(each.ask("CXXMethod_isVirtual") for each in record.children)
     return is_virtual or bool(re.search(r",|\.\.\.|\bvirtual\b", head))
+
+
+def _is_padding(field: Node) -> bool:
+    return field.ask("Cursor_isBitField") and not field.name.isidentifier()
 
 
 def _is_empty(method: Node) -> bool:

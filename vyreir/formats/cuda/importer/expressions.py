@@ -88,7 +88,9 @@ def _member(context: Context, node: Node) -> Result:
         return _name(context, node)
     within = context.types.of(node.operands[0]) if node.operands else None
     pointer = object_of(context, node).moved(_offset_of(context, field, within))
-    return followed(context, Place(pointer, context.types.of(field)))
+    assert field.parent is not None
+    bits = context.types.of(field.parent).bits_of(field)
+    return followed(context, Place(pointer, context.types.of(field), bits=bits))
 
 
 def object_of(context: Context, member: Node) -> Pointer:
@@ -242,7 +244,7 @@ def _unary(context: Context, node: Node) -> Result:
     one = draft.const(1, old.type if isinstance(old, Value) else SI32)
     new = _arithmetic(context, operator[-1], old, one, place.type)
     context.memory.store(place, new)
-    return old if operator.startswith("post") else place._replace(held=new)
+    return old if operator.startswith("post") else place._replace(held=None if place.bits else new)
 
 
 def _binary(context: Context, node: Node) -> Result:
@@ -378,7 +380,7 @@ def _assign(context: Context, place: Place, value: Scalar | Aggregate) -> Place:
     """nvcc reads a volatile object again for the value of an assignment."""
     value = context.convert(value, place.type)
     context.memory.store(place, value)
-    return place if place.attributes else place._replace(held=value)
+    return place if place.attributes or place.bits else place._replace(held=value)
 
 
 def _short_circuit(context: Context, node: Node) -> Result:

@@ -63,7 +63,7 @@ def lower_kernel(
                 parameters = _run(context, function, block)
         except Refusal as refusal:
             if isinstance(refusal, PastALimit) and lessons.count == learned:
-                _give_up_recursion(context)
+                _give_up_recursion(context, refusal)
             # After a lesson the draft is nonsense, and so may the refusal be.
             if lessons.count == learned:
                 refusal.at = refusal.at or context.draft.at
@@ -90,13 +90,13 @@ def lower_kernel(
     return lowered
 
 
-def _give_up_recursion(context: Context) -> None:
+def _give_up_recursion(context: Context, limit: PastALimit) -> None:
     """A function that was inside itself when a limit was met is passed over from now on."""
     entered = Counter(each.function for each in context.frame.and_callers())
     function, times = entered.most_common(1)[0]
     if times > 1:
         lessons = context.memory.lessons
-        lessons.unread[function] = f"'{function.name}' is recursive, to no small and fixed depth"
+        lessons.unread[function] = f"'{function.name}' is recursive: {limit.message}"
         lessons.count += 1
 
 

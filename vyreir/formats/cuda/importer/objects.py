@@ -141,8 +141,13 @@ def parts(context: Context, place: Place) -> Iterator[tuple[Place, Node | None]]
         if type.base is None:
             raise Refusal(f"the base class of '{type}' cannot be initialised this way")
         yield Place(place.pointer, type.base), None
-    for field, offset in type.fields.items():
-        yield Place(place.pointer.moved(offset), context.types.of(field)), field
+    for field in type.fields:
+        yield _field(context, place, field), field
+
+
+def _field(context: Context, whole: Place, field: Node) -> Place:
+    pointer = whole.pointer.moved(whole.type.fields[field])
+    return Place(pointer, context.types.of(field), bits=whole.type.bits_of(field))
 
 
 def _from_braces(context: Context, place: Place, braces: Node) -> None:
@@ -346,7 +351,7 @@ def _members(
         defaulted = [each for each in fields if _default_initialiser(context, each)]
         fields = named or defaulted or fields
     for field in fields:
-        part = Place(place.pointer.moved(type.fields[field]), context.types.of(field))
+        part = _field(context, place, field)
         if field in given:
             _from_member_initialiser(context, part, given[field])
         elif field in inner:
@@ -440,14 +445,14 @@ def inlined(
     assert function.body is not None
     callers = [each.function for each in caller.and_callers()]
     if len(callers) > DEEPEST_CALL:
-        raise PastALimit(f"'{callee.name}' is over {DEEPEST_CALL} calls deep")
+        raise PastALimit(f"calls go past the limit of {DEEPEST_CALL} inside one another")
     if len(arguments) != len(function.parameters):
         raise Refusal(f"'{callee.name}' takes a variable number of arguments")
     context.called[function] = None
     context.draft.count_work()
     context.recursive_calls += function in callers
     if context.recursive_calls > _MOST_RECURSIVE_CALLS:
-        raise PastALimit(f"recursion goes past the limit of {_MOST_RECURSIVE_CALLS:,} calls")
+        raise PastALimit(f"it goes past the limit of {_MOST_RECURSIVE_CALLS:,} calls")
     frame = Frame(function, context.path_through((call, function)), caller, this)
     passed = zip(function.parameters, callee.parameters, arguments, strict=True)
     for parameter, declared, argument in passed:
