@@ -25,6 +25,7 @@ _ALIASES = {
     "float.h": "cfloat cuda/std/cfloat",
     "stdint.h": "cstdint cinttypes inttypes.h",
     "tuple": "array",
+    "iterator": "algorithm memory numeric",
     "string": "iostream ostream sstream stdexcept",
     "curand_kernel.h": "curand_philox4x32_x.h curand_uniform.h curand_normal.h",
     "cuda_fp4.h": "cuda_fp6.h",
