@@ -221,3 +221,38 @@ def test_hip_has_the_targets_wave(target, lanes):
         void host(float4 *o) { hipLaunchKernelGGL(k<warpSize>, dim3(1), dim3(64), 0, 0, o); }"""
     found, errors = read(text, "k.hip", target=target)
     assert not errors and list(found) == [f"k<{lanes}>"]
+
+
+def test_a_kernel_in_a_raw_string_is_text():
+    found, errors = read("""#define DIR "a"
+        const char *path = DIR"(", *code = R"cu(
+        __global__ void later(float *o) { o[0] = 1; // )" is no end
+        })cu";
+        Unknown error;
+        __global__ void k() {}""")
+    assert list(found) == ["k"] and not errors
+
+
+@pytest.mark.parametrize(
+    ("use", "is_patched"),
+    [
+        ("o[0] = cub::BlockReduce<float, 1024>().Sum(g[x][y]);", True),
+        ("o[0] = curand_uniform(s) + tex1D<float>(7, x);", True),
+        ("float v[1]; cub::BlockLoad<float, 1024, 1>().Load(g[0], v); o[0] = *v;", False),
+        ("using R = cub::WarpReduce<float, 5>; o[0] = R(*(R::TempStorage *)g).Sum(1);", False),
+        ("thrust::sort(thrust::seq, g[y], g[y] + 40);", False),
+        ("__not_known(g[y][x]);", False),
+        ("__not_known(x);", False),
+    ],
+)
+def test_no_tile_is_patched_that_a_library_may_see(tmp_path, use, is_patched):
+    (tmp_path / "k.cu").write_text(f"""{HEAD}#include <curand_kernel.h>
+        __shared__ float g[32][32];
+        __global__ void k(float *o, curandState *s) {{
+          int x = threadIdx.x, y = threadIdx.y;
+          g[x][y] = o[x]; __syncthreads(); o[x] = g[y][x];
+          {use}
+        }}
+        void host(float *o, curandState *s) {{ k<<<1, dim3(32, 32)>>>(o, s); }}""")
+    done = vyre("audit", tmp_path / "k.cu", "--diff")
+    assert ("g[32][33]" in done.out) if is_patched else (not done.out and "no patch" in done.err)

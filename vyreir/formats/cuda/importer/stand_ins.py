@@ -62,6 +62,7 @@ _ALIASES = {
         c10/cuda/CUDAMathCompat.h c10/util/Half.h c10/util/BFloat16.h c10/util/Float8_e4m3fn.h
         c10/util/Float8_e4m3fnuz.h c10/util/Exception.h c10/util/Optional.h c10/util/complex.h""",
     ),
+    "missing/ATen/cuda/detail/TensorInfo.cuh": "missing/ATen/cuda/detail/IndexUtils.cuh",
     "missing/ATen/cuda/Atomic.cuh": _each(
         "missing/{}", "ATen/cuda/CUDAApplyUtils.cuh THC/THCAtomics.cuh"
     ),

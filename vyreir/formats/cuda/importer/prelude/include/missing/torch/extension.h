@@ -3,6 +3,7 @@
 #pragma once
 #pragma clang system_header
 #include <complex>
+#include <cuda.h>
 #include <cuda_fp8.h>
 #include <functional>
 #include <optional>
