@@ -24,6 +24,11 @@ CALLS = {
         STRIDED,
         "'t'",
     ),
+    "by_function": (
+        "w[0] = cub::WarpReduce<int>(*(cub::WarpReduce<int>::TempStorage *)w).Reduce(j, add<int>);",
+        STRIDED,
+        "'w'",
+    ),
     "scan": ("cub::BlockScan<int, 256>().ExclusiveSum(1, j);", UNKNOWN, "'cub_storage'"),
     "load": ("float v[4]; cub::BlockLoad<float, 256, 4>().Load(w, v);", STRIDED, "'w'"),
     "sort": ("thrust::sort(thrust::seq, w, w + j);", STRIDED, "'w'"),
@@ -60,7 +65,9 @@ def codes(text):
 @pytest.fixture(scope="module")
 def called():
     package("clang")
-    text = f"{HEAD}#include <curand_kernel.h>\n" + "".join(
+    text = f"{HEAD}#include <curand_kernel.h>\n"
+    text += "template <class T> __device__ T add(const T &a, const T &b) { return a + b; }\n"
+    text += "".join(
         f"__global__ void {name}(float *o, float *w) {{ int j = threadIdx.x;\n"
         f"{body} o[j * 32] = 1; }}\n"
         for name, (body, _, _) in CALLS.items()
@@ -85,6 +92,7 @@ SAME_LAYOUT = """thrust::complex<float>; thrust::complex<double>; std::complex<f
     cudaPitchedPtr; __nv_fp8x4_e5m2; cub::KeyValuePair<int, double>; cub::Uninitialized<float2>;
     cuda::atomic<long>; std::tuple<char, int, char>; uint_fast16_t; char[cub::Log2<33>::VALUE];
     char[CCCL_MAJOR_VERSION * 100 + CCCL_MINOR_VERSION]; char[cuda::ceil_div(7, 2)];
+    char[std::numeric_limits<float>::max_exponent - std::numeric_limits<double>::min_exponent];
     char[cudaDevAttrMaxSharedMemoryPerBlockOptin + cudaDevAttrComputeCapabilityMinor]"""
 NO_SMALLER = """BlockReduce<float, 256>; BlockReduce<double, 96, cub::BLOCK_REDUCE_RAKING>;
     BlockScan<int, 1024>; BlockScan<double, 128, cub::BLOCK_SCAN_WARP_SCANS>; WarpScan<int, 12>;
@@ -243,11 +251,13 @@ def test_a_kernel_in_a_raw_string_is_text():
         ("thrust::sort(thrust::seq, g[y], g[y] + 40);", False),
         ("__not_known(g[y][x]);", False),
         ("__not_known(x);", False),
+        ("elsewhere(x);", False),
     ],
 )
 def test_no_tile_is_patched_that_a_library_may_see(tmp_path, use, is_patched):
     (tmp_path / "k.cu").write_text(f"""{HEAD}#include <curand_kernel.h>
         __shared__ float g[32][32];
+        __device__ void elsewhere(int);
         __global__ void k(float *o, curandState *s) {{
           int x = threadIdx.x, y = threadIdx.y;
           g[x][y] = o[x]; __syncthreads(); o[x] = g[y][x];

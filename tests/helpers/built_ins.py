@@ -117,7 +117,7 @@ def _expressions():
     for name in ("min", "max"):
         yield f"std::{name}(a, b)", "float", "float"
     for type in ("signed char", "int", "unsigned", "long", "unsigned long", "float", "double"):
-        for name in ("min", "max", "lowest", "infinity", "epsilon", "quiet_NaN"):
+        for name in ("min", "max", "lowest", "infinity", "epsilon", "quiet_NaN", "denorm_min"):
             yield (f"std::numeric_limits<{type}>::{name}()",)
     for name in re.findall(r"(?m)^#define ([A-Z]\w+) ", (PRELUDE / "standard.h").read_text()):
         if name != "NULL":

@@ -78,6 +78,7 @@ _TEXTS = {
         for alias in aliases.split()
     },
     "hipcub/hipcub.hpp": "#include <cub/cub.cuh>\nnamespace hipcub = cub;",
+    "nccl.h": "typedef struct ncclComm *ncclComm_t;",
     "thrust/complex.h": "#pragma once\n#include <complex>\nVYRE_COMPLEX(thrust, 2)",
     "cuda/std/complex": "#pragma once\n#include <cuda/functional>\n#include <complex>\n"
     "VYRE_COMPLEX(cuda::std, 2)",

@@ -10,6 +10,7 @@ from vyreir.dialect.collecting import reachable
 from vyreir.dialect.navigation import location_of
 from vyreir.formats.cuda.importer.cursors import Node, functions_in
 from vyreir.formats.cuda.importer.directives import names_in
+from vyreir.formats.cuda.importer.intrinsics import intrinsic_name
 from vyreir.formats.cuda.patch.code import Span, real_path
 from vyreir.formats.cuda.patch.configurations import Configuration, reached_from
 from vyreir.formats.cuda.patch.family import Family
@@ -63,6 +64,7 @@ def require_accounted(family: Family, tiles: Sequence[Tile]) -> None:
         for op in memory.binding.opaque_users:
             reason = f"'{op.source_name.data}' is not understood, and may access it"
             raise Obstacle(reason, location_of(op))
+        _require_bodies_seen(tile)
         if any(misalignment(each) for each in tile.traced if each.access.special):
             raise obstacle_at(tile, memory.declaration, "an access to it is misaligned")
         if why_fixed := tile.strides.why_fixed:
@@ -79,6 +81,17 @@ def require_accounted(family: Family, tiles: Sequence[Tile]) -> None:
         if family.is_anything_open(config):
             _require_callees_fixed(family, tile)
         _require_widths_known(family, tile)
+
+
+def _require_bodies_seen(tile: Tile) -> None:
+    """Any function can name dynamic memory or a global tile, and a macro a local one too."""
+    functions = tile.config.functions
+    is_local = not tile.memory.is_dynamic and functions.owners.get(tile.memory.declaration)
+    for call in (e for f in functions.all for e in f.walk() if e.kind == "CallExpr"):
+        if (callee := call.callee) and callee.kind == "FunctionDecl" and not callee.definition:
+            name = intrinsic_name(callee)
+            if name == "opaque.undeclared" or not (is_local or name or callee.in_prelude):
+                raise obstacle_at(tile, call, f"'{callee.name}' is not seen, and may access it")
 
 
 def _require_every_name_followed(tile: Tile) -> None:

@@ -19,6 +19,8 @@ VYRE(opaque) void cudaGraphSetConditional(cudaGraphConditionalHandle, unsigned),
 // What kernels take as arguments.
 typedef struct cudaArray *cudaArray_t;
 struct cudaExtent { size_t width, height, depth; };
+enum cudaChannelFormatKind { cudaChannelFormatKindSigned, cudaChannelFormatKindUnsigned, cudaChannelFormatKindFloat };
+struct cudaChannelFormatDesc { int x, y, z, w; cudaChannelFormatKind f; };
 struct cudaPos { size_t x, y, z; };
 struct cudaPitchedPtr { void *ptr; size_t pitch, xsize, ysize; };
 

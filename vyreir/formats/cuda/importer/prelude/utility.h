@@ -50,6 +50,10 @@ template <size_t... I> using index_sequence = integer_sequence<size_t, I...>;
 template <size_t N> using make_index_sequence = make_integer_sequence<size_t, N>;
 template <class... T> using index_sequence_for = make_index_sequence<sizeof...(T)>;
 
+enum float_round_style {
+  round_indeterminate = -1, round_toward_zero, round_to_nearest, round_toward_infinity, round_toward_neg_infinity
+};
+enum float_denorm_style { denorm_indeterminate = -1, denorm_absent, denorm_present };
 // Of other types, such as 16-bit floats, the values are unknown.
 template <class T, class = void> struct numeric_limits {
   static constexpr bool is_integer = __is_integral(T), has_infinity = !is_integer;
@@ -58,7 +62,9 @@ template <class T, class = void> struct numeric_limits {
 #define VYRE_LIMITS(T, bits, least, low, high, infinite, step, nan) { \
     static constexpr bool is_specialized = true, is_signed = __is_signed(T); \
     static constexpr bool is_integer = __is_integral(T), has_infinity = !is_integer, has_quiet_NaN = !is_integer; \
-    static constexpr int digits = bits; \
+    static constexpr int digits = bits, radix = 2; \
+    static constexpr int max_exponent = is_integer ? 0 : 1 << (8 * sizeof(T) - bits - 1), min_exponent = is_integer ? 0 : 3 - max_exponent; \
+    VYRE_FN static constexpr T denorm_min() { return least * step; } \
     VYRE_FN static constexpr T(min)() { return least; } \
     VYRE_FN static constexpr T lowest() { return low; } \
     VYRE_FN static constexpr T(max)() { return high; } \

@@ -55,7 +55,9 @@ VYRE_ARG(ArgMin, <) VYRE_ARG(ArgMax, >)
   __device__ Name() { __shared__ TempStorage cub_storage; __storage = &cub_storage; }
 // Room for so many items, with one of padding in each 32.
 #define VYRE_PADDED(_T, count) sizeof(_T) * ((count) + (count) / 32)
-#define VYRE_REDUCES(name) template <class In, class... _A> VYRE(opaque) _T name(const In &, _A...) const;
+#define VYRE_REDUCES(name) \
+  template <class In> VYRE(opaque) _T name(const In &) const; \
+  template <class In, class Op, class... _A> VYRE(opaque) _T name(const In &, Op, _A...) const;
 #define VYRE_CHANGES(name) template <class... _A> VYRE(opaque) void name(_A &&...) const;
 #define VYRE_SCAN(name) template <class In, class... _A> VYRE(opaque) void name(const In &, _A &&...) const;
 #define VYRE_SCANS VYRE_SCAN(InclusiveSum) VYRE_SCAN(ExclusiveSum) VYRE_SCAN(InclusiveScan) VYRE_SCAN(ExclusiveScan)
