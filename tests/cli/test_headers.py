@@ -190,6 +190,13 @@ def test_a_kernel_that_only_a_macro_shows_is_not_passed_over(start):
     assert len(audited("k.cu")[0]) == 1
 
 
+def test_a_header_has_one_name_whatever_link_leads_to_it():
+    users = {f"{e}.cu": f'#include "{e}/k.cuh"\n{LAUNCH}' for e in ("alias", "real")}
+    write({"real/k.cuh": pitch(32) + KERNEL, **users})
+    Path("alias").symlink_to("real")
+    assert [each["location"]["file"] for each in audited(".")[0]] == ["real/k.cuh"]
+
+
 def test_a_file_with_no_kernel_is_not_parsed(monkeypatch):
     monkeypatch.setattr(parsing, "_parse", None)
     write({"host.cu": '#include "a.h" // __global__\nint f();', "a.h": '#include "host.cu"'})

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyreir import formats
 from vyreir.cli.audit_inputs import Input
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels
 from vyreir.formats.cuda.project import Build, Choice, Project
@@ -158,7 +158,7 @@ class Job(NamedTuple):
         places = [first_line(op.location) for op in module.walk()]
         places += [each.location for each in outcome.diagnostics]
         named = {each.file for each in places if each}
-        headers = (shown_path(each, source.name) for each in outcome.included)
+        headers = (shown_header(each, source.name) for each in outcome.included)
         outcome.headers = [Source.read(e) for e in headers if e in named and os.path.isfile(e)]
         found = (ignores_in(e, outcome.diagnostics.append) for e in (source, *outcome.headers))
         settings = self.settings_at(source.name).under(ignore=list(chain(*found)))

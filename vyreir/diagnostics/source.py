@@ -116,6 +116,16 @@ def shown_path(path: str, like: str) -> str:
     return path
 
 
+def shown_header(path: str, includer: str) -> str:
+    """A header has one name, whatever links lead to it. One that leads out of the project stays."""
+    with suppress(ValueError):  # on another drive
+        places = [path, includer, *([] if os.path.isabs(includer) else [os.curdir])]
+        top = os.path.commonpath(list(map(os.path.abspath, places)))
+        inside = os.path.relpath(os.path.realpath(path), os.path.realpath(top))
+        path = path if inside.startswith(os.pardir + os.sep) else os.path.join(top, inside)
+    return shown_path(path, includer)
+
+
 def _encode(name: str, text: str) -> bytes:
     try:
         return text.encode("utf-8", "surrogateescape")

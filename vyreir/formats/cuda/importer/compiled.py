@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.keywords import Space
@@ -101,7 +101,7 @@ def _compile(
 
     def named(listed: str) -> str:
         path = real_path(source, listed)
-        return known.get(path) or shown_path(path, source.name)
+        return known.get(path) or shown_header(path, source.name)
 
     return Entries(ptx.text, named), ptx.symbols
 

@@ -13,7 +13,7 @@ from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.collecting import grouped, preorder
 from vyreir.formats.cuda.importer.cursors import (
     SCOPES,
@@ -118,7 +118,7 @@ class Unit:
         self.main_file, self.path = self.tree.main_file, self.tree.path
         self.contents = self.tree.contents
         self.code = cache(self._code)
-        self._shown = cache(lambda file: shown_path(self.path(file), source.name))
+        self._shown = cache(lambda file: shown_header(self.path(file), source.name))
         self.errors: list[ClangError] = []
         self.missing_headers: dict[str, Position] = {}
         """The first `#include` of each that is not a standard one."""
