@@ -27,7 +27,7 @@ from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET
 
 UNITS = (".cu", ".hip")
-NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 KERNEL = re.compile(r"\b__global__\b(?:[^;{}#]|#(?:if|else|endif|#)[^\n]*)*+\{")
 LENIENT = ("--extended-lambda", "--expt-relaxed-constexpr", "-rdc=true", "-w")
 
@@ -44,7 +44,7 @@ def definitions():
 
 def audit(inputs, output):
     output.unlink(missing_ok=True)
-    _, usage, said = attempt(["vyre-audit", *inputs, "-j1", "--format=json", "-o", output])
+    _, usage, said = attempt(["vyre-audit", *inputs, "--format=json", "-o", output])
     if not output.exists():
         sys.exit(f"vyre-audit wrote no report:\n{said[-2000:]}")
     rejected = re.findall(r"(?m)^(.*): warning: nvcc cannot compile this file", said)
@@ -98,9 +98,11 @@ def main():
     add("names", nargs="*", help="only the projects whose names hold one of these")
     add("--only", choices=("count", "time"))
     add("--nvcc", action="store_true", help="audit the PTX of kernels that are refused")
+    add("-j", "--jobs", default="1", metavar="N", help="workers; the CPU time is their sum")
     add("--every", type=int, default=1, metavar="N", help="time only one file in N")
     add("--keep", type=Path, metavar="DIR", help="keep the reports here, and reuse nvcc's times")
     args = parser.parse_args()
+    jobs = f"-j{args.jobs}"
     with tempfile.TemporaryDirectory() as scratch:
         keep = (args.keep or Path(scratch)).resolve()
         keep.mkdir(parents=True, exist_ok=True)
@@ -112,7 +114,9 @@ def main():
             os.chdir(folder)
             if args.only != "time":
                 flags, suffix = ["--nvcc"] * args.nvcc, ".ptx" * args.nvcc
-                report, usage, rejected = audit([".", *flags], keep / f"{folder.name}{suffix}.json")
+                report, usage, rejected = audit(
+                    [".", jobs, *flags], keep / f"{folder.name}{suffix}.json"
+                )
                 *figures, own = count(report, rejected)
                 counts.append([folder.name, *figures, *map(round, usage)])
                 causes += own
@@ -120,7 +124,7 @@ def main():
             if args.only != "count" and not args.nvcc:
                 theirs = nvcc_seconds(files[:: args.every], keep / f"{folder.name}.nvcc.json")
                 if total := sum(theirs.values()):
-                    _, usage, _ = audit(theirs, keep / f"{folder.name}.timed.json")
+                    _, usage, _ = audit([*theirs, jobs], keep / f"{folder.name}.timed.json")
                     share, shown = usage.seconds / total, f"{len(theirs)} of {len(files)}"
                     times.append([folder.name, shown, *map(round, (total, *usage)), f"{share:.0%}"])
                     is_met &= share <= 0.25 and usage.mebibytes < 1024

@@ -200,6 +200,8 @@ def test_a_header_has_one_name_whatever_link_leads_to_it():
 def test_a_file_with_no_kernel_is_not_parsed(monkeypatch):
     monkeypatch.setattr(parsing, "_parse", None)
     write({"host.cu": '#include "a.h" // __global__\nint f();', "a.h": '#include "host.cu"'})
+    write({"jit.cu": 'auto a = "__global__ void k() {}", b = R"(\n__global__ void k() {})";'})
+    assert audited("jit.cu")[0] == []
     assert audited("host.cu")[0] == []
 
 

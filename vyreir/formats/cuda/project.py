@@ -180,10 +180,9 @@ def _text(path: str) -> _Text:
 
 def _scanned(text: bytes) -> _Text:
     """An `#include` that a macro completes may name anything."""
-    from vyreir.formats.cuda.importer.unit import blank_comments
+    from vyreir.formats.cuda.importer.unit import blank_comments, blank_comments_and_strings
 
-    code = blank_comments(text)
-    found = _INCLUDE.findall(code)
+    found, code = _INCLUDE.findall(blank_comments(text)), blank_comments_and_strings(text)
     includes = [(os.fsdecode(q or angled), bool(q)) for q, angled in found if q or angled]
     return _Text(includes, len(includes) < len(found) or bool(_KERNEL_SIGN.search(code)))
 
