@@ -7,7 +7,7 @@ guards. That launch gives the figures. Other values then serve only to refute it
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -190,9 +190,10 @@ class Trials:
             gains = trial.reached > best.reached and trial.strays <= best.strays and not is_odd
             fits = trial.reached.keys() >= best.reached.keys() and trial.strays < best.strays
             is_sound = trial.broken <= best.broken
-            if (trial.broken < best.broken and len(trial.reached) >= bool(best.reached)) or (
-                is_sound and (gains or fits)
-            ):
+            # An assertion is also avoided by running nothing. The host's guards are not.
+            is_lawful = self._broken_guards(values) < self._broken_guards(best.values)
+            mends = trial.broken < best.broken and (trial.reached or not best.reached or is_lawful)
+            if mends or (is_sound and (gains or fits)):
                 best, changes = trial, self._changes(trial)
         return best
 
@@ -229,8 +230,11 @@ class Trials:
             if self._role_of[name] == Role.FLAG:
                 limits.append(1)
             yield from ({name: each} for each in dict.fromkeys(limits) if each or name not in sizes)
-        for divisor in (2, 4, 16, 32, 64) if trial.strays or trial.broken else ():
-            yield {name: max(values[name] // divisor, 1) for name in sizes}
+        is_too_big = trial.strays or trial.broken or not trial.reached
+        for divisor in (2, 4, 16, 32, 64) if is_too_big else ():
+            smaller = ({name: max(values[name] // divisor, 1)} for name in sizes)
+            allowed = (e for e in smaller if self._broken_guards({**values, **e}) <= len(failed))
+            yield dict(ChainMap(*allowed))
         yield {name: values[name] - 1 for name in sizes}
         yield from ({name: _larger(values[name])} for name in sizes)
         for value in (0, 1, 32, 1024):
