@@ -92,6 +92,14 @@ CASES = {
     "channels": ("auto *c = (const char *)a + 4 * i; b[i] = c[0] + c[1] + c[2];", []),
     "one_channel": ("auto *c = (const char *)a + 4 * i; b[i] = c[0];", [STRIDED]),
     "long_row": ("float v = 0; for (int j = t; j < 16384; j += 256) v += a[j + 1]; b[i] = v;", []),
+    "sampled_row": (
+        "float v = 0; for (int j = t; j < 1 << 22; j += 256) v += a[j + 1]; b[i] = v;",
+        [],
+    ),
+    "rows_apart": (
+        "float v = 0; for (int j = t; j < 1 << 22; j += 512) v += a[j + 1]; b[i] = v;",
+        ["W-COALESCE-MISALIGNED"],
+    ),
     "short_row": ("b[i] = a[i + 1];", ["W-COALESCE-MISALIGNED"]),
     "rare_flag": (
         "__shared__ int f; if (a[i] > 0) atomicExch(&f, 1); __syncthreads(); b[i] = f;",
@@ -159,6 +167,15 @@ def test_the_hosts_guards_and_grid_are_kept():
     HostCall(grid_terms=(("/", "n", 32), 1, 1), guards=[(">=", "n", 4096)]).attach_to(kernel)
     report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
     assert (report.assumptions[0].message, report.grid) == ("n=4096", (128, 1, 1))
+
+
+def test_the_other_sizes_make_room_for_one_that_a_guard_wants_large():
+    sizes = "".join(f'%{name} = vyre.param "{name}" : ui32\n  ' for name in "abc")
+    text = kernel_text("x", when="x < n * a * b * c")
+    kernel = only_kernel(read(text.replace("%n = vyre.param", sizes + "%n = vyre.param")))
+    HostCall(guards=[(">=", "n", 4096)]).attach_to(kernel)
+    report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
+    assert "n=4096" in report.assumptions[0].message and not report.not_counted
 
 
 def test_a_guard_that_ties_two_sizes_is_solved():

@@ -29,7 +29,7 @@ from vyreir.transforms.bank_pad.analysis import BankSite
 from vyreir.transforms.base import KernelPass
 from vyreir.transforms.coalesce import CoalesceSite, fault_of
 from vyreir.transforms.plan import Plan
-from vyreir.transforms.prices import hits, is_global_load, loads_cost, loads_waste
+from vyreir.transforms.prices import hits, is_global_load, loads_cost, loads_waste, walks_on
 
 if TYPE_CHECKING:
     from vyreir.report.swapped_axes import Swap
@@ -243,11 +243,10 @@ class _Finder:
         """
         if not (cache := self._target.cache) or (site.kind, site.space) != ("Load", Space.GLOBAL):
             return False
-        is_spill = site.pattern == Unstrided.COALESCED
-        if not is_spill and hits(self._compiled[site.op_index], cache).lost:
-            return False
-        share = self._overfetch(site.binding_slot, is_spill)
-        return share < (_SPILL_SHARE if is_spill else _PADDING_SHARE)
+        slot, compiled = site.binding_slot, self._compiled[site.op_index]
+        if site.pattern == Unstrided.COALESCED:
+            return walks_on(compiled.written) or self._overfetch(slot, True) < _SPILL_SHARE
+        return not hits(compiled, cache).lost and self._overfetch(slot, False) < _PADDING_SHARE
 
     def _overfetch_of(self, slot: int, coalesced_only: bool) -> float:
         """The share by which what a buffer's loads fetch is above their ideal."""

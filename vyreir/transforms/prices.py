@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from vyreir.hardware.requests import IDLE, Ints, hit_cycles
 from vyreir.hardware.targets import Cache
 
 _UNSIZED_LENGTH = 1 << 20
+_TRIPS_COMPARED = 64
 
 
 def site_cost(site: Site, width: int = 1) -> Cost:
@@ -101,6 +103,21 @@ def loads_waste(sites: Sequence[CompiledSite], cache: Cache) -> Cost:
     ideal = sum(site.counts.ideal_sectors for site in sites)
     lost = sum(hits(site, cache).lost for site in sites)
     return Cost(misses=max(loads_cost(sites).misses - ideal, 0), cache_cycles=lost)
+
+
+def walks_on(site: Site) -> bool:
+    """
+    Whether each trip of a sampled loop starts where the last one ended. They then share the sectors
+    at their ends, which the sample's lone trips do not show.
+    """
+    visits = (each for each in site.visits if each.trips and each.spans[-1] > 1)
+    for first, later in islice(pairwise(visits), _TRIPS_COMPARED):
+        here, there = np.broadcast_arrays(first.indices[-1], later.indices[-1])
+        both, gap = (here != IDLE) & (there != IDLE), later.trips[-1] - first.trips[-1]
+        if first.trips[:-1] == later.trips[:-1] and gap > 0 and both.any():
+            here, steps = here[both], (there - here)[both] // gap
+            return bool(np.isin(here + np.abs(steps) - site.access.span, here).any())
+    return False
 
 
 def issue_cost(sites: Sequence[CompiledSite]) -> Cost:
