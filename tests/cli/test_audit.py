@@ -167,7 +167,7 @@ def test_a_diff_applies_and_removes_the_conflict(audit, tmp_path):
     shutil.copy(EXAMPLES / "transpose.cu", tmp_path)
     status, patch, err = audit("transpose.cu", "--diff", "--fail-on=mild")
     assert status == 3 and "32-way bank conflict" in err and "--diff" not in err
-    assert "run: vyre-audit --diff" in audit("transpose.cu")[1]
+    assert "run: vyre-audit with --diff" in audit("transpose.cu")[1]
     assert command("git", "apply", stdin=patch, cwd=tmp_path).returncode == 0
     assert audit("transpose.cu", "--diff", "--fail-on=mild")[:2] == (0, "")
 
