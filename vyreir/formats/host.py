@@ -78,6 +78,8 @@ class HostCall(NamedTuple):
     """What holds on the way to the launch: the tests of its branches, and assertions."""
     left_out: int = 0
     """How many other instances and launches of the kernel are past the limit, and were not read."""
+    told_by: Sequence[str] = ()
+    """The constant arguments that tell it from the instance's other launches, as in `n=4`."""
 
     @classmethod
     def of(cls, kernel: KernelOp) -> HostCall:

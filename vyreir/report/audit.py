@@ -101,6 +101,7 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         as_written=options.as_written,
         from_ptx=kernel.ptx_target is not None,
         launch=HostCall.of(kernel).at,
+        launch_arguments=tuple(HostCall.of(kernel).told_by),
         sampled=any(site.sampled for site in facts.trace.sites.values()),
         assumptions=tuple(_assumptions(trials)),
         not_counted=tuple(dict.fromkeys(_not_counted(trials, sites))),

@@ -59,7 +59,14 @@ def _labels(kernels: list[KernelReport]) -> Iterator[str]:
     for kernel in kernels:
         others = [e for e in kernels if e.kernel_id == kernel.kernel_id and e is not kernel]
         alike = [each for each in others if each.workgroup == kernel.workgroup]
-        block = " x ".join(map(str, kernel.workgroup)).removesuffix(" x 1").removesuffix(" x 1")
+        block = _shown(kernel.workgroup)
         label = kernel.kernel_id + f" in blocks of {block}" * (len(alike) < len(others))
-        is_elsewhere = any(each.launch != kernel.launch for each in alike)
-        yield label + f" from {kernel.launch}" * is_elsewhere
+        label += f" with {', '.join(kernel.launch_arguments)}" * bool(kernel.launch_arguments)
+        alike = [each for each in alike if each.launch_arguments == kernel.launch_arguments]
+        label += f" on a grid of {_shown(kernel.grid)}" * any(e.grid != kernel.grid for e in alike)
+        alike = [each for each in alike if each.grid == kernel.grid]
+        yield label + f" from {kernel.launch}" * any(e.launch != kernel.launch for e in alike)
+
+
+def _shown(sizes: Sequence[int]) -> str:
+    return " x ".join(map(str, sizes)).removesuffix(" x 1").removesuffix(" x 1")

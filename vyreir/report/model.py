@@ -98,6 +98,8 @@ class KernelReport:
     """The compiler was taken to change nothing, and the GPU to have no cache."""
     launch: Location | None = None
     """The launch in the source that was counted."""
+    launch_arguments: tuple[str, ...] = ()
+    """The constants that tell it from the instance's other launches, each as `NAME=VALUE`."""
     from_ptx: bool = False
     """It was read from PTX, and not from its source."""
     sampled: bool = False

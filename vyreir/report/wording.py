@@ -66,7 +66,8 @@ def lane_list(lanes: Iterable[int]) -> str:
 
 def launch_of(kernel: KernelReport) -> str:
     grid = ",".join(map(str, kernel.grid)) + " assumed" * kernel.grid_assumed
-    return f"modelled{' as written' * kernel.as_written} for {kernel.target}, grid {grid}"
+    counted = f"modelled{' as written' * kernel.as_written} for {kernel.target}, grid {grid}"
+    return ", ".join((counted, *kernel.launch_arguments))
 
 
 def claim_of(finding: Finding) -> str:

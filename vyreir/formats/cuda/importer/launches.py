@@ -91,7 +91,7 @@ def launch_bounds(unit: Unit, kernels: Iterable[Node]) -> dict[Node, int]:
     if probes := {f"__vyre_bound_{index}": text for index, text in enumerate(unknown)}:
         lines = "".join(f"__device__ const long {n} = ({text});\n" for n, text in probes.items())
         options = unit.options._replace(only_constants=True)
-        for probe in Unit(unit.source, options, lines).declarations[-len(probes) :]:
+        for probe in Unit(unit.source, options, lines).declarations:
             if probe.name in probes and isinstance(probe.constant, int):
                 numbers[probes[probe.name]] = probe.constant
     return {kernel: numbers[text] for kernel, text in texts.items() if text in numbers}

@@ -32,6 +32,7 @@ _PROBE = "__vyre_probe_"
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
 _INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
 # By a parameter's name.
+_INDEX_TYPE = re.compile(r"index|idx|offset|(?<![a-z])int|size", re.IGNORECASE)
 _LIKELY_SIZES = (
     (r"warp_?size", (32, 32, 32)),
     (r"pad|skew|offset", (0, 0, 0)),
@@ -97,8 +98,7 @@ class Selection:
         lines = (f"auto {probe} = &{name};\n" for name, probe in self._probe_names.items())
         self.unit = Unit(self.source, self.options, "".join(lines), self._is_host)
         self.soundness, self.mentions = Soundness(self.unit), Mentions(self.unit)
-        last = self.unit.declarations[-len(instances) :] if instances else []
-        self._probes = {each.name: each for each in last}
+        self._probes = {e.name: e for e in self.unit.declarations if e.name.startswith(_PROBE)}
         self._instances = instances_in(self.mentions)
         self.wrappers = [each for each in self._instances if not each.is_kernel]
         for stale in ("_found", "_launched", "_made"):
@@ -268,8 +268,14 @@ class Selection:
         named = [met.kernel.numbers for met in self.met.get(template, ())[:1]] or [()]
         own = (each for each in parameters if each.kind == NUMBER_PARAMETER)
         known = {p: n for p, n in zip(own, named[0], strict=False) if isinstance(n, int)}
+        is_audit = self.options.every_launch
+        indices = {each for each in needed if is_audit and _INDEX_TYPE.search(each.name)}
+        types = {each: "int" if each in indices else "float" for each in needed}
         turns = range(3 if numbers else 1)
-        guesses = (", ".join(_likely(e, turn, known.get(e)) for e in needed) for turn in turns)
+        guesses = (
+            ", ".join(_likely(e, turn, known.get(e)) if e in numbers else types[e] for e in needed)
+            for turn in turns
+        )
         return [f"{template.qualified_name}<{each}>" for each in dict.fromkeys(guesses)]
 
     def _named(self, spelling: str) -> Node | None:
@@ -347,9 +353,7 @@ def _split(wanted: str, source: Source) -> tuple[str, str]:
 
 
 def _likely(parameter: Node, turn: int, known: int | None) -> str:
-    """A template argument. Later turns are for a template that does not take the earlier."""
-    if parameter.kind == "TemplateTypeParameter":
-        return "float"
+    """A number. Later turns are for a template that does not take the earlier."""
     type = call("getTypeSpelling", parameter.raw_type)
     if known is not None:
         return f"({type}){known}"

@@ -149,15 +149,19 @@ def _host_call(arguments: dict[str, Term], grid: list[Term], guards: list[Term])
 def distinct(found: Sequence[Variant], deciding: Set[str], options: ReadOptions) -> list[Variant]:
     """Of launches in one block. `deciding` are the parameters that an access depends on."""
 
+    names = deciding - options.args.keys()
+    differing = {n for n in names if len({each.launch.arguments.get(n) for each in found}) > 1}
+
     def key(variant: Variant) -> Hashable:
-        numbers = [variant.launch.arguments.get(name) for name in deciding - options.args.keys()]
+        numbers = [variant.launch.arguments.get(name) for name in differing]
         return options.grid or variant.launch.grid, *numbers
 
     def merged(first: Variant, *others: Variant) -> Variant:
         guards = [g for g in first.call.guards if all(g in e.call.guards for e in others)]
         ties = first.call.ties.items()
         shared = {n: t for n, t in ties if all(e.call.ties.get(n) == t for e in others)}
-        return first._replace(call=first.call._replace(guards=guards, ties=shared))
+        told_by = [f"{n}={each}" for n, each in first.launch.arguments.items() if n in differing]
+        return first._replace(call=first.call._replace(guards=guards, ties=shared, told_by=told_by))
 
     return [merged(*each) for each in grouped((key(e), e) for e in found).values()]
 
