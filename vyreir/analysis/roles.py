@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import lru_cache
 from itertools import islice
 from math import prod
 from typing import NamedTuple
@@ -67,6 +68,7 @@ def _sum(terms: Iterable[_Term]) -> _Sum:
     return tuple(islice(dict.fromkeys(terms), _MOST_TERMS))
 
 
+@lru_cache(256)  # a long computation multiplies the same full sums again and again
 def _times(a: _Sum, b: _Sum) -> _Sum:
     return _sum(
         _Term(tuple(sorted(s.params + t.params))[:8], max(s.kind, t.kind), s.sign * t.sign)
