@@ -93,6 +93,16 @@ def test_an_open_block_has_one_likely_size(block, threads):
     assert blocks(FILL + "struct Device { int warpSize; };" + host) == [("fill", threads)]
 
 
+def test_a_table_that_a_long_loop_fills_is_not_taken_at_its_first_value():
+    host = f"""void go(int n) {{
+        int steps[2] = {{32, 32}};
+        for (int i = 0; i < n; i++) {{ {"n--; " * 50} steps[i] = 1; }}
+        fill<<<1, 32>>>(0, steps[0], 0); }}"""
+    write({"k.cu": FILL + host})
+    [finding] = open_findings(audited("k.cu"))
+    assert "'s'" in finding["condition"]
+
+
 def test_an_open_block_keeps_within_the_bounds_of_its_instance():
     text = """constexpr __device__ int lanes() { return 32; }
         template <int N> __global__ void __launch_bounds__(N * lanes()) k(int *p) { *p = 0; }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Container, Hashable, Sequence
 from functools import cache, partial, reduce
 from itertools import pairwise
@@ -37,9 +39,12 @@ MOST_INSTANCES = 32
 """Of one template in one file."""
 _MOST_REPEATS = 2
 _DEEPEST_CALL = 24
-_MOST_TRIPS, _MOST_LAUNCHING_TRIPS = 33, 16
+_MOST_TRIPS, _MOST_LAUNCHING_TRIPS, _MOST_LOOP_STEPS = 33, 16, 2000
 # In bytes of text. What is longer and launches nothing is unlikely to work out a launch's sizes.
 _SHORT_FUNCTION, _SHORT_LOOP = 800, 160
+_PART_CHANGE = re.compile(
+    rb"(?<![\w.])(\w++)(?:\s*+(?:\[[^;=\n]{0,80}?\]|\.\w++)){1,4}\s*+(?:[-+*/%|&^]?=(?!=)|\+\+|--)"
+)
 _RESULT = Place(object())
 _LEAVES = {"ReturnStmt": "return", "BreakStmt": "break", "ContinueStmt": "continue"}
 
@@ -58,6 +63,8 @@ class Statements(Expressions):
         self.is_thinned = False
         """Some instances were passed over, for their number."""
         self._seen: dict[Node | None, set[Hashable]] = {}
+        self._costly: set[Extent] = set()
+        """The loops that take too many steps to run trip by trip."""
         self._calls: list[Hashable] = []
         self.steps = 0
         self.may_launch = cache(self._may_launch)
@@ -222,8 +229,11 @@ class Statements(Expressions):
             self.run(child)
 
     def _forget_changed(self, extent: Extent) -> None:
-        if names := self.callees.changed_in(extent):
-            memory = self.state.memory
+        memory, (file, start, end) = self.state.memory, extent
+        written = set(map(os.fsdecode, _PART_CHANGE.findall(self.unit.code(file), start, end)))
+        tables = (e for e in memory if isinstance(e, Node) and isinstance(memory[e], Record))
+        written &= {each.name for each in tables} if written else written
+        if names := self.callees.changed_in(extent) | written:
             for each in [each for each in memory if isinstance(each, Node) and each.name in names]:
                 is_reference = self.types.of(each).kind == "reference"
                 place = memory[each] if is_reference else Place(each)
@@ -331,17 +341,21 @@ class Statements(Expressions):
             return
         _, start, end = node.extent
         launches = self.may_launch(node.extent)
+        if node.extent in self._costly:
+            return self._any_trip(test, body, step)
         if launches or end - start <= _SHORT_LOOP:
             undo = self._checkpoint()
             most = _MOST_LAUNCHING_TRIPS if launches else _MOST_TRIPS
             # The header alone tells of most loops that they are too long.
+            last_step = self.steps + _MOST_LOOP_STEPS
             for each in (None, body) if step else (body,):
                 undo()
-                if not (has_ended := self._trips(test, each, step, most)):
+                if not (has_ended := self._trips(test, each, step, most, last_step)):
                     break
             if has_ended:
                 return
             undo()
+            self._costly.update([node.extent] if self.steps > last_step else ())
         elif self.unit.code(node.extent.file)[start:end].startswith((b"for", b"while", b"do")):
             return self._forget_changed(node.extent)
         self._any_trip(test, body, step)
@@ -356,7 +370,9 @@ class Statements(Expressions):
 
         return undo
 
-    def _trips(self, test: Node | None, body: Node | None, step: Node | None, most: int) -> bool:
+    def _trips(
+        self, test: Node | None, body: Node | None, step: Node | None, most: int, last_step: int
+    ) -> bool:
         # As in `n < wanted && n < 1024`, part of a test may be enough to end the loop.
         is_bounded = test and test.bare().kind == "BinaryOperator" and test.bare().operator == "&&"
         has_ended = False
@@ -366,7 +382,7 @@ class Statements(Expressions):
             for _ in range(most + 1):
                 holds = self.test(test) if test else 1
                 has_ended = holds == 0 or not self.is_live
-                if has_ended or not (is_number(holds) or is_bounded):
+                if has_ended or self.steps > last_step or not (is_number(holds) or is_bounded):
                     return
                 self._exits["break"].append(self.given(apply("!", holds)))
                 self._trip(holds, body, step)
