@@ -630,6 +630,10 @@ CASE(captures) {
   x += 100, y += 1000;
   o[0] = mixed(), o[1] = other(2), o[2] = made(), o[3] = nested(), o[4] = x, o[5] = y;
   o[6] = Scales{3}.m(o + 7, a);
+  auto next = [x](int by) mutable { return x += by; };
+  auto copied = other;
+  for (int i = 0; i < t % 4; i++) o[8] += next(i);
+  o[9] = next(0) - x, o[10] = twice([y](int by) mutable { return y -= by; }, a), o[11] = copied(1);
 }
 
 struct Span { const int *from, *to; };
@@ -695,7 +699,9 @@ CASE(template_bases) {
   same.at(same.step) = a;
   Point points[2] = {{a, 1}, {b, t}};
   Counter counters[3] = {Counter(a)};
-  o[4] = points[1].sum();
+  union { unsigned whole; float real; };
+  if (a > 0) real = a; else whole = 3;
+  o[4] = points[1].sum(), o[5] = whole;
   o[2] = counters[0].bump() + 100 * counters[2].bump();
   o[0] = points[0].both[0] + 3 * points[1].both[1], o[1] = ((Pair){a, b}).second;
 }

@@ -133,6 +133,7 @@ PRINTS = r"""
     printf("%5.2f|%-4zu|%c|%lld|%#x|%hhd|%*d|%e\n", 2.5f, sizeof(n), 'q', -1ll, n, 300, 3, n, 1e9);
     printf(n++ > 0 ? "%d [%5s]\n" : "%d\n", 1, "up");
     printf("%s %u\n", n == 8 ? "yes" : "no", 4000000000u);
+    [](const char *file) { printf("%s\n", file + 2); }("./passed.cu");
 """
 
 
@@ -141,7 +142,7 @@ def test_printf_prints_what_c_prints(tmp_path):
     assert command("g++", "-w", "c.cpp", cwd=tmp_path).returncode == 0
     expected = command(str(tmp_path / "a.out"), encoding="utf-8").stdout
     kernel = kernel_of(f"__global__ void k(int n) {{ {PRINTS} }}", block=(1, 1, 1), args={"n": "7"})
-    assert expected.count("\n") == 4 and result_of(kernel).printed == expected
+    assert expected.count("\n") == 5 and result_of(kernel).printed == expected
 
 
 ASSERTS = """#include <cassert>

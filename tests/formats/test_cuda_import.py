@@ -394,7 +394,8 @@ REFUSALS = {
     "forged": ("", "*(int *)64 = 1;", "aligned global memory"),
     "null": ("", "int *q = nullptr; *q = 1;", "null"),
     "goto": ("", "if (*p) goto in; if (p[1]) { in: *p = 2; }", "goto into a block"),
-    "elvis": ("", "p[0] = p[1] ?: 2;", "this kind of expression"),
+    "elvis": ("", "p[0] = p[1] ?: 2;", "no middle operand"),
+    "destroyed": ("typedef int Int;", "p->~Int();", "of a destructor"),
     "designated": ("", "int v[2] = {[1] = 1}; p[0] = v[1];", "designator"),
     "bit_field": ("struct Bits { char c; int a : 3; };", "((Bits *)p)->a = 1;", "bit fields"),
     "destructor": ("struct D { int *q; __device__ ~D() { *q = 1; } };", "D d{p};", "destructor"),
@@ -426,7 +427,7 @@ REFUSALS = {
     "huge_integer": ("", "__int128 x = *p; *p = x >> 70;", "__int128"),
     "nested_case": ("", "switch (*p) { case 0: if (p[1]) { case 1: *p = 2; } }", "case label"),
     "switch_init": ("", "switch (p[1]++; *p) { case 0: *p = 2; }", "header of a switch"),
-    "mutable": ("", "int n = 0; auto f = [n]() mutable { return n++; }; *p = f();", "mutable"),
+    "mutable": ("", "int n = 0; auto f = [n]() mutable { return n++; }; auto g = f;", "mutable"),
     "far_destructor": ("struct F { __device__ ~F(); };", "F f;", "destructor"),
     "template_base": (
         "template <class T> struct Q { T a = 4; }; template <class T> struct H : Q<T> { int b; };",

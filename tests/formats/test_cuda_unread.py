@@ -18,6 +18,7 @@ template <class T> struct Rows { T *data; };
 template <class T> struct Sized : Rows<T> { int size; };
 struct Vast { float *data; int offsets[5000]; };
 __device__ float broken(int i) { return nowhere(i); }
+template <class F> __device__ void far_call(F);
 struct Link { Link *next; float *data; };
 struct Table { float *rows[40]; };
 struct Info { float *data; int strides[4]; ~Info(); };
@@ -56,7 +57,7 @@ CASES = {
     "written_in_it": ("", "w[0] = (__int128)j++;", UNKNOWN, None),
     "declared": ("", "int k[1] = {[0] = j}; j = *k; Bits b{1}; j += b.low;", UNKNOWN, "'other"),
     "through_struct": ("", "Link l{0, w}; delete &l;", STRIDED, "'w'"),
-    "closure": ("", "[&j, w]() mutable { w[j++] = 1; }();", UNKNOWN, "'w'"),
+    "closure": ("", "far_call([&j, w] { w[j++] = 1; });", UNKNOWN, "'w'"),
     "odd_parameter": (", Bits b", "w[b.low] = 1;", STRIDED, "'other memory'"),
     "pointer_in_memory": (", float **p", "o = p[blockIdx.x];", STRIDED, None),
     "linked": (", Link *l", "o = l->next->data;", STRIDED, None),

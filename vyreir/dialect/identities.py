@@ -17,7 +17,7 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from vyreir.dialect.literals import Number, float_from_bits, float_to_bits
@@ -261,7 +261,15 @@ def folded(term: Term, constants: Sequence[Term], flush: bool = False) -> Number
     if op in MODULAR and not type.is_float:
         # Far quicker than on arrays, and addresses are full of these.
         return type.wrap(MODULAR[op](constants[0].detail, constants[1].detail))
+    # A cache would take -0.0 for 0.0.
+    compute = _computed.__wrapped__ if source.is_float else _computed
+    return compute(op, type, term.detail, flush, source, *(each.detail for each in constants))
 
+
+@lru_cache(4096)
+def _computed(
+    op: str, type: ValueType, detail: Any, flush: bool, source: ValueType, *numbers: Number
+) -> Number | None:
     import numpy as np
 
     from vyreir.dialect import arithmetic, semantics
@@ -270,11 +278,11 @@ def folded(term: Term, constants: Sequence[Term], flush: bool = False) -> Number
         return semantics.flushed(array) if flush and type.is_float else array
 
     with np.errstate(all="ignore"):
-        args = [settled(semantics.uniform(each.detail, source), source) for each in constants]
+        args = [settled(semantics.uniform(each, source), source) for each in numbers]
         if op == "cast":
             result = settled(semantics.convert(args[0], type), type)
         elif op == "cmp":
-            result = arithmetic.COMPARISONS[term.detail](*args)
+            result = arithmetic.COMPARISONS[detail](*args)
         elif semantics.folds_exactly(op):
             result = semantics.elementwise(op, source, flush)(*args)
         else:

@@ -65,6 +65,8 @@ class Buffer:
     """The symbol by which the kernels of a file share a `__device__` or `__constant__` variable."""
     initial: builtins.bytes | None = None
     """What a variable starts with. Zeros follow them."""
+    is_literal: bool = False
+    """A string, which never changes."""
     parts: tuple[CxxType, ...] = ()
     """What each of its subscripts picks: `float[32]`, then `float`. Empty if it is kept flat."""
     arrays: dict[tuple[int | str, int], str] = field(default_factory=dict)

@@ -33,6 +33,8 @@ def _call(context: Context, node: Node) -> Result:
 
 
 def _call_through_pointer(context: Context, node: Node) -> Result:
+    if context.types.of(node.operands[0]).kind == "other":
+        raise Refusal("a call through a pointer to a member, or of a destructor, is not supported")
     pointer, type = context.pointer(node.operands[0]), context.types.of(node)
     functions = {each: each.key for each in pointer.targets if isinstance(each, Function)}
     if not functions or len(functions) < len([each for each in pointer.targets if each]):

@@ -154,6 +154,15 @@ class CxxType:
         return self.kind == "record" and str(self).startswith("(lambda at ")
 
     @cached_property
+    def holds_mutable_closure(self) -> bool:
+        """All closures of a type share their captures, so one that changes them has no copy."""
+        type = self.innermost
+        if not type.is_closure:
+            return type.kind == "record" and any(part.holds_mutable_closure for part in type.parts)
+        calls = (each for each in type.members if each.name == "operator()")
+        return not any(each.ask("CXXMethod_isConst") for each in calls)
+
+    @cached_property
     def constructors(self) -> list[Node]:
         """Those that someone wrote, and any `using Base::Base`, which goes by this type's name."""
         found = (
@@ -203,7 +212,7 @@ class CxxType:
 
     def require_plain_copy(self) -> None:
         """For a copy whose constructor call libclang does not show."""
-        if self.has_custom_copy or self.has_destructor:
+        if self.has_custom_copy or self.has_destructor or self.holds_mutable_closure:
             raise Refusal(f"the copy constructor of '{self}' must be called by name here")
 
     def require_base_at_start(self) -> None:

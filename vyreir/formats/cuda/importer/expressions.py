@@ -47,7 +47,7 @@ def _literal(context: Context, node: Node) -> Result:
 def _string(context: Context, node: Node) -> Result:
     type = context.types.of(node)
     buffer = context.memory.buffer(node.name, "string", "global", type, type.size)
-    buffer.initial, buffer.declared_alignment = text_of(node), 1
+    buffer.initial, buffer.declared_alignment, buffer.is_literal = text_of(node), 1, True
     return Place(Pointer(buffer), type)
 
 
@@ -117,6 +117,8 @@ def _implicit(context: Context, node: Node) -> Result:
         if type.kind == "pointer" and not node.child("TypeRef"):
             raise Refusal("this kind of expression is not supported")
         return _literal(context, node)
+    if len(node.operands) == 4:
+        raise Refusal("'?:' with no middle operand is not supported")
     if len(node.operands) != 1 or node.child("MemberRef"):
         raise Refusal("this kind of expression is not supported")
     if type.scalar is I1 and node.bare().kind == "StringLiteral":

@@ -44,11 +44,11 @@ def captures(
     context: Context, callee: Node, type: CxxType
 ) -> tuple[Pointer | None, dict[Node, Place]]:
     """The `this` and the variables that a call of the closure sees."""
-    if not callee.ask("CXXMethod_isConst"):
-        raise Refusal("a mutable lambda is not supported")
     for frame in context.frame.and_callers():
         if type in frame.closures:
             return frame.this, frame.closures[type]
+    if not callee.ask("CXXMethod_isConst"):
+        raise Refusal("a mutable lambda from another function is not supported")
     maker = type.declaration.parent
     if maker and maker.is_on_device and context.unit.tree.fields(type.raw):
         raise Refusal("a lambda that outlives the function that made it is not supported")

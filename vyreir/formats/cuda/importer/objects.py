@@ -286,6 +286,8 @@ def to_copy(context: Context, source: Node) -> Place:
 
 
 def copy(context: Context, target: Place, source: Place) -> None:
+    if target.type.holds_mutable_closure:
+        raise Refusal("copying a mutable lambda is not supported")
     if target.type.has_custom_copy_inside:
         raise Refusal(f"copying a '{target.type}', whose members copy themselves, is not supported")
     context.memory.store(target, context.memory.load(source._replace(type=target.type)))

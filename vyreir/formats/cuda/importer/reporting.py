@@ -12,6 +12,7 @@ from vyreir.dialect.types import SI32
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.drafting.draft import Value
+from vyreir.formats.drafting.pointers import Aggregate, Buffer, Pointer, Scalar
 
 _CONVERSION = re.compile(rb"%([-+ #0-9.*hljzt]*)(.?)", re.DOTALL)
 _PLAIN_STRING = re.compile(rb"%-?[0-9]{,3}(\.[0-9]{,3})?s")
@@ -28,7 +29,7 @@ class _Choice(NamedTuple):
 
 
 _Argument = Value | bytes | _Choice | None
-"""None is a pointer, or a string that is no literal."""
+"""None is a pointer, or a string that is not known."""
 
 
 def lower_printf(context: Context, call: Node) -> Result:
@@ -51,7 +52,7 @@ def _has_text(node: Node) -> bool:
 def _argument(context: Context, node: Node) -> _Argument:
     if not _has_text(node):
         value = context.value(node)
-        return value if isinstance(value, Value) else None
+        return value if isinstance(value, Value) else _text_at(value)
     if node.bare().kind == "ConditionalOperator":
         test, if_true, if_false = node.bare().operands
         if not (_has_text(test) or if_true.may_have_effects or if_false.may_have_effects):
@@ -59,6 +60,15 @@ def _argument(context: Context, node: Node) -> _Argument:
     if node.may_have_effects:
         context.lower(node)
     return _literal(node)
+
+
+def _text_at(pointer: Scalar | Aggregate) -> bytes | None:
+    """Of a literal that was passed on, as `__FILE__` is to a function that reports an error."""
+    if not isinstance(pointer, Pointer) or not isinstance(buffer := pointer.target, Buffer):
+        return None
+    if not buffer.is_literal or buffer.initial is None or pointer.offset.terms:
+        return None
+    return buffer.initial[pointer.offset.constant :].partition(b"\0")[0]
 
 
 def _print(context: Context, arguments: list[_Argument], choices_left: int) -> None:

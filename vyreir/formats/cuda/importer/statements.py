@@ -76,6 +76,11 @@ def _declarations(context: Context, node: Node) -> None:
     for child in node.children:
         if child.kind == "VarDecl" or child.bindings:
             declare(context, child)
+        elif child.ask("Cursor_isAnonymousRecordDecl"):
+            # Only its uses show the variable that `union { … };` declares.
+            for variable in context.frame.function.names:
+                if variable.is_variable and context.types.of(variable) is context.types.of(child):
+                    declare(context, variable)
 
 
 def _test(context: Context, parts: Sequence[Node]) -> Value:
