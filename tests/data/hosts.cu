@@ -111,7 +111,7 @@ void go(int n) {
 }
 namespace containers { KERNEL
 void go(int n) {
-  std::array<int, 2> sizes = {{32, 64}};
+  std::vector<int> sizes = {32, 64};
   std::array<int, 2> more{96, 128};
   for (auto size : sizes) LAUNCH(k<0>, 1, size, 1);
   LAUNCH(k<1>, 1, more[n % 2], 1);
