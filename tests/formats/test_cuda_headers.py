@@ -23,7 +23,7 @@ from vyreir.hardware.targets import TARGETS
 
 TARGET = TARGETS["sm_80"]
 HEADERS = """bits/stdc++.h dirent.h dlfcn.h fcntl.h libgen.h pthread.h sched.h strings.h
-    getopt.h malloc.h memory.h omp.h stdbool.h unistd.h sys/mman.h
+    glob.h arpa/inet.h netinet/in.h getopt.h malloc.h memory.h omp.h stdbool.h unistd.h sys/mman.h
     sys/resource.h sys/stat.h sys/time.h sys/types.h sys/wait.h cuda.h cuda_fp16.h cuda_bf16.h
     cuda_fp8.h math_constants.h cuComplex.h cooperative_groups/reduce.h
     device_launch_parameters.h cooperative_groups.h mma.h cuda_pipeline.h cuda/pipeline
@@ -36,7 +36,7 @@ FAMILIES = """_GLIBCXX __GLIBC __glibc __cpp_lib_ __has_builtin __has_feature __
     PRId PRIi PRIo PRIu PRIx PRIX SCNd SCNi SCNo SCNu SCNx INT_FAST INT_LEAST UINT_FAST
     UINT_LEAST _CUDA_PTX _CUDA_PIPELINE _CUDA_AWBARRIER _CUDA___ __CUDA_BARRIER
     CUB_ THRUST_ CUBLAS CURAND CUSPARSE CUSOLVER CUDNN CUTENSOR NCCL NVML NVRTC NVTX
-    TORCH_ C10_ AT_"""
+    TORCH_ C10_ AT_ IPV6_ IPPROTO_ IPPORT_ IN6_ MCAST_ GLOB_"""
 
 
 @pytest.fixture(autouse=True)

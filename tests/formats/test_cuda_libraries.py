@@ -14,7 +14,7 @@ from vyreir.formats.options import ReadOptions
 STRIDED, UNKNOWN = "W-COALESCE-STRIDED", "N-DATA-DEPENDENT"
 HEADERS = """cub/cub.cuh cuda_fp8.h cuda/atomic cuda/std/complex thrust/complex.h thrust/sort.h
     thrust/execution_policy.h complex optional tuple cooperative_groups.h cuda/cmath
-    cub/block/block_shuffle.cuh"""
+    cub/block/block_shuffle.cuh thrust/device_ptr.h thrust/iterator/counting_iterator.h"""
 HEAD = "".join(f"#include <{each}>\n" for each in HEADERS.split())
 
 # A body, what its store to `o[j * 32]` is found to be, and what is then not counted.
@@ -89,6 +89,7 @@ def test_the_rest_is_audited_and_the_kernel_is_not_run(called, name):
 
 SAME_LAYOUT = """thrust::complex<float>; thrust::complex<double>; std::complex<float>;
     cuda::std::complex<double>; std::optional<short>; std::aligned_storage_t<24, 8>; cudaExtent;
+    thrust::device_ptr<int>; char[CUDA_R_16BF * 100 + CUDA_R_32I * 10 + CUDA_R_16F + CUDA_R_8I];
     cudaPitchedPtr; __nv_fp8x4_e5m2; cub::KeyValuePair<int, double>; cub::Uninitialized<float2>;
     cuda::atomic<long>; std::tuple<char, int, char>; uint_fast16_t; char[cub::Log2<33>::VALUE];
     char[CCCL_MAJOR_VERSION * 100 + CCCL_MINOR_VERSION]; char[cuda::ceil_div(7, 2)];
@@ -126,7 +127,7 @@ def test_what_is_modelled_runs(tmp_path):
     (tmp_path / "k.cu").write_text(f"""{HEAD}__global__ void k() {{
         int a = threadIdx.x + 1, b = 2, c;
         std::tie(a, b) = std::make_pair(b, a);
-        c = std::exchange(a, 7);
+        c = std::exchange(*thrust::device_ptr<int>(&a), (thrust::make_counting_iterator(1) + 2)[4]);
         printf("%d %d %d %d\\n", a, b, c, std::optional<int>().value_or(5) + *std::optional(c));
     }}""")
     done = vyre("run", tmp_path / "k.cu", "--block=1")
@@ -266,3 +267,18 @@ def test_no_tile_is_patched_that_a_library_may_see(tmp_path, use, is_patched):
         void host(float *o, curandState *s) {{ k<<<1, dim3(32, 32)>>>(o, s); }}""")
     done = vyre("audit", tmp_path / "k.cu", "--diff")
     assert ("g[32][33]" in done.out) if is_patched else (not done.out and "no patch" in done.err)
+
+
+def test_a_helper_that_fails_for_one_type_says_why():
+    found, _ = read("""struct Odd {};
+        template <class T> __device__ int negated(T x) { return -x; }
+        __global__ void k(int *o) { *o = negated(Odd()); }
+        __global__ void fine(int *o) { *o = negated(*o); }""")
+    assert "invalid argument type 'Odd'" in why_not_understood(found["k"])[0].message
+    assert not why_not_understood(found["fine"])
+
+
+def test_a_folder_of_opencl_is_told_so(tmp_path):
+    (tmp_path / "k.cl").write_text("__kernel void k() {}")
+    done = vyre("audit", tmp_path)
+    assert done.status == 1 and done.err.endswith("file; OpenCL C is not read\n")

@@ -13,6 +13,7 @@ from vyreir.cli.destinations import Destinations
 from vyreir.diagnostics import Source, VyreError, one_of
 from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.collecting import grouped
+from vyreir.formats import NOT_READ
 from vyreir.formats.cuda.includers import Includers
 from vyreir.formats.cuda.project import Project
 from vyreir.project.files import Rules, is_matched, pattern, walk
@@ -126,7 +127,10 @@ def _search(
     # As a header is shown, and as git shows a file.
     paths = [re.sub(r"^(\./+)+", "", each) for each in paths]
     if not paths and not found:
-        return [Input(root, True, f"the folder has no {one_of(suffixes)} file")]
+        names = [each.lower() for each in walk(root, unreadable)]
+        others = (k for k, v in NOT_READ.items() if any(n.endswith(v.suffixes) for n in names))
+        said = "".join(f"; {language} is not read" for language in others)
+        return [Input(root, True, f"the folder has no {one_of(suffixes)} file{said}")]
     # A folder that is excluded from above cannot come back by settings of its own.
     paths = [each for each in paths if not is_matched(each, outer.exclude)]
     found += (Input(p, False) for p in paths if not is_matched(p, settings_at(p).exclude))

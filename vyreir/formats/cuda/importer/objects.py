@@ -431,6 +431,8 @@ def readable(context: Context, callee: Node) -> Node:
     """Its definition, if clang read that as it was written."""
     function = callee.definition
     if function is None or function.body is None:
+        if callee.template and callee.ask("isInvalidDeclaration"):
+            context.soundness.require(callee.template.definition or callee.template)
         raise Refusal(f"'{callee.name}' has no definition that the importer can see")
     if why := context.memory.lessons.unread.get(function):
         raise Refusal(why)

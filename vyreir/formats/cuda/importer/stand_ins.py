@@ -20,6 +20,10 @@ def _each(pattern: str, names: str) -> str:
 _ALIASES = {
     "": """cuda_runtime.h cuda_runtime_api.h cuda_device_runtime_api.h vector_types.h
         vector_functions.h device_launch_parameters.h device_functions.h cuComplex.h cufft.h
+        builtin_types.h driver_types.h driver_functions.h device_types.h host_defines.h
+        library_types.h math_functions.h device_atomic_functions.h sm_20_atomic_functions.h
+        sm_30_intrinsics.h sm_32_intrinsics.h sm_60_atomic_functions.h sm_61_intrinsics.h
+        texture_types.h surface_types.h channel_descriptor.h
         cooperative_groups.h cooperative_groups/reduce.h cooperative_groups/scan.h""",
     "assert.h": "cassert cuda/std/cassert",
     "float.h": "cfloat cuda/std/cfloat",
@@ -48,7 +52,8 @@ _ALIASES = {
     "thrust/functional.h": _each(
         "thrust/{}.h",
         """binary_search copy count device_ptr device_vector distance execution_policy extrema fill
-        find for_each host_vector pair reduce scan sequence sort swap transform tuple unique""",
+        find for_each host_vector pair reduce scan sequence sort swap transform tuple unique
+        iterator/counting_iterator""",
     ),
     "missing/torch/extension.h": _each(
         "missing/{}",

@@ -37,8 +37,9 @@ _BARE_PERCENT = "invalid % escape in inline assembly string"
 
 _C_HEADERS = """assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg
     stdbool stddef stdint stdio stdlib string time wchar"""
-_OTHER_HEADERS = """dirent.h dlfcn.h fcntl.h getopt.h libgen.h malloc.h memory.h omp.h pthread.h
-    sched.h strings.h unistd.h algorithm any array atomic bit bitset
+_OTHER_HEADERS = """dirent.h dlfcn.h fcntl.h getopt.h glob.h libgen.h malloc.h memory.h omp.h
+    arpa/inet.h netinet/in.h pthread.h sched.h strings.h unistd.h
+    algorithm any array atomic bit bitset
     charconv chrono complex concepts condition_variable deque exception execution filesystem format
     forward_list fstream functional future initializer_list iomanip ios iosfwd iostream istream
     iterator list map memory mutex new numbers numeric optional ostream queue random ranges ratio

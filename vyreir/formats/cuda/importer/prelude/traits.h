@@ -70,5 +70,7 @@ VYRE_RELATION(is_same) VYRE_RELATION(is_base_of) VYRE_RELATION(is_convertible) V
   template <class... T> struct name : bool_constant<test> {}; \
   template <class... T> constexpr bool name##_v = test;
 VYRE_OF_MANY(conjunction, (T::value && ...)) VYRE_OF_MANY(disjunction, (T::value || ...))
+VYRE_TRAIT(is_default_constructible, __is_constructible(T)) VYRE_CLANG_TRAIT(is_trivially_destructible)
+VYRE_TRAIT(is_copy_constructible, __is_constructible(T, __add_lvalue_reference(const T)))
 VYRE_OF_MANY(is_constructible, __is_constructible(T...))
 }

@@ -22,4 +22,5 @@ typedef unsigned long long curandDirectionVectors64_t[64];
 VYRE_DRAWS(curand_uniform) VYRE_DRAWS(curand_normal) VYRE_DRAWS(curand_log_normal)
 VYRE_DRAW(unsigned, curand) VYRE_DRAW(uint4, curand4) VYRE_DRAW(unsigned, curand_poisson) VYRE_DRAW(uint4, curand_poisson4)
 VYRE(opaque) unsigned long long curand(curandStateSobol64 *), curand(curandStateScrambledSobol64 *);
+VYRE_UNKNOWN uint4 curand_Philox4x32_10(uint4, uint2);
 VYRE_DRAW(void, curand_init) VYRE_DRAW(void, skipahead) VYRE_DRAW(void, skipahead_sequence)

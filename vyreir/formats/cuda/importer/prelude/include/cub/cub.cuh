@@ -38,6 +38,8 @@ template <class _K, class _V> struct KeyValuePair {
   VYRE_FN KeyValuePair(const _K &key, const _V &value) : key(key), value(value) {}
 };
 using Sum = std::plus<>;
+using Equality = std::equal_to<>;
+using Inequality = std::not_equal_to<>;
 using Min = cuda::minimum<>;
 using Max = cuda::maximum<>;
 #define VYRE_ARG(name, better) \
@@ -144,5 +146,6 @@ struct BlockHistogram {
 VYRE_CUB_SHUFFLE(ShuffleUp) VYRE_CUB_SHUFFLE(ShuffleDown) VYRE_CUB_SHUFFLE(ShuffleIndex)
 template <CacheLoadModifier, class _T> VYRE(opaque) std::remove_cv_t<_T> ThreadLoad(_T *);
 template <CacheStoreModifier, class _T, class _V> VYRE(opaque) void ThreadStore(_T *, _V);
+template <class _A, class _B> VYRE_STD _A DivideAndRoundUp(_A a, _B b) { return cuda::ceil_div(a, b); }
 __device__ inline unsigned LaneId() { return __vyre_lane(); }
 }

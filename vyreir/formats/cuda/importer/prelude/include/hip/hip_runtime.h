@@ -106,6 +106,7 @@ VYRE_VECTOR_OPERATOR(+) VYRE_VECTOR_OPERATOR(-) VYRE_VECTOR_OPERATOR(*) VYRE_VEC
 typedef cudaStream_t hipStream_t;
 typedef cudaEvent_t hipEvent_t;
 typedef cudaError_t hipError_t;
+typedef cudaDeviceProp hipDeviceProp_t;
 constexpr hipError_t hipSuccess = cudaSuccess;
 hipError_t hipGetLastError(), hipDeviceSynchronize();
 typedef cudaTextureObject_t hipTextureObject_t, hipSurfaceObject_t;

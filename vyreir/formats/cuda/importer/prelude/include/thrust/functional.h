@@ -7,6 +7,24 @@ namespace thrust {
 using std::pair, std::make_pair, cuda::std::tuple, cuda::std::make_tuple, cuda::std::get, std::swap, std::min, std::max;
 using std::plus, std::minus, std::multiplies, std::divides, std::less, std::greater, std::equal_to;
 using std::tie, cuda::minimum, cuda::maximum;
+using std::logical_and, std::logical_or, std::less_equal, std::greater_equal, std::not_equal_to;
+template <class _T> struct counting_iterator {
+  _T __at;
+  VYRE_STD explicit counting_iterator(_T at = 0) : __at(at) {}
+  VYRE_STD _T operator*() const { return __at; }
+  VYRE_STD _T operator[](long i) const { return __at + i; }
+  VYRE_STD counting_iterator operator+(long i) const { return counting_iterator(__at + i); }
+};
+template <class _T> VYRE_STD auto make_counting_iterator(_T at) { return counting_iterator<_T>(at); }
+template <class _T> struct device_ptr {
+  _T *__at;
+  VYRE_STD explicit device_ptr(_T *at = nullptr) : __at(at) {}
+  VYRE_STD _T *get() const { return __at; }
+  VYRE_STD _T &operator*() const { return *__at; }
+  VYRE_STD _T &operator[](long i) const { return __at[i]; }
+  VYRE_STD device_ptr operator+(long i) const { return device_ptr(__at + i); }
+};
+template <class _T> VYRE_STD _T *raw_pointer_cast(device_ptr<_T> pointer) { return pointer.get(); }
 struct __vyre_policy {};
 constexpr __vyre_policy seq, device;
 #define VYRE_ALGORITHM(_R, name) template <class It, class... _A> VYRE(opaque) _R name(__vyre_policy, It, _A...);
