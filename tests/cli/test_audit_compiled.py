@@ -9,6 +9,9 @@ import pytest
 from helpers.commands import vyre
 from helpers.support import compiler, package
 from vyreir import Report
+from vyreir.diagnostics import VyreError
+from vyreir.formats.cuda.machine.entries import Entries
+from vyreir.formats.options import ReadOptions
 
 # A jump backwards is refused.
 AGAIN = "again: if (atomicAdd(turns, 1) < 0) goto again;"
@@ -183,3 +186,23 @@ def test_a_pad_is_offered_only_if_every_address_moves_with_its_row():
     assert [(re.search(r"void (\w+)", a)[1], b.strip()) for a, b in added] == [
         ("vector", "__shared__ float tile[32][34];")
     ]
+
+
+def test_a_kernel_is_cut_out_with_what_it_names_and_no_more():
+    def entry(name, body):
+        return f".visible .entry {name}()\n{{\n{body}\nret;\n}}\n"
+
+    inlined = "\t.loc 1 3 1, function_name $L__info_string1, inlined_at 1 9 1"
+    strings = "$L__info_string0:\n.b8 102\n.b8 0\n$L__info_string1:\n.b8 103\n.b8 0\n"
+    text = (
+        ".version 9.0\n.target sm_90\n.address_size 64\n.global .align 4 .b8 count[4];\n"
+        + entry("wanted", f"{inlined}\nst.global.u32 [count], 1;")
+        + entry("other", "this would not parse")
+        + f'\t.file 1 "/k.cu"\n\t.section\t.debug_str\n\t{{\n{strings}\n\t}}\n'
+    )
+    entries = Entries(text, str)
+    assert list(entries.by_symbol) == ["wanted", "other"]
+    kernel = entries.kernel(entries.by_symbol["wanted"], ReadOptions(), None)
+    assert [each.label.data for each in kernel.bindings] == ["count"]
+    with pytest.raises(VyreError):
+        entries.kernel(entries.by_symbol["other"], ReadOptions(), None)

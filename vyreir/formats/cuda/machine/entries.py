@@ -20,7 +20,8 @@ from vyreir.formats.ptx.reader import PtxFile, kernel_name
 from vyreir.formats.ptx.syntax import PtxError
 
 _NAME = "nvcc's PTX"
-_START = re.compile(r"\n(?=\.[a-z]|\t\.(?:file|section)\b)")
+_SECTION = re.compile(r"\n\t\.section\b[^{}]*\{[^{}]*\}")
+_START = re.compile(r"\n(?=\.[a-z]|\t\.file\b)")
 _DECLARED = re.compile(r"(?:\.\w+\s+(?:\d+\s+|\([^()]*\)\s*)?)+([A-Za-z_$][\w$]*)")
 _WORD = re.compile(r"[A-Za-z_$][\w$]*")
 _FIRST_PLACE = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
@@ -58,7 +59,7 @@ def _unprefixed(symbol: str) -> str:
 class Entries:
     def __init__(self, text: str, shown: Callable[[str], str]) -> None:
         """`shown` gives the user's name for a path that nvcc recorded."""
-        self.text, self._shown, parts = text, shown, _START.split(text)
+        self.text, self._shown, parts = text, shown, _START.split(_SECTION.sub("", text))
         self._common: list[str] = []
         declared = []
         for number, part in enumerate(parts):
