@@ -13,18 +13,19 @@ from vyreir.diagnostics import VyreError
 from vyreir.formats.cuda.machine.entries import Entries
 from vyreir.formats.options import ReadOptions
 
-# A jump backwards is refused.
-AGAIN = "again: if (atomicAdd(turns, 1) < 0) goto again;"
+# A jump into a block is refused.
+JUMP = "if (turns[1]) goto inner; if (turns[2]) { turns[3] = 0; inner: atomicAdd(turns, 1); }"
 TRANSPOSE = f"""
 struct Shape {{ int rows; unsigned pitch; bool is_late; }};
 namespace {{
-template <class T, int N> __global__ void flip(T* out, const T* in, Shape shape, int* turns) {{
+template <class T, int N> __global__ void __launch_bounds__(1024)
+flip(T* out, const T* in, Shape shape, int* turns) {{
   __shared__ T tile[N][N];
   int x = threadIdx.x, y = threadIdx.y;
   tile[y][x] = in[x * shape.pitch + y];
   __syncthreads();
   if (!shape.is_late) out[y * N + x] = tile[x][y];
-  {AGAIN}
+  {JUMP}
 }}
 }}
 """
@@ -70,20 +71,20 @@ def test_each_instance_has_its_launch_and_the_names_and_lines_of_the_source():
     kernels, _ = audit("$(touch ran) k.cu")
     wide, narrow = kernels["flip<float, 32>"], kernels["flip<float, 16>"]
     assert (wide.from_ptx, wide.workgroup, wide.grid) == (True, (32, 32, 1), (2, 1, 1))
-    assert wide.location[:2] == ("k.cuh", 4)
+    assert wide.location[:2] == ("k.cuh", 5)
     assert [each.way_count for each in wide.bank_conflict.sites] == [1, 32]
     assert [each.way_count for each in narrow.bank_conflict.sites] == [1, 8]
     # Only the second launch gives a pitch that strides.
-    assert [each[1:] for each in warnings(wide) if each[1] != "turns"] == [("tile", "k.cuh", 9)]
-    assert ("in", "k.cuh", 7) in [each[1:] for each in warnings(narrow)]
+    assert [each[1:] for each in warnings(wide) if each[1] != "turns"] == [("tile", "k.cuh", 10)]
+    assert ("in", "k.cuh", 8) in [each[1:] for each in warnings(narrow)]
     assert not Path("ran").exists()
 
 
 def test_an_instance_that_only_the_command_line_names_takes_its_arguments():
-    Path("k.cu").write_text(TRANSPOSE)
+    Path("k.cu").write_text("#include <cuda_fp16.h>\n" + TRANSPOSE)
     flags = ["--block=8,8", "--arg=shape.is_late=true", "--arg=shape.pitch=1"]
-    kernels, _ = audit("k.cu", "--kernel=flip<int, 8>", *flags)
-    assert [each.requests for each in kernels["flip<int, 8>"].bank_conflict.sites] == [2, 0]
+    [only] = audit("k.cu", "--kernel=flip<half, 8>", *flags)[0].values()
+    assert [each.requests for each in only.bank_conflict.sites] == [2, 0]
 
 
 def test_a_library_call_is_counted_and_a_kernel_that_is_understood_stays_as_it_was():
@@ -120,6 +121,17 @@ def test_a_file_that_does_not_compile_keeps_its_refusal_and_its_other_kernels():
     assert "error: cannot import 'flip<float, 32>'" in said
 
 
+@pytest.mark.parametrize("beside", ["", "__global__ void plain() {}"])
+def test_a_kernel_that_only_nvcc_sees(beside, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DONLY_NVCC")
+    hidden = "__global__ void hidden(int* a) { a[threadIdx.x * 32] = 0; }"
+    Path("k.cu").write_text(f"#ifdef ONLY_NVCC\n{hidden}\n#endif\n{beside}\n")
+    kernels, said = audit("k.cu")
+    assert warnings(kernels["hidden"]) == [("W-COALESCE-STRIDED", "param_0", "k.cu", 2)]
+    assert len(kernels) == 1 + bool(beside)
+    assert "reading nvcc's PTX, with no launch" in said
+
+
 def test_the_build_gives_its_flags_but_names_no_program():
     Path("library/torch").mkdir(parents=True)
     Path("library/torch/all.h").write_text("#define STEP (SIDE * 2)\n")
@@ -129,7 +141,7 @@ static __global__ void parent(int* turns) {{
   __shared__ volatile int s[256];
   s[threadIdx.x * STEP] = 1;
   child<<<1, 1>>>(turns);
-  {AGAIN}
+  {JUMP}
 }}
 void go(int* a) {{ parent<<<1, 32>>>(a); }}
 """)
@@ -148,7 +160,7 @@ def kernel(name, more, column="tile[x][y]"):
   __syncthreads();
   a[y * 32 + x] = {column};
 {more}
-  {AGAIN}
+  {JUMP}
 }}
 void go_{name}(float* a, int* b, int n) {{ {name}<<<1, dim3(32, 32)>>>(a, b, n); }}
 """
@@ -196,7 +208,7 @@ def test_a_kernel_is_cut_out_with_what_it_names_and_no_more():
     strings = "$L__info_string0:\n.b8 102\n.b8 0\n$L__info_string1:\n.b8 103\n.b8 0\n"
     text = (
         ".version 9.0\n.target sm_90\n.address_size 64\n.global .align 4 .b8 count[4];\n"
-        + entry("wanted", f"{inlined}\nst.global.u32 [count], 1;")
+        + entry("wanted", f"{inlined}\n.shared .b32 own;\nst.global.u32 [count], 1;")
         + entry("other", "this would not parse")
         + f'\t.file 1 "/k.cu"\n\t.section\t.debug_str\n\t{{\n{strings}\n\t}}\n'
     )

@@ -7,9 +7,10 @@ PTX has no launches and no names for parameters, so those still come from the so
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -19,7 +20,7 @@ from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.navigation import walk
+from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.ops import Dims, KernelOp, OpaqueOp
 from vyreir.dialect.types import type_of
 from vyreir.execution.dependence import Dependence
@@ -36,6 +37,9 @@ from vyreir.formats.drafting.pointers import Leaf
 from vyreir.formats.host import HostCall
 from vyreir.formats.options import KernelOptions, NoKernelError, ReadOptions
 
+_NO_LAUNCH = "reading nvcc's PTX, with no launch"
+_GIVE = "give the block with --block X,Y,Z"
+
 
 def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp], list[Diagnostic]]:
     """A kernel that was only partly understood comes in both readings, for the audit to choose."""
@@ -46,17 +50,19 @@ def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp]
     except VyreError as error:
         return _without_clang(source, options, error.diagnostics)
     unit = imported.selection.unit
-    if unit.errors and not unit.kernels and seems_to_hold_a_kernel(source, "cuda"):
+    if not unit.kernels and seems_to_hold_a_kernel(source, "cuda"):
         return _without_clang(source, options, imported.refusals)
     kernels, said = [each.kernel for each in imported.kernels], [*imported.notes]
-    if not (wanting := wanting_ptx(imported)):
+    wanting, skipped = _wanting_ptx(imported), _skipped_names(imported.selection)
+    if not wanting and "__global__" not in skipped:
         return kernels, said
     refusals = {each.kernel: each for each in imported.refusals}
     with one_at_a_time():
         try:
             importer = FromPtx(imported.selection, wanting)
         except VyreError as error:
-            return kernels, [*said, *_as_warnings(error), *imported.refusals]
+            said += _as("warning" if wanting else "note", error)
+            return kernels, [*said, *imported.refusals]
         for choice in importer.choices:
             refusal = refusals.pop(choice.name, None)
             found, faults = importer.read(choice)
@@ -69,10 +75,29 @@ def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp]
                 said += [refusal._replace(notes=(*refusal.notes, *faults))] if faults else []
             elif faults:
                 said.append(Diagnostic("note", why, where, notes=tuple(faults)))
-        return kernels, [*said, *importer.notes(), *refusals.values()]
+        unseen = skipped - {each.name for each in unit.kernels}
+        own = [e for e in importer.entries.by_symbol.values() if _last_name(e) in unseen]
+        found, errors = _only_in_ptx(importer.entries, own, source, options)
+        if found:
+            message = f"nvcc compiles '{found[0].sym_name.data}', which an #if hides from clang"
+            said.append(
+                Diagnostic("warning", f"{message}; {_NO_LAUNCH}", location_of(found[0]), _GIVE)
+            )
+        return [*kernels, *found], [*said, *errors, *importer.notes(), *refusals.values()]
 
 
-def wanting_ptx(imported: ImportedFile) -> set[str]:
+def _skipped_names(selection: Selection) -> set[str]:
+    """An `#if` may test a macro of the toolkit's, and so hide from clang what nvcc compiles."""
+    gaps = (each for each in selection.unit.skipped if each.file == selection.unit.main_file)
+    names = (selection.mentions.names_in(each) for each in gaps if not selection.options.kernels)
+    return set[str]().union(*(each for each in names if "__global__" in each))
+
+
+def _last_name(entry: Entry) -> str:
+    return plain_name(entry.name).rpartition("::")[2]
+
+
+def _wanting_ptx(imported: ImportedFile) -> set[str]:
     """Where only data leaves an access without a figure, PTX can do no better."""
     hazy = (each.kernel for each in imported.kernels if is_partly_understood(each.kernel))
     return {*(str(e.kernel) for e in imported.refusals), *(e.sym_name.data for e in hazy)}
@@ -88,9 +113,9 @@ def is_partly_understood(kernel: KernelOp) -> bool:
     return any(op.bindings for op in opaque) or not dependence.addressing.isdisjoint(hazy)
 
 
-def _as_warnings(error: VyreError) -> list[Diagnostic]:
+def _as(severity: Literal["note", "warning"], error: VyreError) -> list[Diagnostic]:
     """The kernels stay refused, and a baseline may hold that."""
-    return [each._replace(severity="warning") for each in error.diagnostics]
+    return [each._replace(severity=severity) for each in error.diagnostics]
 
 
 def _compile(
@@ -113,22 +138,26 @@ def _without_clang(
     try:
         entries, _ = _compile(source, options)
     except VyreError as error:
-        return [], [*_as_warnings(error), *errors]
+        return [], [*_as("warning", error), *errors]
     wanted = [KernelOptions(each) for each in options.kernels] or [KernelOptions()]
     own = (e for e in entries.by_symbol.values() if any(each.covers(e.name) for each in wanted))
-    kernels, said = [], []
-    for group in grouped((plain_name(e.name), e) for e in own if not e.is_in_library).values():
-        found, faults = _unlaunched(entries, group, options, None)
-        kernels += found
-        for fault in faults:
-            at = Location(source.name)
-            said.append(fault._replace(severity="error", location=at, kernel=group[0].name))
+    kernels, said = _only_in_ptx(entries, own, source, options)
     if not kernels:
         return [], [*errors, *said]
-    why = errors[0].message if errors else "clang finds no kernel"
-    message = f"{why}; reading nvcc's PTX of the file, without its launches"
-    advice = "give the blocks with --block X,Y,Z"
-    return kernels, [Diagnostic("warning", message, Location(source.name), advice), *said]
+    message = f"{errors[0].message if errors else 'clang finds no kernel'}; {_NO_LAUNCH}"
+    return kernels, [Diagnostic("warning", message, Location(source.name), _GIVE), *said]
+
+
+def _only_in_ptx(
+    entries: Entries, own: Iterable[Entry], source: Source, options: ReadOptions
+) -> tuple[list[KernelOp], list[Diagnostic]]:
+    """Kernels that clang does not know of, and the refusals among them."""
+    kernels, refusals, at = [], list[Diagnostic](), Location(source.name)
+    for name, group in grouped((plain_name(e.name), e) for e in own if not e.is_in_library).items():
+        found, faults = _unlaunched(entries, group, options, None)
+        kernels += found
+        refusals += (each._replace(severity="error", location=at, kernel=name) for each in faults)
+    return kernels, refusals
 
 
 def _unlaunched(
@@ -158,8 +187,8 @@ class FromPtx(EveryLaunch):
 
     def __init__(self, selection: Selection, names: set[str]) -> None:
         """Compiles the file, or raises a VyreError."""
-        super().__init__(selection, selection.choices())
-        every, self.choices = self.choices, [e for e in self.choices if e.name in names]
+        super().__init__(selection, every := selection.choices())
+        self.choices = [each for each in self.choices if each.name in names]
         self.entries, _ = _compile(selection.source, self.compiling(selection.options))
         self._own = {e.name: self._entry_of(e) for e in every if isinstance(e.function, Node)}
         missing = [e for e in self.choices if not (self._own.get(e.name) or self._others(e))]
@@ -188,9 +217,13 @@ class FromPtx(EveryLaunch):
         assert isinstance(choice.function, Node)
         named, function = self.entries.named(choice.name), choice.function
         # clang cannot mangle what it could not declare.
-        if not function.ask("isInvalidDeclaration"):
-            return self.entries.exactly(call("Cursor_getMangling", function.cursor))
-        return named[0] if len(named) == 1 and not function.template else None
+        symbol = (
+            ""
+            if function.ask("isInvalidDeclaration")
+            else call("Cursor_getMangling", function.cursor)
+        )
+        is_alone = len(named) == 1 and not function.template and named[0].name == choice.name
+        return self.entries.exactly(symbol) or (named[0] if is_alone else None)
 
     def _again(self, entry: Entry | None) -> Entry | None:
         """The symbols of an anonymous namespace differ from one compilation to the next."""
@@ -198,12 +231,10 @@ class FromPtx(EveryLaunch):
 
     def _others(self, choice: Choice) -> list[Entry]:
         """The file's real instances, for a choice that matches none of them."""
-        if not (choice.is_guess or isinstance(choice.function, Refusal)):
-            if not self.selection.makes(choice):
-                return []
-            namesakes = [e for e in self.entries.named(choice.name) if e.name == choice.name]
-            if len(namesakes) == 1 and namesakes[0] not in self._own.values():
-                self._own[choice.name] = namesakes[0]
+        if isinstance(choice.function, Node) and not (
+            choice.is_guess or self.selection.makes(choice)
+        ):
+            return []
         return [e for e in self.entries.named(choice.name) if e not in self._own.values()]
 
     def read(self, choice: Choice) -> tuple[list[KernelOp], list[Diagnostic]]:

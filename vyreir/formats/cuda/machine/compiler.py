@@ -72,7 +72,7 @@ class Compiler(NamedTuple):
         folder = os.path.dirname(os.path.abspath(source.name))
         probes = (
             f'extern "C" {{ __device__ void* {_PROBE}{number} = (void*){kernel}; }}'
-            for number, kernel in enumerate(kernels)
+            for number, kernel in enumerate(map(in_toolkit_types, kernels))
         )
         # Instructions are matched to accesses by the lines that the file really has.
         text = "\n".join([_LINE_DIRECTIVE.sub("", source.text), "", *probes, ""])
@@ -145,6 +145,17 @@ def _mirrored(tree: str, folder: str, options: ReadOptions) -> tuple[str, ReadOp
     first = [inside(e) if os.path.exists(inside(e)) else e for e in options.pre_includes]
     folders = [*map(inside, folders[1:]), *folders]
     return inside(folder), options._replace(include_dirs=folders, pre_includes=first)
+
+
+def in_toolkit_types(code: str) -> str:
+    """
+    Our headers make 16-bit floats clang's own types.
+
+    >>> in_toolkit_types("f<__fp16, __bf16>(half*, std::bfloat16_t, __half)")
+    'f<__half, __nv_bfloat16>(__half*, __nv_bfloat16, __half)'
+    """
+    code = re.sub(r"(?<=[<( ])(?:__fp16|half)\b(?![<(]|::)", "__half", code)
+    return re.sub(r"\b(?:__bf16|std::bfloat16_t)\b", "__nv_bfloat16", code)
 
 
 def real_path(source: Source, listed: str) -> str:

@@ -13,6 +13,7 @@ from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.locations import first_line, location_attr
 from vyreir.dialect.ops import KernelOp
+from vyreir.formats.cuda.machine.compiler import in_toolkit_types
 from vyreir.formats.options import ReadOptions
 from vyreir.formats.ptx.buffers import demangled
 from vyreir.formats.ptx.lines import is_library
@@ -21,7 +22,10 @@ from vyreir.formats.ptx.syntax import PtxError
 
 _NAME = "nvcc's PTX"
 _SECTION = re.compile(r"\n\t\.section\b[^{}]*\{[^{}]*\}")
-_START = re.compile(r"\n(?=\.[a-z]|\t\.file\b)")
+_START = re.compile(
+    r"\n(?=\.(?:version|target|address_size|visible|extern|weak|common|entry|func|global|const"
+    r"|shared)\b|\t\.file\b)"
+)
 _DECLARED = re.compile(r"(?:\.\w+\s+(?:\d+\s+|\([^()]*\)\s*)?)+([A-Za-z_$][\w$]*)")
 _WORD = re.compile(r"[A-Za-z_$][\w$]*")
 _FIRST_PLACE = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
@@ -42,7 +46,7 @@ def signature(symbol: str) -> str:
     >>> signature("_ZL4copyPi"), signature("__nv_static_4__a_b__ZN12_GLOBAL__N_14copyEPi")
     ('copy(int*)', 'copy(int*)')
     """
-    return demangled(_unprefixed(symbol)).replace("(anonymous namespace)::", "")
+    return in_toolkit_types(demangled(_unprefixed(symbol)).replace("(anonymous namespace)::", ""))
 
 
 def plain_name(name: str) -> str:
@@ -56,10 +60,19 @@ def _unprefixed(symbol: str) -> str:
     return symbol[found.end() + int(found[1]) + 1 :] if found else symbol
 
 
+def _top_level(text: str) -> list[str]:
+    """Inline assembly may declare things at the start of a line too."""
+    parts, depth = list[str](), 0
+    for part in _START.split(_SECTION.sub("", text)):
+        parts.append(f"{parts.pop()}\n{part}" if depth > 0 else part)
+        depth += 0 if part.startswith("\t.file") else part.count("{") - part.count("}")
+    return parts
+
+
 class Entries:
     def __init__(self, text: str, shown: Callable[[str], str]) -> None:
         """`shown` gives the user's name for a path that nvcc recorded."""
-        self.text, self._shown, parts = text, shown, _START.split(_SECTION.sub("", text))
+        self.text, self._shown, parts = text, shown, _top_level(text)
         self._common: list[str] = []
         declared = []
         for number, part in enumerate(parts):
@@ -80,8 +93,11 @@ class Entries:
         self._latest: tuple[Entry, PtxFile] | None = None
 
     def exactly(self, symbol: str) -> Entry | None:
-        """By the symbol that another compiler gives it."""
-        return self._by_signature.get(signature(symbol))
+        """By the symbol that clang gives it, where a library's types may have other names."""
+        name = in_toolkit_types(kernel_name(_unprefixed(symbol)))
+        namesakes = [each for each in self.named(name) if in_toolkit_types(each.name) == name]
+        only = namesakes[0] if len(namesakes) == 1 and "<" in name else None
+        return self._by_signature.get(signature(symbol), only)
 
     def named(self, name: str) -> list[Entry]:
         """All the instances and overloads."""
