@@ -27,6 +27,8 @@ _START = re.compile(
     r"|shared)\b|\t\.file\b)"
 )
 _DECLARED = re.compile(r"(?:\.\w+\s+(?:\d+\s+|\([^()]*\)\s*)?)+([A-Za-z_$][\w$]*)")
+# nvcc puts static functions in a namespace whose name changes from run to run.
+_UNNAMED = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
 _WORD = re.compile(r"[A-Za-z_$][\w$]*")
 _FIRST_PLACE = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
 _FILE = re.compile(r'\t\.file\s+(\d+)\s+"(.*)"')
@@ -45,8 +47,10 @@ def signature(symbol: str) -> str:
 
     >>> signature("_ZL4copyPi"), signature("__nv_static_4__a_b__ZN12_GLOBAL__N_14copyEPi")
     ('copy(int*)', 'copy(int*)')
+    >>> signature("_Z1kIXadL_ZN14_INTERNAL_a_cu1fEvEEEvv") == signature("_Z1kIXadL_ZL1fvEEEvv")
+    True
     """
-    return in_toolkit_types(demangled(_unprefixed(symbol)).replace("(anonymous namespace)::", ""))
+    return in_toolkit_types(_UNNAMED.sub("", demangled(_unprefixed(symbol))))
 
 
 def plain_name(name: str) -> str:
@@ -86,7 +90,8 @@ class Entries:
         self.by_symbol: dict[str, Entry] = {}
         for symbol, (_, part) in declared:
             if ".entry" in part.partition(symbol)[0] and not part.startswith(".extern"):
-                place, name = _FIRST_PLACE.search(part), kernel_name(_unprefixed(symbol))
+                place = _FIRST_PLACE.search(part)
+                name = _UNNAMED.sub("", kernel_name(_unprefixed(symbol)))
                 self.by_symbol[symbol] = Entry(symbol, name, bool(place and place[1] in libraries))
         self._by_signature = {signature(each): e for each, e in self.by_symbol.items()}
         self._by_name = grouped((plain_name(e.name), e) for e in self.by_symbol.values())
