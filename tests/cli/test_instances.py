@@ -103,6 +103,11 @@ def test_a_table_that_a_long_loop_fills_is_not_taken_at_its_first_value():
     assert "'s'" in finding["condition"]
 
 
+@pytest.mark.parametrize("sizes", ["<< <1, 96 >> >", "<< <1, 96>>>", "<<<oops(), 96>>>"])
+def test_a_launch_that_clang_stumbles_on_gives_its_block(sizes):
+    assert blocks(FILL + f"void go() {{ fill{sizes}(0, 1, 0); }}") == [("fill", 96)]
+
+
 def test_an_open_block_keeps_within_the_bounds_of_its_instance():
     text = """constexpr __device__ int lanes() { return 32; }
         template <int N> __global__ void __launch_bounds__(N * lanes()) k(int *p) { *p = 0; }

@@ -27,7 +27,8 @@ from vyreir.execution.dependence import Dependence
 from vyreir.formats import seems_to_hold_a_kernel
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
 from vyreir.formats.cuda.importer.file import ImportedFile, import_file, one_at_a_time, shown
-from vyreir.formats.cuda.importer.host.importer import MOST_INSTANCES, EveryLaunch
+from vyreir.formats.cuda.importer.host.importer import EveryLaunch
+from vyreir.formats.cuda.importer.instances import MOST_INSTANCES
 from vyreir.formats.cuda.importer.kernel import Lowered, parameter_names
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.unit import Unit

@@ -10,6 +10,8 @@ from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import Unit
 
+MOST_INSTANCES = 32
+"""Of one template in one file, for the audit."""
 NUMBER_PARAMETER = "NonTypeTemplateParameter"
 TEMPLATE_PARAMETERS = ("TemplateTypeParameter", NUMBER_PARAMETER, "TemplateTemplateParameter")
 _INTEGRAL = 4

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from vyreir.formats.cuda.importer.host.expressions import Met
 
 _PROBE = "__vyre_probe_"
+_SPACED = re.compile(r"(?<!operator)<< <([^;]{1,400}?)(>> ?>)(?=[\s\\]*+\()")
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
 _INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
 # By a parameter's name.
@@ -53,6 +54,8 @@ class Choice(NamedTuple):
 
 class Selection:
     def __init__(self, source: Source, options: ReadOptions, is_host: bool = False) -> None:
+        if options.every_launch and "<< <" in source.text:
+            source = Source(source.name, _SPACED.sub(_closed_up, source.text), source.first_line)
         self.source, self.options, self._is_host = source, options, is_host
         self.host: Selection | None = None
         """The file as nvcc reads it for the host, where that may launch otherwise."""
@@ -340,6 +343,11 @@ class Selection:
                 at = unit.position_at(unit.main_file, match.start(1))
                 found.append(Choice(name, at, Refusal("clang cannot parse its declaration")))
         return found
+
+
+def _closed_up(launch: re.Match[str]) -> str:
+    """nvcc takes `<< <` and `>> >`, which formatters leave, and clang does not. No offset moves."""
+    return "<<< " + launch[1] + ">>>".ljust(len(launch[2]))
 
 
 def _split(wanted: str, source: Source) -> tuple[str, str]:

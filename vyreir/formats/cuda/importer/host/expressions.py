@@ -365,7 +365,8 @@ class Expressions:
         sizes = operands[1].bare() if len(operands) > 1 else None
         if sizes and sizes.kind == "CallExpr" and sizes.name in CONFIGURE:
             kernel, named = self.value(operands[0]), operands[0].bare().referenced
-            grid, block, shared = self._arguments(sizes.referenced, sizes.parameters, False)[:3]
+            given_sizes = self._arguments(sizes.referenced, sizes.parameters, False)
+            grid, block, shared, *_ = *given_sizes, 0, 0, 0
             arguments = self._arguments(named, operands[2:], False)
             return self._launch(node, kernel, grid, block, shared, arguments)
         this, type = None, self.types.of(node)
@@ -480,7 +481,7 @@ class Expressions:
 
     def _launch_by(self, launcher: re.Match[str], node: Node, values: list[Value]) -> None:
         if launcher["configured"]:
-            config, kernel, *arguments = values
+            config, kernel, *arguments = values + [None] * (3 - len(values))
             whole = self.read(self.pointee(config))
             fields = (".gridDim", ".blockDim", ".dynamicSmemBytes")
             grid, block, shared = (part_of(whole, each) for each in fields)

@@ -14,9 +14,8 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.file import Importer, shown
 from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
 from vyreir.formats.cuda.importer.host.expressions import Met
-from vyreir.formats.cuda.importer.host.statements import MOST_INSTANCES
 from vyreir.formats.cuda.importer.host.walk import of_instance
-from vyreir.formats.cuda.importer.instances import arguments_in
+from vyreir.formats.cuda.importer.instances import MOST_INSTANCES, arguments_in
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.sizes import inlined_size
@@ -60,8 +59,9 @@ class EveryLaunch(Importer):
         launches = self.selection.launches_of(choice)
         launches = [each for each in launches if each.is_reached] or ([] if found else launches)
         found += [Variant(each, HostCall(self.unit.locate(each.at)), False) for each in launches]
-        is_choice = isinstance(function, Node) and len({e.launch.block for e in found}) > 1
-        most = min(self._bound(function) or MAX_THREADS, MAX_THREADS) if is_choice else MAX_THREADS
+        most = MAX_THREADS
+        if isinstance(function, Node) and len({each.launch.block for each in found}) > 1:
+            most = min(self._bound(function) or most, most)
         found = [each for each in found if prod(each.launch.block or ()) <= most] or found
         self._has_many = len(found) > 1
         found = self._distinct(choice, found) if self._has_many else found

@@ -29,14 +29,17 @@ from vyreir.formats.cuda.importer.host.state import (
     under,
     unknowns_in,
 )
-from vyreir.formats.cuda.importer.instances import arguments_in, instance_name, parameters_of
+from vyreir.formats.cuda.importer.instances import (
+    MOST_INSTANCES,
+    arguments_in,
+    instance_name,
+    parameters_of,
+)
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.host import Term
 
 MOST_STEPS = 200_000
-MOST_INSTANCES = 32
-"""Of one template in one file."""
 _MOST_REPEATS = 2
 _DEEPEST_CALL = 24
 _MOST_TRIPS, _MOST_LAUNCHING_TRIPS, _MOST_LOOP_STEPS = 33, 16, 2000
@@ -204,7 +207,8 @@ class Statements(Expressions):
         if node.is_expression:
             self.lower(node)
         elif node.kind == "GotoStmt":
-            self._exits.setdefault(f"goto {node.children[0].name}", []).append(self.given())
+            for label in node.children:
+                self._exits.setdefault(f"goto {label.name}", []).append(self.given())
             self.is_live = False
         elif exit := _LEAVES.get(node.kind):
             for operand in node.operands:

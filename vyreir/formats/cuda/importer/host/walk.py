@@ -58,6 +58,11 @@ def every_launch(mentions: Mentions, soundness: Soundness, wrappers: Sequence[No
                 host.start(each)
             except (OutOfSteps, RecursionError, Refusal):
                 is_whole = False
+            except (LookupError, ValueError, TypeError):
+                # Clang leaves out any part of code that has errors, which must not cost the file.
+                if not mentions.unit.errors:
+                    raise
+                is_whole = False
     cases = (case for met in host.met for case in _cases(met))
     in_order = sorted(cases, key=lambda each: each.at[1:])
     return Walk(grouped((e.kernel.definition, e) for e in in_order), is_whole, host.is_thinned)
