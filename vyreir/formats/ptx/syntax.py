@@ -128,10 +128,14 @@ def _parser() -> Lark:
 
 
 def names_in(operand: Operand) -> list[Name]:
-    if isinstance(operand, Name):
-        return [operand]
-    parts = preorder(operand, lambda each: each.items if isinstance(each, Group) else ())
+    if not isinstance(operand, Group):
+        return [operand] if isinstance(operand, Name) else []
+    parts = (each for item in operand.items for each in preorder(item, _items_of))
     return [each for each in parts if isinstance(each, Name)]
+
+
+def _items_of(operand: Operand) -> Sequence[Operand]:
+    return operand.items if isinstance(operand, Group) else ()
 
 
 def _number(token: Token) -> int | float:
