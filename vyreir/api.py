@@ -210,7 +210,7 @@ def translate(
     The module as `vyre`, `mlir`, `descriptor`, `cuda` or `wgsl` text.
     `report` receives a warning where the kernel must be launched in another way.
     """
-    _check_format(to, list(formats.FORMATS))
+    _check_format(to, formats.OUTPUT_FORMATS)
     verify(module)
     target = _settings_of(module, target=target).target
     return formats.write(for_target(module, target), to, get_target(target), report)

@@ -262,9 +262,10 @@ def test_the_header_gives_the_target_and_shows_a_debug_build(here):
 
 
 def test_it_is_not_run_or_translated():
-    for words in (["run"], ["translate", "--to", "cuda"]):
+    for words in (["run"], ["translate", "--to", "cuda"], ["opt", "--bank-pad", "--keep-format"]):
         done = vyre(*words, PTX / "transpose.ptx")
         assert (done.status, done.out) == (1, "") and "read only to be audited" in done.err
+    assert vyre("translate", "--to", "ptx", PTX / "transpose.ptx").status == 2
 
 
 NEST = "".join(f"L{n}: add.u32 r1, r1, 1;" for n in range(MAX_NESTING + 1))

@@ -15,7 +15,7 @@ from vyreir.syntax.printer import print_module
 
 def add_arguments(parser: Parser) -> None:
     add_input_argument(parser)
-    choice = parser.choice("--to", formats.FORMATS)
+    choice = parser.choice("--to", formats.OUTPUT_FORMATS)
     parser.add_argument("--to", required=True, **choice, help="the format to write")
 
 

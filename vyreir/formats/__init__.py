@@ -48,6 +48,7 @@ class Format(NamedTuple):
     """What a file means may depend on `options.target`."""
     around_kernels: str | None = None
     """What a file may hold beside its kernels. Such a format has a patcher."""
+    is_written: bool = True
 
 
 FORMATS = {
@@ -61,7 +62,11 @@ FORMATS = {
         around_kernels="host code, modules, targets, comments and unknown attributes",
     ),
     "ptx": Format(
-        (".ptx",), r"(?m)^[ \t]*\.version[ \t]+\d+\.\d", r"\.entry\b", selects_kernel=True
+        (".ptx",),
+        r"(?m)^[ \t]*\.version[ \t]+\d+\.\d",
+        r"\.entry\b",
+        selects_kernel=True,
+        is_written=False,
     ),
     "cuda": Format(
         (".cu", ".cuh", ".hip"),
@@ -83,6 +88,7 @@ NOT_READ = {
 }
 """Languages that are told apart only to say so."""
 INPUT_FORMATS = [name for name, format in FORMATS.items() if format.suffixes]
+OUTPUT_FORMATS = [name for name, format in FORMATS.items() if format.is_written]
 
 
 def _reader(format: str) -> Callable[[Source, ReadOptions, Reporter], ModuleOp]:
@@ -121,6 +127,9 @@ def patcher(format: str) -> Callable[[Source, ReadOptions, Request], bytes]:
             from vyreir.formats.mlir.patch import patched
         case "cuda":
             from vyreir.formats.cuda.reader import patched
+        case _:
+            advice = "'vyre-audit --diff --nvcc' patches the CUDA source that it came from"
+            raise VyreError.at(None, "PTX is read only to be audited, and not rewritten", advice)
     return patched
 
 
