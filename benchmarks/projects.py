@@ -101,7 +101,7 @@ def main():
     add("-j", "--jobs", default="1", metavar="N", help="workers; the CPU time is their sum")
     add("--every", type=int, default=1, metavar="N", help="time only one file in N")
     add("--keep", type=Path, metavar="DIR", help="keep the reports here, and reuse nvcc's times")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     jobs = f"-j{args.jobs}"
     with tempfile.TemporaryDirectory() as scratch:
         keep = (args.keep or Path(scratch)).resolve()
