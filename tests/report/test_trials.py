@@ -178,6 +178,15 @@ def test_the_other_sizes_make_room_for_one_that_a_guard_wants_large():
     assert "n=4096" in report.assumptions[0].message and not report.not_counted
 
 
+def test_a_count_that_the_host_multiplies_out_fits_its_type():
+    sizes = "".join(f'%{name} = vyre.param "{name}" : ui32\n  ' for name in "abcd")
+    text = kernel_text("x + (y * a + y * b + y * c + y * d + y * n)")
+    kernel = only_kernel(read(text.replace("%n = vyre.param", sizes + "%n = vyre.param")))
+    HostCall(ties={"n": ("*", ("*", "a", "b"), ("*", "c", "d"))}).attach_to(kernel)
+    report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
+    assert report.assumptions[0].message == "a=64, b=64, c=64, d=64, n=16777216"
+
+
 def test_a_guard_that_ties_two_sizes_is_solved():
     second = '%h = vyre.param "h" : ui32\n  %n = vyre.param'
     text = kernel_text("x * n + h", when="x < h").replace("%n = vyre.param", second)

@@ -25,7 +25,7 @@ from vyreir.dialect.collecting import preorder
 from vyreir.dialect.literals import Number, literal
 from vyreir.dialect.types import type_of
 from vyreir.execution.tracer import ASSUMED, first_workgroups
-from vyreir.formats.host import HostCall, evaluate
+from vyreir.formats.host import HostCall, Term, evaluate
 from vyreir.report.model import AnySite
 from vyreir.transforms.bank_pad.analysis import BankSite, analyze_bank_conflict
 from vyreir.transforms.coalesce import CoalesceSite, analyze_coalesce, fault_of
@@ -91,6 +91,14 @@ class Trials:
     def _roles(self) -> Roles:
         return Roles(self._given)
 
+    @cached_property
+    def _guards(self) -> list[Term]:
+        """The host's, and that what it works out from the guesses fits its parameter."""
+        types = {name: type_of(self._params[name].result) for name in self._role_of}
+        ties = (each for each in self._call.ties.items() if each[0] in types)
+        fits = (("<=", term, types[name].maximum) for name, term in ties if types[name].is_integer)
+        return [*self._call.guards, *fits]
+
     @contextmanager
     def launch(self) -> Iterator[KernelFacts]:
         """Gives the kernel the launch that its figures are of, for a while."""
@@ -155,7 +163,7 @@ class Trials:
 
     def _broken_guards(self, values: Values) -> int:
         everything = self._with_ties(values)
-        return sum(evaluate(each, everything) == 0 for each in self._call.guards)
+        return sum(evaluate(each, everything) == 0 for each in self._guards)
 
     def _try(self, values: Values) -> _Trial:
         values = {name: each for name, each in self._with_ties(values).items() if name in values}
@@ -183,7 +191,9 @@ class Trials:
             if is_spent or len(self._tried) > _MOST_TRIALS:
                 break
             values = {**best.values, **change}
-            if self._broken_guards(values) > self._broken_guards(best.values):
+            # The guards come first, as they cost no trial.
+            failing = self._broken_guards(best.values)
+            if self._broken_guards(values) >= max(failing, 1):
                 continue
             trial = self._try(values)
             is_odd = any(each > 2 and each % 2 for each in change.values())
@@ -191,8 +201,7 @@ class Trials:
             fits = trial.reached.keys() >= best.reached.keys() and trial.strays < best.strays
             is_sound = trial.broken <= best.broken
             # An assertion is also avoided by running nothing. The host's guards are not.
-            is_lawful = self._broken_guards(values) < self._broken_guards(best.values)
-            mends = trial.broken < best.broken and (trial.reached or not best.reached or is_lawful)
+            mends = trial.broken < best.broken and (trial.reached or not best.reached or failing)
             if mends or (is_sound and (gains or fits)):
                 best, changes = trial, self._changes(trial)
         return best
@@ -202,7 +211,7 @@ class Trials:
         roles = self._roles
         values, trace = trial.values, trial.facts.trace
         everything = self._with_ties(values)
-        failed = [each for each in self._call.guards if evaluate(each, everything) == 0]
+        failed = [each for each in self._guards if evaluate(each, everything) == 0]
         leaves = [leaf for each in failed for leaf in preorder(each, _operands)]
         amiss = [op for op in self._given.op_indices if op in trace.traps]
         if not amiss and not failed:
@@ -218,13 +227,6 @@ class Trials:
         behind = {name for op in amiss[:8] for name in self._behind(op)}
         names = [name for name in values if name in behind or name in leaves]
         sizes = [name for name in names if self._role_of[name] == Role.SIZE]
-        # A guard costs little to try, so one such as `n / heads == 64` is searched.
-        for name in (each for each in names if each in leaves):
-            powers = sorted((1 << n for n in range(31)), key=lambda n: abs(n - values[name]))
-            broken = (self._broken_guards({**values, name: each}) for each in powers)
-            fewest, at = min((count, at) for at, count in enumerate(broken))
-            if fewest < len(failed):
-                yield {name: powers[at]}
         for name in names:
             limits = [*roles.compared[name], *(n for n in leaves if isinstance(n, int) and n > 1)]
             if self._role_of[name] == Role.FLAG:
@@ -235,10 +237,17 @@ class Trials:
             smaller = ({name: max(values[name] // divisor, 1)} for name in sizes)
             allowed = (e for e in smaller if self._broken_guards({**values, **e}) <= len(failed))
             yield dict(ChainMap(*allowed))
+        # A guard costs little to try, so one such as `n / heads == 64` is searched.
+        for name in (each for each in names if each in leaves):
+            powers = sorted((1 << n for n in range(31)), key=lambda n: abs(n - values[name]))
+            broken = (self._broken_guards({**values, name: each}) for each in powers)
+            fewest, at = min((count, at) for at, count in enumerate(broken))
+            if fewest < len(failed):
+                yield {name: powers[at]}
         yield {name: values[name] - 1 for name in sizes}
         yield from ({name: _larger(values[name])} for name in sizes)
         for value in (0, 1, 32, 1024):
-            yield from ({name: value} for name in names)
+            yield from ({name: value} for name in names if value or name not in sizes)
 
     def _covered(self) -> set[ops.Access]:
         return {a for trial in self._tried.values() if not trial.broken for a in trial.reached}
