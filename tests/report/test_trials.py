@@ -67,6 +67,7 @@ CASES = {
         "if (i < k || i >= k + m) { b[i] = 0; return; } b[2 * i] = a[i - k];",
         [STRIDED],
     ),
+    "clamped": ("b[i] = a[min(t, n - 1) * 8];", [STRIDED]),
     "unknown_offset": ("b[i + k + 1] = 0;", []),
     "asserted_pitch": (TILE + "assert(n % 8 == 0); b[i] = s[t % 32 * n + t / 32];", [CONFLICT]),
     "asserted_odd": (TILE + "assert(n == 33); b[i] = s[t % 32 * n + t / 32];", []),

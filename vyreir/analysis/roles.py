@@ -244,6 +244,10 @@ class Roles:
                 if term.params and len(term.params) <= max(len(each.params) for each in b):
                     self.divisors[term.params[0]] = b
             return a
+        if kind == "min" and index == _Index.FAST:
+            # In `min(x, rows - 1)`, the clamp is a bound.
+            limits = (each for each in (a, b) if all(term.kind < index for term in each))
+            self._ends += (_names(each, _Index.NONE, 1) for each in limits)
         if kind in ("and", "xor") and index:
             self._mark((*right, *_names(a, _Index.NONE)), Role.SIZE)
             return (_Term(kind=index),)
