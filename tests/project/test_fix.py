@@ -159,3 +159,37 @@ def test_nothing_is_written_over_an_edit_made_meanwhile(monkeypatch):
 @pytest.mark.parametrize("args", [["-"], ["k.cu", "--diff"]])
 def test_wrong_usage(args):
     assert vyre("audit", "--fix", *args).status == 2
+
+
+SIZED = """__global__ void k(float* p, int n, int m) {
+  __shared__ float s[32][32];
+  s[threadIdx.y][threadIdx.x] = p[threadIdx.y * 32 + threadIdx.x];
+  __syncthreads();
+  %s;
+}
+void go(float* p, int n, int m) { k<<<1, dim3(32, 32)>>>(p, n, m); }
+"""
+OUT = "p[threadIdx.y * 32 + threadIdx.x] = "
+
+
+def test_a_conflict_that_shows_only_at_a_size_is_fixed():
+    text = SIZED % (OUT + "s[threadIdx.x % n][threadIdx.y]")
+    write({"k.cu": text})
+    done, changed = fixed("k.cu")
+    assert changed == {"k.cu": text.replace("[32][32]", "[32][33]").encode()}
+    assert "1056 to 64 modelled wavefronts, +128 bytes; assuming n=1024" in done.err
+
+
+def test_a_conflict_with_a_condition_is_not_fixed():
+    write({"k.cu": SIZED % (OUT + "(&s[0][0])[threadIdx.x * n]")})
+    done, changed = fixed("k.cu")
+    assert "when 'n' is a multiple of 32" in done.out and not changed
+
+
+def test_an_assumed_offset_does_not_keep_a_pointer_in_its_row():
+    """At m=0 wider rows would do, and at m=32 they would read another element."""
+    text = SIZED % (OUT + "(&s[threadIdx.x % n][0])[threadIdx.y + m]")
+    write({"k.cu": text})
+    done, changed = fixed("k.cu")
+    assert "assuming n=1024, m=0" in done.out + done.err
+    assert b"[33]" not in changed.get("k.cu", b"")

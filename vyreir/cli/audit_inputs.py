@@ -38,6 +38,8 @@ class Input(NamedTuple):
     """The kernels and bindings to patch."""
     from_ptx: frozenset[str] = frozenset()
     """Those of its kernels that were audited in nvcc's PTX."""
+    assumed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Kernels to patch, each with its `assumed_arguments`."""
 
 
 def inputs_of(

@@ -19,6 +19,7 @@ from vyreir.diagnostics.source import STDIN_NAME, shown_path
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import get_target
 from vyreir.project.files import is_matched, walk
+from vyreir.report.model import KernelReport
 
 
 class Patches:
@@ -71,6 +72,7 @@ class Patches:
                 path = "-" if source.name == STDIN_NAME else source.name
                 from_ptx = frozenset(each.kernel_id for each in outcome.kernels if each.from_ptx)
                 input = Input(path, True, source=source, conflicts=arrays, from_ptx=from_ptx)
+                input = input._replace(assumed=tuple(_typical_arguments(outcome.kernels)))
                 yield input, {each[2] for each in conflicts}
 
     def _why_not_written(self, path: str) -> str | None:
@@ -146,6 +148,7 @@ class _PatchJob(Job):
                 input.conflicts,
                 self.compiler,
                 None if input.path == "-" else includers,
+                {name: dict(e.split("=") for e in arguments) for name, arguments in input.assumed},
             )
             if compiled := {each for each in input.conflicts if each[0] in input.from_ptx}:
                 from vyreir.formats.cuda.patch.compiled_rows import pad_compiled
@@ -156,6 +159,14 @@ class _PatchJob(Job):
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         return outcome
+
+
+def _typical_arguments(kernels: Sequence[KernelReport]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Not where a conflict has a condition: a layout that suits one value may harm another."""
+    for kernel in kernels:
+        conflicts = [each for each in kernel.findings if each.code == "W-BANK-CONFLICT"]
+        if conflicts and not any(each.condition for each in conflicts):
+            yield kernel.kernel_id, kernel.assumed_arguments
 
 
 def _as_patched(source: Source, overlay: Mapping[str, Source]) -> Source:

@@ -102,6 +102,9 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         from_ptx=kernel.ptx_target is not None,
         launch=HostCall.of(kernel).at,
         launch_arguments=tuple(HostCall.of(kernel).told_by),
+        assumed_arguments=tuple(
+            f"{p.label.data}={p.typical}" for p in kernel.params if p.label.data in trials.values
+        ),
         sampled=any(site.sampled for site in facts.trace.sites.values()),
         assumptions=tuple(_assumptions(trials)),
         not_counted=tuple(dict.fromkeys(_not_counted(trials, sites))),

@@ -100,6 +100,8 @@ class KernelReport:
     """The launch in the source that was counted."""
     launch_arguments: tuple[str, ...] = ()
     """The constants that tell it from the instance's other launches, each as `NAME=VALUE`."""
+    assumed_arguments: tuple[str, ...] = ()
+    """The typical values that were given to parameters with none, each as `NAME=VALUE`."""
     from_ptx: bool = False
     """It was read from PTX, and not from its source."""
     sampled: bool = False

@@ -60,13 +60,17 @@ class Reader:
         self.defines, self.beside = tuple(options.defines), beside
         self.is_header = source.name.lower().endswith(HEADERS)
         self.selections: dict[Defines, Selection] = {}
+        self.assumed: dict[str, Mapping[str, str]] = {}
+        """For each instance whose conflicts show only at some size, the audit's typical values."""
         self._facts: dict[str, KernelFacts] = beside._facts if beside else {}
 
     def over(self, texts: Mapping[str, Source], beside: Reader | None = None) -> Reader:
         """With these in place of the files at their real paths."""
         own = texts.get(os.path.realpath(self.source.name), self.source)
         options = self.options._replace(overlay={**self.options.overlay, **texts})
-        return Reader(Source(self.source.name, own.data), options, self.target, self.asked, beside)
+        other = Reader(Source(self.source.name, own.data), options, self.target, self.asked, beside)
+        other.assumed = self.assumed
+        return other
 
     def selection(self, defines: Defines) -> Selection:
         if defines not in self.selections:
@@ -82,8 +86,12 @@ class Reader:
     def facts(self, lowered: Lowered, overrides: bool) -> KernelFacts:
         """The user's `--arg` fills what the launch leaves open, or `overrides` the launch."""
         kernel, options = lowered.kernel, self.options._replace(block=None, spare_args=True)
-        if not overrides:
-            given = {each.label.data for each in kernel.params if each.default is not None}
+        given = {each.label.data for each in kernel.params if each.default is not None}
+        if overrides:
+            assumed = self.assumed.get(kernel.sym_name.data, {})
+            args = {name: text for name, text in assumed.items() if name not in given}
+            options = options._replace(args={**args, **options.args})
+        else:
             args = {name: text for name, text in options.args.items() if name not in given}
             options = options._replace(args=args, grid=None)
         apply_launch(ModuleOp([kernel]), options, Location(self.source.name))
@@ -171,7 +179,7 @@ class Configuration:
 
 def configurations(build: Build, choice: Choice, is_audited: bool) -> Iterator[Configuration]:
     """One for each launch that differs. An instance that is not launched gets the likeliest."""
-    options, asked = build.reader.options, None
+    options, asked, unsized = build.reader.options, None, None
     launches = {each.values: each for each in build.selection.launches_of(choice)}
     try:
         if is_audited or not launches:
@@ -179,10 +187,14 @@ def configurations(build: Build, choice: Choice, is_audited: bool) -> Iterator[C
             block = options.block or (None if is_audited else _siblings_block(build, choice))
             lowered, asked = _lowered(build, choice, launch, block, size, is_audited)
             yield Configuration(build, choice, launch, lowered, asked, is_audited)
+            if is_audited and choice.name in build.reader.assumed:
+                # Assumed values decide only gain, so the change must also pass without them.
+                lowered, unsized = _lowered(build, choice, launch, block, size, False)
+                yield Configuration(build, choice, launch, lowered, unsized, False)
         for launch in launches.values():
             block, size = launch.block or options.block, launch.shared_bytes or options.shared_bytes
             lowered, facts = _lowered(build, choice, launch, block, size, False)
-            if facts is not asked:
+            if facts not in (asked, unsized):
                 yield Configuration(build, choice, launch, lowered, facts, False)
     except Refusal as refusal:
         reason = f"'{choice.name}' could not be imported{build.under}: {refusal.message}"

@@ -31,6 +31,8 @@ def gains(change: Change, after: Mapping[Configuration, KernelFacts]) -> Iterato
                 f"{old.ways}-way to {new.ways}-way, {old.wavefronts} to {new.wavefronts} "
                 f"modelled wavefronts, {sum(growth):+} bytes"
             )
+            if assumed := config.build.reader.assumed.get(config.name):
+                message += f"; assuming {', '.join(map('='.join, assumed.items()))}"
             yield Diagnostic("note", message, location_of(memory.binding))
 
 

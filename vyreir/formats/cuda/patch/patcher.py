@@ -36,6 +36,7 @@ from vyreir.formats.cuda.patch.family import Family, users_of
 from vyreir.formats.cuda.patch.flow import Flow, Functions
 from vyreir.formats.cuda.patch.index_function import index_functions
 from vyreir.formats.cuda.patch.machine_check import Withheld
+from vyreir.formats.cuda.patch.recount import shared_counts
 from vyreir.formats.cuda.patch.rotated_rows import flipped_rows, rotated_rows
 from vyreir.formats.cuda.patch.tiles import Memory, Tile, linked_to_conflicts, roots_of
 from vyreir.formats.cuda.patch.wider_rows import wider_rows
@@ -74,19 +75,21 @@ def propose_patch(
     only: Container[tuple[str, str]] | None = None,
     compiler: Compiler | None = None,
     includers: Reach | None = None,
+    assumed: Mapping[str, Mapping[str, str]] = {},
 ) -> Patch:
     """
     `only` names the arrays to patch, by kernel and binding.
     A declaration that serves several kernels is patched if it is named for any of them.
     With a `compiler`, a change must also pay in its machine code.
     With `includers`, it may reach into other files.
+    `assumed` has typical arguments by kernel, for the conflicts that do not show without them.
     """
-    return _Patcher(source, options, target, BankPad(), compiler, includers).run(only)
+    return _Patcher(source, options, target, BankPad(), compiler, includers).run(only, assumed)
 
 
 def patched(source: Source, options: ReadOptions, request: Request) -> bytes:
     """The file with that patch applied."""
-    patch = _Patcher(source, options, request.target, request.bank_pad, None, None).run(None)
+    patch = _Patcher(source, options, request.target, request.bank_pad, None, None).run(None, {})
     for note in patch.notes:
         request.report(note)
     return next((after for _, after in patch.files.values()), source).data
@@ -133,10 +136,12 @@ class _Patcher:
         self._done: list[_Attempt] = []
         self._plans = cache(lambda kernel: plan_layouts(KernelFacts(kernel, target)))
 
-    def run(self, only: Container[tuple[str, str]] | None) -> Patch:
+    def run(
+        self, only: Container[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
+    ) -> Patch:
         done = self._done
         with one_at_a_time():
-            for kernels, shared, own in self._families(list(self._conflicts(only))):
+            for kernels, shared, own in self._families(list(self._conflicts(only, assumed))):
                 done.append(self._best(kernels, shared, own))
         sources = {path: source for each in done for path, source in each.sources.items()}
         edits = grouped((path, e) for each in done for path, own in each.edits.items() for e in own)
@@ -199,13 +204,23 @@ class _Patcher:
         editable = (each for each in inner_first if each == main or includers.may_edit(each))
         return [first, *others], {each: texts[each] for each in editable}
 
-    def _conflicts(self, only: Container[tuple[str, str]] | None) -> Iterator[_Conflict]:
+    def _conflicts(
+        self, only: Container[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
+    ) -> Iterator[_Conflict]:
         for lowered in self._original.kernels:
             arrays = (_Conflict(lowered, each.label.data) for each in lowered.kernel.bindings)
             wanted = {each.label for each in arrays if only is None or each.key in only}
             if not wanted:
                 continue
             facts = self._reader.facts(lowered, overrides=True)
+            if values := assumed.get(name := lowered.kernel.sym_name.data):
+                self._reader.assumed[name] = values
+                twin = lowered._replace(kernel=lowered.kernel.clone())
+                sized = self._reader.facts(twin, overrides=True)
+                if any(shared_counts(sized, e).ways > shared_counts(facts, e).ways for e in wanted):
+                    lowered, facts = twin, sized
+                else:
+                    del self._reader.assumed[name]
             found = (access for access, site in facts.compiled.items() if site.conflicts)
             labels = dict.fromkeys(access.binding.label.data for access in found)
             yield from (_Conflict(lowered, label) for label in labels if label in wanted)
