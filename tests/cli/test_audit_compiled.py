@@ -152,6 +152,9 @@ void go(int* a) {{ parent<<<1, 32>>>(a); }}
     assert [each.way_count for each in kernels["parent"].bank_conflict.sites] == [4]
 
 
+LOOPED = "#pragma unroll 1\nfor (int i = x; i < n; i += 32) a[i] = tile[1][i];"
+
+
 def kernel(name, more, column="tile[x][y]"):
     return f"""__global__ void {name}(float* a, int* turns, int n) {{
   __shared__ float tile[32][32];
@@ -184,7 +187,11 @@ def test_a_pad_is_offered_only_if_every_address_moves_with_its_row():
         "sized": ("a[0] = sizeof(tile[0]);", "tile[x][y]", "its size is taken"),
         "whole": ("#ifdef MORE\n*a = ((float*)tile)[40];\n#endif", "tile[x][y]", "as a whole"),
         "hidden": ("#ifdef MORE\n*a = (&tile[0][0])[40];\n#endif", "tile[x][y]", "an #if"),
-        "moving": ("*a = (&tile[0][0])[n];", "tile[x][y]", "a pointer into it may be taken"),
+        "moving": ("*a = (&tile[0][0])[n];", "tile[x][y]", "depend on a parameter"),
+        "looped": (LOOPED, "tile[x][y]", "depend on a parameter"),
+        "loaded": ("*a = tile[1][turns[x]];", "tile[x][y]", "are not known"),
+        "late": ("if (blockIdx.x == 777) *a = tile[1][x + y];", "tile[x][y]", "does not run"),
+        "walked": ("#ifdef MORE\n*a = tile[0][x + y];\n#endif", "tile[x][y]", "an #if"),
     }
     text = "".join(kernel(name, *each[:2]) for name, each in declined.items())
     Path("k.cu").write_text(
@@ -198,6 +205,17 @@ def test_a_pad_is_offered_only_if_every_address_moves_with_its_row():
     assert [(re.search(r"void (\w+)", a)[1], b.strip()) for a, b in added] == [
         ("vector", "__shared__ float tile[32][34];")
     ]
+
+
+def test_pads_are_noted_at_the_users_lines_after_a_patch_that_adds_some():
+    compiler()
+    read = kernel("read", "a[y * 32 + x] += tile[0][y * 32 + x];").replace(JUMP, "")
+    Path("k.cu").write_text(read + kernel("refused", "") + kernel("sized", "*a = sizeof(tile);"))
+    done = vyre("audit", "k.cu", "--nvcc", "--diff")
+    assert "tile_index(" in done.out
+    notes = re.findall(r"k.cu:(\d+):\d+: note: (patched|no patch for) 'tile' in '(\w+)", done.err)
+    expected = [("2", "patched", "read"), ("12", "patched", "refused")]
+    assert notes == [*expected, ("27", "no patch for", "sized")]
 
 
 def test_a_kernel_is_cut_out_with_what_it_names_and_no_more():

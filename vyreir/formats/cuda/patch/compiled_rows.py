@@ -11,21 +11,24 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import BlockArgument
 
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Diagnostic, Location, Source, all_of, plural
-from vyreir.dialect.collecting import grouped
+from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.navigation import location_of
-from vyreir.dialect.ops import BindingOp, ParamOp
+from vyreir.dialect.navigation import location_of, yielded
+from vyreir.dialect.ops import BindingOp, ForOp, ParamOp
 from vyreir.execution.costs import byte_addresses
+from vyreir.execution.dependence import Dependence
 from vyreir.execution.sites import Requests, Site
 from vyreir.formats.cuda.importer.compiled import FromPtx
 from vyreir.formats.cuda.importer.cursors import Node
@@ -49,6 +52,8 @@ from vyreir.layout.layouts import Padding
 
 _MEASURES = re.compile(rb"\b(?:sizeof|decltype|_*typeof_*)[\s(*&]*\Z")
 _TAKEN = re.compile(rb"(?:(?<!&)&|&\s*\w+\s*[={(])[\s(]*\Z")
+_FLAT = re.compile(rb"\[\s*0[uU]?\s*\]\s*\[(?!\s*\d+\s*\])")
+"""`tile[0][i]` is how a whole array is often walked."""
 
 
 def pad_compiled(
@@ -62,7 +67,10 @@ def pad_compiled(
     """The patch with a pad for each of the `conflicts`, by kernel and array, that can have one."""
     files, gains, advice = dict(patch.files), [*patch.gains], [*patch.advice]
     main = os.path.realpath(source.name)
-    arrays = grouped((plain_name(kernel), label) for kernel, label in sorted(conflicts))
+    wanted = ((plain_name(kernel), label) for kernel, label in sorted(conflicts))
+    arrays = grouped(e for e in wanted if not any(_says(n, "patched", *e) for n in patch.gains))
+    if not arrays:
+        return patch
 
     def compiled(changed: dict[str, Source]) -> FromPtx:
         overlay = {**options.overlay, **{path: e[1] for path, e in files.items()}, **changed}
@@ -77,20 +85,33 @@ def pad_compiled(
         for kernel, labels in arrays.items():
             before = _Reading(latest, kernel, target)
             for label in filter(before.conflicts, dict.fromkeys(labels)):
-                earlier = re.compile(re.escape(f"no patch for '{label}' in '{kernel}") + "['<.]")
+                # The source's reasons are those that led here, such as a call that is not read.
+                advice = [each for each in advice if not _says(each, "no patch for", kernel, label)]
                 try:
                     pad = _Pad(before, label, may_edit)
                     after = pad.checked(compiled)
                 except Obstacle as obstacle:
                     message = f"no patch for '{label}' in '{kernel}': {obstacle.reason}"
-                    if not any(earlier.match(each.message) for each in advice):
-                        advice.append(Diagnostic("note", message, obstacle.at or before.at))
+                    at = _before(patch, obstacle.at or before.at)
+                    advice.append(Diagnostic("note", message, at))
                     continue
-                advice = [each for each in advice if not earlier.match(each.message)]
-                gains += pad.notes(after)
+                gains += (e._replace(location=_before(patch, pad.at)) for e in pad.notes(after))
                 files[pad.path] = files.get(pad.path, (pad.source,))[0], pad.patched
                 before, latest = after, after.importer
     return Patch(files, gains, advice)
+
+
+def _says(note: Diagnostic, words: str, kernel: str, label: str) -> bool:
+    return bool(re.match(re.escape(f"{words} '{label}' in '{kernel}") + "['<.]", note.message))
+
+
+def _before(patch: Patch, at: Location) -> Location:
+    """A place in the patched text, as it is in the user's, since a patch may add lines."""
+    texts = (each.text.split("\n") for each in patch.files.get(os.path.realpath(at.file), ()))
+    for _, first, end, start, stop in SequenceMatcher(None, *texts).get_opcodes():
+        if start < at.line <= stop:
+            return at._replace(line=max(end - (stop - at.line), first + 1))
+    return at
 
 
 class _Launched(NamedTuple):
@@ -173,7 +194,8 @@ class _Pad:
         if rank < 2 or len(self._bounds) != rank or declaration.spelled != declaration.position:
             raise Obstacle("it is not declared with rows whose length can be edited", self.at)
         if escapes := self._escapes(declaration, rank):
-            self._require_all_compared(escapes[0], is_main)
+            self._require_all_read(escapes[0], is_main)
+        self._require_all_compared()
         self._extra = self._best_extra()
         self.patched = edited(self.source, self._code.increased(self._bounds[-1], self._extra))
 
@@ -200,25 +222,47 @@ class _Pad:
             if not function.extent.holds(file, at) or at == declaration.position.offset:
                 continue
             end, depth, lead = at + len(self._label.encode()), 0, code.bare[max(at - 200, 0) : at]
+            start = end
             while inside := code.enclosed(end):
                 end, depth = inside.end + 1, depth + 1
             if depth < rank - 1 or (depth < rank and _MEASURES.search(lead)):
                 raise Obstacle("it is used as a whole, or its size is taken", where)
             is_passed = lead.rstrip()[-1:] in b"(," and code.bare[code.next_token(end)] in b"),"
-            if depth < rank or is_passed or _TAKEN.search(lead):
+            if (
+                depth < rank
+                or is_passed
+                or _TAKEN.search(lead)
+                or _FLAT.search(code.bare, start, end)
+            ):
                 found.append(where)
         included = (each for places in self._unit.inclusions.values() for each in places)
         if any(function.extent.holds(each.file, each.offset) for each in included):
             raise Obstacle("the kernel includes a file", self.at)
         return found
 
-    def _require_all_compared(self, escape: Location, is_main: bool) -> None:
-        """A pointer may run from one row into the next, which only its addresses can show."""
+    def _require_all_compared(self) -> None:
+        """A pointer or a subscript may run into the next row, which only its addresses can show."""
+        for launched in self._before.launched:
+            binding, dependence = launched.binding(self._label), launched.facts.dependence
+            for op in binding.opaque_users if binding else ():
+                raise Obstacle(f"'{op.source_name.data}' may access it", location_of(op))
+            for site in launched.sites(self._label):
+                makers = _makers(site, dependence)
+                if any(isinstance(each, ParamOp) for each in makers):
+                    why = "its addresses depend on a parameter"
+                elif site.addresses != "known" or any(e.op in makers for e in dependence.accesses):
+                    why = "its addresses are not known"
+                elif not site.counts.requests:
+                    why = f"it does not run in {launched}"
+                else:
+                    continue
+                raise Obstacle(f"this access may leave its row, and {why}", location_of(site.op))
+
+    def _require_all_read(self, escape: Location, is_main: bool) -> None:
+        """Where rows are likely to be crossed, code that was not compiled here counts too."""
         mentions = self._before.selection.mentions
         functions = (e.choice.function for e in self._launched)
         basis = mentions.basis(each.extent for each in functions if isinstance(each, Node))
-        sites = [(each.facts, site) for each in self._launched for site in each.sites(self._label)]
-        bindings = filter(None, (each.binding(self._label) for each in self._before.launched))
         faults = {
             "some instance of the kernel was not read": not self._before.is_whole,
             "other files may make other instances or launches": not is_main
@@ -228,16 +272,9 @@ class _Pad:
                 and not all(mentions.is_active(file, branch) for branch in each.branches)
                 for file, each in basis.conditionals
             ),
-            "not all of its addresses are known": any(each.opaque_users for each in bindings)
-            or not all(site.addresses == "known" and site.counts.requests for _, site in sites),
-            "its addresses depend on a parameter": any(
-                isinstance(getattr(value, "owner", None), ParamOp)
-                for facts, site in sites
-                for value in facts.dependence.needed_for(site.access.inputs, [])
-            ),
         }
         if reason := next((each for each, holds in faults.items() if holds), None):
-            raise Obstacle(f"a pointer into it may be taken here, and {reason}", escape)
+            raise Obstacle(f"an access may cross its rows here, and {reason}", escape)
 
     def _padding(self, launched: _Launched, extra: int) -> Padding:
         """In bytes."""
@@ -260,7 +297,7 @@ class _Pad:
             return np.inf
         if any(padding.extra % part.bytes for each in sites for part in each.parts):
             sites = [type(each)(each.written) for each in sites]
-        for site in (each for each in sites if each.written.addresses != "unknown"):
+        for site in sites:
             unit = site.written.access.binding.buffer.element.bytes
             for part in site.parts:
                 indices, weights = part.requests
@@ -309,7 +346,7 @@ class _Pad:
         return Obstacle(f"with {self._summary()}, {reason}", at or self.at)
 
     def notes(self, after: _Reading) -> Iterator[Diagnostic]:
-        label, unknown = self._label, 0
+        label = self._label
         for old, new in self._pairs(after):
             first, second = (shared_counts(each.facts, label) for each in (old, new))
             machine = Comparison(self._before.measure(old), after.measure(new))
@@ -319,13 +356,25 @@ class _Pad:
                 f"modelled wavefronts, {new.facts.shared_bytes - old.facts.shared_bytes:+} bytes, "
                 f"{machine}"
             )
-            unknown += sum(each.addresses != "known" for each in old.sites(label))
             yield Diagnostic("note", message, self.at)
         launches = all_of(dict.fromkeys(map(str, self._launched)))
         message = (
             f"compared only the addresses of '{label}', and no results, in the PTX of {launches}"
         )
-        yield Diagnostic("note", message + "; some depend on data" * bool(unknown), self.at)
+        yield Diagnostic("note", message, self.at)
+
+
+def _makers(site: Site, dependence: Dependence) -> set[object]:
+    """The ops that decide its addresses, or how far a counter in them runs."""
+
+    def inputs(value: Hashable) -> Iterable[Hashable]:
+        if isinstance(value, BlockArgument) and (loop := value.block.parent_op()):
+            ends = [loop.upper] if isinstance(loop, ForOp) else yielded(value.block)[:1]
+            return dependence.needed_for(ends, [])
+        return ()
+
+    values = reachable(dependence.needed_for(site.access.inputs, []), inputs)
+    return {getattr(each, "owner", None) for each in values}
 
 
 def _touched(sites: Sequence[Site], padding: Padding | None) -> dict[tuple[str, int, str], Ints]:
@@ -333,8 +382,8 @@ def _touched(sites: Sequence[Site], padding: Padding | None) -> dict[tuple[str, 
     found = []
     for site in sites:
         at, access = location_of(site.op), site.access
-        is_known, key = site.addresses == "known", (*(at or ("", 0))[:2], str(access.direction))
-        for indices in {id(e.indices): e.indices for e in site.visits if is_known}.values():
+        key = (*(at or ("", 0))[:2], str(access.direction))
+        for indices in {id(e.indices): e.indices for e in site.visits}.values():
             indices = np.broadcast_to(indices, (len(indices), site.batch.threads))
             threads = np.nonzero(indices != IDLE)[1]
             starts = byte_addresses(access, indices)[indices != IDLE]
