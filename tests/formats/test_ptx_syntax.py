@@ -75,6 +75,7 @@ def test_operands(text, operand):
     ("text", "message", "offset"),
     [
         ("add.s32 a, b", "ends in the middle", 12),
+        (".section .debug_str { .b8 95", "ends in the middle", 28),
         ("add.s32 a,, b;", "unexpected ','", 10),
         ("mov.u32 a, ?;", "unexpected '?'", 11),
         ("mov.u32 a, 09;", "not a number", 11),

@@ -15,9 +15,10 @@ _LOC = re.compile(rf"\.loc{_PLACE}(?:[^/]*\binlined_at{_PLACE})?")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"((?:[^"\\]|\\.)*)"')
 _LIBRARY = re.compile(
     r"""^/usr/(include|lib)/ | /bin/\.\./ | /targets/[\w-]+/include/ | /CUDA/v[\d.]+/include/
-    | /(cuda[-\d.]*|nvidia/\w+)/include/ | /include/(cccl|cub|cuda|cute|cutlass|thrust)/
-    | /(cub/cub|thrust/thrust|triton/language|numba_cuda|numba/(core|cpython|cuda|np))/
-    | /triton_helpers\.py$""",
+    | (^/usr/local/cuda|^/opt/cuda|/cuda-[\d.]+|/nvidia/\w+)/include/
+    | /include/(cccl|cub|cute|cutlass|thrust)/ | /include/cuda/(std/|__|\w+$)
+    | /(cub/cub|thrust/thrust|numba_cuda|numba/(core|cpython|cuda|np))/
+    | /triton/(language|experimental|tools)/ | /triton_helpers\.py$""",
     re.VERBOSE,
 )
 

@@ -115,7 +115,9 @@ def parse(text: str) -> Block:
     except UnexpectedCharacters as error:
         raise PtxError(f"unexpected {error.char!r}", error.pos_in_stream) from None
     except UnexpectedToken as error:
-        if error.token.type == "$END":
+        # A `.section` is one token, so one that is cut short fails at its brace.
+        is_unclosed = error.token == "{" and "}" not in text[error.token.start_pos :]
+        if error.token.type == "$END" or is_unclosed:
             raise PtxError("it ends in the middle of a statement", len(text)) from None
         raise PtxError(f"unexpected {error.token[:40]!r}", error.token.start_pos) from None
     assert isinstance(block, Block)
