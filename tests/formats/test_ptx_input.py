@@ -3,6 +3,7 @@
 import itertools
 import json
 import operator
+import re
 import shutil
 
 import numpy as np
@@ -106,7 +107,8 @@ def test_a_numba_transpose():
 
 def test_a_folder_of_tritons_needs_no_flag():
     kernels, said = audit(PTX / "triton")
-    assert (list(kernels), said) == (["matmul", "softmax"], "")
+    assert (list(kernels), said) == (["flip", "matmul", "softmax"], "")
+    assert conflicts(kernels.pop("flip")) == [("kernels.py", 47)]
     for each in kernels.values():
         sites = each["bank_conflict"]["sites"]
         assert {site["location"]["file"] for site in sites} == {"kernels.py"}
@@ -125,6 +127,43 @@ def test_tritons_metadata(metadata, threads, floats, here):
     found = facts_of(here / "softmax.ptx").kernel
     [shared] = (each for each in found.bindings if each.memory_space == "shared")
     assert (found.threads, shared.buffer.length) == (threads, floats)
+
+
+@pytest.mark.parametrize(
+    ("inner", "is_the_users"),
+    [
+        ("/env/site-packages/triton/language/standard.py", False),
+        ("/env/site-packages/triton/experimental/gluon/language/_standard.py", False),
+        ("/app/third_party/cutlass/include/cutlass/arch/memory.h", False),
+        ("/usr/local/cuda/include/cuda_fp16.hpp", False),
+        ("/app/libcudacxx/include/cuda/pipeline", False),
+        ("/app/libcudacxx/include/cuda/__barrier/barrier.h", False),
+        ("/app/cuda/include/tiles.cuh", True),
+        ("/app/include/cuda/tiles.cuh", True),
+    ],
+)
+def test_a_finding_stands_at_the_innermost_line_of_the_users(inner, is_the_users, here):
+    places = ".loc 1 5 1\n.loc 2 9 1, function_name f, inlined_at 1 5 1\n"
+    files = f'.file 1 "own.cu"\n.file 2 "{inner}"\n'
+    (here / "k.ptx").write_text(kernel(f"{places}mul.lo.u32 r1, t, 32; {STORE}", files))
+    assert conflicts(audit("k.ptx")[0]["k"]) == [(inner, 9) if is_the_users else ("own.cu", 5)]
+
+
+def test_names_as_long_as_cutlasss_are_cut_and_still_differ(here):
+    symbols = [f"_Z1kI{'Li128E' * 500}Li{last}EEvv" for last in (1, 2)]
+    body = f"{KERNEL}mul.lo.u32 r1, t, 32; {STORE} }}\n"
+    (here / "k.ptx").write_text(HEAD + "".join(body.replace(" k(", f" {e}(") for e in symbols))
+    said = vyre("audit", "k.ptx", "--verbose").out
+    assert len(set(re.findall(r"k<[128, ]{100,200}\.\.\.\w{8}>", said))) == 2
+    assert max(map(len, said.splitlines())) < 500
+    assert [name.count("128") for name in audit("k.ptx")[0]] == [500, 500]
+
+
+def test_dynamic_memory_gets_a_fix_once_its_size_is_given(here):
+    body = f".loc 1 5 1\nmov.u32 r0, arena; mul.lo.u32 r1, t, 32; {STORE}"
+    (here / "k.ptx").write_text(kernel(body, '.file 1 "k.cu"\n.extern .shared .b32 arena[];'))
+    assert "--shared-bytes can give it" in vyre("audit", "k.ptx").out
+    assert "32 to 1 wavefront" in vyre("audit", "k.ptx", "--shared-bytes", "4096").out
 
 
 def test_counters_make_the_trips_that_a_thread_would():

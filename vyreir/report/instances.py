@@ -9,6 +9,7 @@ from dataclasses import replace
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.dialect.collecting import grouped
 from vyreir.report.model import Finding, KernelReport
+from vyreir.report.wording import short_name
 
 
 def merged(kernels: Sequence[KernelReport]) -> dict[int, KernelReport]:
@@ -60,7 +61,7 @@ def _labels(kernels: list[KernelReport]) -> Iterator[str]:
         others = [e for e in kernels if e.kernel_id == kernel.kernel_id and e is not kernel]
         alike = [each for each in others if each.workgroup == kernel.workgroup]
         block = _shown(kernel.workgroup)
-        label = kernel.kernel_id + f" in blocks of {block}" * (len(alike) < len(others))
+        label = short_name(kernel) + f" in blocks of {block}" * (len(alike) < len(others))
         label += f" with {', '.join(kernel.launch_arguments)}" * bool(kernel.launch_arguments)
         alike = [each for each in alike if each.launch_arguments == kernel.launch_arguments]
         label += f" on a grid of {_shown(kernel.grid)}" * any(e.grid != kernel.grid for e in alike)

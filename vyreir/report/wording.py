@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
+from zlib import crc32
 
 from vyreir.analysis.value_numbering import MAY_BE_WRITTEN
 from vyreir.diagnostics import Location, all_of, plural
@@ -12,9 +13,11 @@ from vyreir.dialect.collecting import grouped
 from vyreir.formats import format_by_suffix
 from vyreir.report.codes import RULES
 from vyreir.report.model import AnySite, Finding, KernelReport
+from vyreir.transforms.bank_pad.plan import UNSIZED
 from vyreir.transforms.vec_pack import BYTE_ALIGNED
 
 _NAMED_INSTANCES = 4
+_LONGEST_NAME = 200
 _PREPOSITIONS = {"Load": "from", "Store": "to", "Atomic": "on"}
 _INSTRUCTIONS: dict[str | None, str] = {
     "ldmatrix": "ldmatrix",
@@ -26,6 +29,7 @@ _INSTRUCTIONS: dict[str | None, str] = {
 _CUDA_PROMISES = {
     BYTE_ALIGNED: "__align__ on its type, or __builtin_assume_aligned up top, can promise more",
     MAY_BE_WRITTEN: "__restrict__ can promise that it does not",
+    UNSIZED: "--shared-bytes can give it",
 }
 
 
@@ -131,8 +135,13 @@ def tally(kernel: KernelReport) -> str:
 
 
 def short_name(kernel: KernelReport) -> str:
-    """A descriptor's id is a hash of 64 digits, of which a few say enough."""
+    """
+    A descriptor's id is a hash of 64 digits, of which a few say enough. The name of a CUTLASS
+    kernel fills pages, so a checksum stands for its end.
+    """
     name = kernel.kernel_id
+    if len(name) > _LONGEST_NAME and "<" in name:
+        return f"{name[: _LONGEST_NAME - 12]}...{crc32(name.encode()):08x}>"
     return name[:12] if len(name) == 64 and set(name) <= set("0123456789abcdef") else name
 
 

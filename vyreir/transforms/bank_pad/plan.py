@@ -70,6 +70,7 @@ from vyreir.transforms.plan import (
     Trade,
 )
 
+UNSIZED = "its length is set at launch, so a new layout could not be checked"
 # Proving a layout sound means trying every index. No GPU has this much shared memory.
 _LONGEST = 1 << 22
 _MOST_PITCHES = 6
@@ -192,7 +193,7 @@ class _Planner:
             if any(site.addresses == "unknown" for site in self._sites[binding]):
                 reason = "no conflict is known, as its indices depend on data"
         elif length is None:
-            reason = "its length is set at launch, so a new layout could not be checked"
+            reason = UNSIZED
         elif length > _LONGEST:
             reason = f"it has more than {_LONGEST} elements, too many to check a layout on"
         elif any(misalignment(site) for site in self._sites[binding] if site.access.special):
