@@ -193,3 +193,33 @@ def test_an_assumed_offset_does_not_keep_a_pointer_in_its_row():
     done, changed = fixed("k.cu")
     assert "assuming n=1024, m=0" in done.out + done.err
     assert b"[33]" not in changed.get("k.cu", b"")
+
+
+WRAPPER = "template <class K> void start(K kernel, int n, float* p) { kernel<<<1, n>>>(p); }\n"
+WIDE = """__global__ void k(float* p) {
+  __shared__ float t[32][32];
+  int i = threadIdx.x;
+  %s = p[i];
+  __syncthreads();
+  p[i] = %s;
+}
+"""
+
+
+@pytest.mark.parametrize("first", ["", "k<<<1, 256>>>(p);"])
+def test_a_patch_is_checked_in_the_block_that_a_wrapper_launches(first):
+    """Only the upper half of the block leaves its row."""
+    kernel = WIDE % ("t[i / 32 - i / 512][i % 32 + i / 512 * 32]", "t[i % 32][i / 32]")
+    write({"k.cu": kernel + WRAPPER + f"void go(float* p) {{ {first} start(k, 1024, p); }}"})
+    done, changed = fixed("k.cu")
+    assert b"t[32][33]" not in changed["k.cu"] and "blocks of 1024" in done.err
+
+
+@pytest.mark.parametrize("host", ["k<<<1, 256>>>(p); k<<<1, 1024>>>(p);", "start(k, 1024, p);"])
+def test_a_conflict_of_one_launch_alone_is_fixed(host):
+    read = "blockDim.x > 512 ? t[i % 32][i / 32] : t[i / 32][i % 32]"
+    kernel = WIDE % ("t[i / 32][i % 32]", read)
+    write({"k.cu": kernel + WRAPPER + f"void go(float* p) {{ {host} }}"})
+    done, changed = fixed("k.cu")
+    assert done.status == 0 and b"t[32][33]" in changed["k.cu"]
+    assert "32-way to 1-way" in done.err and "assumed" not in done.err

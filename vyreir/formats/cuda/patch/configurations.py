@@ -6,19 +6,23 @@ import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from math import prod
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Location, Source
-from vyreir.dialect.collecting import reachable
+from vyreir.diagnostics.limits import MAX_THREADS
+from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.ops import Dims
 from vyreir.execution.support import with_instructions
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.file import Importer, shown
+from vyreir.formats.cuda.importer.host.distinct import variants
+from vyreir.formats.cuda.importer.instances import instance_name
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.launches import Launch
 from vyreir.formats.cuda.importer.selection import Choice, Selection
@@ -63,6 +67,7 @@ class Reader:
         self.assumed: dict[str, Mapping[str, str]] = {}
         """For each instance whose conflicts show only at some size, the audit's typical values."""
         self._facts: dict[str, KernelFacts] = beside._facts if beside else {}
+        self.blocks_met = cache(self._blocks_met)
 
     def over(self, texts: Mapping[str, Source], beside: Reader | None = None) -> Reader:
         """With these in place of the files at their real paths."""
@@ -77,6 +82,18 @@ class Reader:
             options = self.options._replace(kernel=None, defines=defines)
             self.selections[defines] = Selection(self.source, options)
         return self.selections[defines]
+
+    def _blocks_met(self, defines: Defines) -> dict[str, list[Dims]]:
+        """By instance, the constant blocks that the audit finds, through wrappers too."""
+        options = self.options._replace(kernel=None, defines=defines, every_launch=True)
+        selection = Selection(self.source, options)
+        return grouped(
+            (instance_name(kernel), each.launch.block)
+            for kernel, met in selection.met.items()
+            for each in variants(selection.unit, kernel, met, options, lambda: 0)
+            if each.launch.block and not each.is_block_assumed
+            if prod(each.launch.block) <= MAX_THREADS
+        )
 
     def build(self, defines: Defines, kernels: Container[str]) -> Build:
         selection = self.selection(defines)
@@ -115,6 +132,9 @@ class Build(NamedTuple):
         flags = " ".join(f"-D {each}" for each in self.defines)
         file = f" from {self.reader.source.name}" if self.reader.beside else ""
         return f"{file} under {flags}" if flags else file
+
+    def blocks_met(self, choice: Choice) -> list[Dims]:
+        return self.reader.blocks_met(self.defines).get(instance_name(choice.function), [])
 
     def declared_bytes(self, choice: Choice) -> int:
         """Of static shared memory, in the instance and in all that it calls."""
@@ -173,7 +193,8 @@ class Configuration:
 
     def __str__(self) -> str:
         is_given = (self.launch and self.launch.block) or self.unit.options.block
-        blocks = "blocks" if is_given else "assumed blocks"
+        is_met = self.facts.kernel.workgroup_size in self.build.blocks_met(self.choice)
+        blocks = "blocks" if is_given or is_met else "assumed blocks"
         return f"'{self.name}' in {blocks} of {self.block}{self.build.under}"
 
 
@@ -181,10 +202,14 @@ def configurations(build: Build, choice: Choice, is_audited: bool) -> Iterator[C
     """One for each launch that differs. An instance that is not launched gets the likeliest."""
     options, asked, unsized = build.reader.options, None, None
     launches = {each.values: each for each in build.selection.launches_of(choice)}
+    sure = {each.block for each in launches.values()}
+    others = [each for each in dict.fromkeys(build.blocks_met(choice)) if each not in sure]
+    blockless = next((each for each in launches.values() if not each.block), None)
+    given = options.block or (others.pop(0) if others and not any(sure) else None)
     try:
         if is_audited or not launches:
             launch, size = build.importer.likeliest_launch(choice)
-            block = options.block or (None if is_audited else _siblings_block(build, choice))
+            block = given or (None if is_audited else _siblings_block(build, choice))
             lowered, asked = _lowered(build, choice, launch, block, size, is_audited)
             yield Configuration(build, choice, launch, lowered, asked, is_audited)
             if is_audited and choice.name in build.reader.assumed:
@@ -192,10 +217,15 @@ def configurations(build: Build, choice: Choice, is_audited: bool) -> Iterator[C
                 lowered, unsized = _lowered(build, choice, launch, block, size, False)
                 yield Configuration(build, choice, launch, lowered, unsized, False)
         for launch in launches.values():
-            block, size = launch.block or options.block, launch.shared_bytes or options.shared_bytes
+            block, size = launch.block or given, launch.shared_bytes or options.shared_bytes
             lowered, facts = _lowered(build, choice, launch, block, size, False)
             if facts not in (asked, unsized):
                 yield Configuration(build, choice, launch, lowered, facts, False)
+        for block in others:
+            size = (blockless and blockless.shared_bytes) or options.shared_bytes
+            lowered, facts = _lowered(build, choice, blockless, block, size, False)
+            if facts is not asked:
+                yield Configuration(build, choice, blockless, lowered, facts, False)
     except Refusal as refusal:
         reason = f"'{choice.name}' could not be imported{build.under}: {refusal.message}"
         raise Obstacle(reason, build.selection.unit.locate(refusal.at or choice.at)) from None

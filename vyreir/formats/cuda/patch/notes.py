@@ -19,11 +19,13 @@ _LARGEST_SIZE = 1 << 16
 
 
 def gains(change: Change, after: Mapping[Configuration, KernelFacts]) -> Iterator[Diagnostic]:
-    """For the kernels that were audited."""
+    """For the launches that were audited, or else for one that conflicts."""
+    conflicting = [tile.config for tile in change.layouts if tile.conflicts]
+    other = [] if any(each.is_audited for each in conflicting) else conflicting[:1]
     growths = grouped((tile.memory, tile.growth(each)) for tile, each in change.layouts.items())
     for memory, growth in growths.items():
         config = memory.config
-        if config.is_audited:
+        if config in other if other else config.is_audited:
             old = shared_counts(config.facts, memory.label)
             new = recounted(config.facts, after[config], change.layouts, memory.label)
             message = (

@@ -223,6 +223,8 @@ class _Patcher:
                     del self._reader.assumed[name]
             found = (access for access, site in facts.compiled.items() if site.conflicts)
             labels = dict.fromkeys(access.binding.label.data for access in found)
+            # One that is named may conflict only in another launch.
+            labels |= dict.fromkeys(() if only is None else sorted(wanted))
             yield from (_Conflict(lowered, label) for label in labels if label in wanted)
 
     def _families(
@@ -254,7 +256,7 @@ class _Patcher:
         advice = [self._advice(conflict, obstacle) for conflict, obstacle in refused if obstacle]
 
         def is_wanted(tile: Tile) -> bool:
-            return tile.config.is_audited and tile.conflicts and tile.key in wanted
+            return tile.config.build is family.built[0] and tile.conflicts and tile.key in wanted
 
         # Tiles that have an array or some text in common get one change.
         linked = connected({tile: {tile.array, *tile.text_keys()} for tile in tiles})
