@@ -164,3 +164,25 @@ def test_a_call_in_the_launch_bounds_is_no_kernel():
         void host() { oops = 1; }"""
     write({"k.cu": text})
     assert vyre("audit", "k.cu").status == 0
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "void f(float *p) { int s = 1; again: fill<<<1, 64>>>(p, s, 0); if (s++ < 8) goto again; }",
+        "void f(float *p) { int s = 1; once([&] { s = 8; }); fill<<<1, 64>>>(p, s, 0); }",
+        "#include <functional>\nvoid f(float *p) { int s = 1; auto up = [&] { s = 8; };\n"
+        "std::function<void()> w = up; w(); fill<<<1, 64>>>(p, s, 0); }",
+        "struct A { virtual int s() { return 1; } };\n"
+        "void f(float *p, A &a) { fill<<<1, 64>>>(p, a.s(), 0); }",
+    ],
+)
+def test_a_value_that_may_have_changed_does_not_make_a_kernel_clean(host):
+    write({"k.cu": FILL + host})
+    [finding] = open_findings(audited("k.cu"))
+    assert "grows with 's'" in finding["message"]
+
+
+def test_the_instances_in_a_table_are_taken_before_a_guess():
+    table = "void go(int n) { static Table all = {{1, k<int, 1>}, {8, k<int, 8>}}; }"
+    assert [name for name, _ in blocks(STEP + table)] == ["k<int, 1>", "k<int, 8>"]

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PROBE = "__vyre_probe_"
 _SPACED = re.compile(r"(?<!operator)<< <([^;]{1,400}?)(>> ?>)(?=[\s\\]*+\()")
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
-_INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)]))")
+_INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)}]))")
 # By a parameter's name.
 _INDEX_TYPE = re.compile(r"index|idx|offset|(?<![a-z])int|size", re.IGNORECASE)
 _LIKELY_SIZES = (

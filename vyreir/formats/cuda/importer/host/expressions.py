@@ -91,6 +91,10 @@ class Expressions:
     def made_lambda(self, node: Node) -> None:
         raise NotImplementedError
 
+    def hands_over(self, given: Sequence[Node]) -> None:
+        """To code that is not seen, which may call the lambdas among them."""
+        raise NotImplementedError
+
     def unknown(self, name: str = "") -> str:
         return f"{name}#{next(self._numbers)}"
 
@@ -476,6 +480,7 @@ class Expressions:
             for result, value in zip(results, values, strict=True):
                 if isinstance(value, Place) or (writes and isinstance(result, Named)):
                     self._forget(value if isinstance(value, Place) else result.place)
+        self.hands_over(given)
         self.is_live &= not _ENDS.fullmatch(name)
         return self.of_the_device(name, self.unknown(name))
 

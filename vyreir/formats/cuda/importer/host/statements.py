@@ -9,7 +9,7 @@ from functools import cache, partial, reduce
 from itertools import pairwise
 
 from vyreir.formats.cuda.importer.cursors import Extent, Node
-from vyreir.formats.cuda.importer.cxx_types import can_write_through
+from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
 from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.host.expressions import Expressions
 from vyreir.formats.cuda.importer.host.state import (
@@ -77,6 +77,7 @@ class Statements(Expressions):
         """A trip is run only to see what it changes, so the functions that launch are not."""
         self._exits: dict[str, list[State | None]] = {}
         self._lambdas: list[tuple[Node, State | None]] = []
+        self._closures: dict[CxxType, Extent] = {}
 
     def start(self, function: Node) -> None:
         """With unknown arguments, and then the lambdas that it hands to code that is not seen."""
@@ -99,6 +100,12 @@ class Statements(Expressions):
     def made_lambda(self, node: Node) -> None:
         if self.may_launch(node.extent):
             self._lambdas.append((node, self.given()))
+        self._closures[self.types.of(node)] = node.extent
+
+    def hands_over(self, given: Sequence[Node]) -> None:
+        for type in map(self.types.of, given):
+            if type in self._closures:
+                self._forget_changed(self._closures[type])
 
     def passes_over(self, function: Node, arguments: Sequence[Value], this: Value) -> bool:
         """Whether a function that launches is unlikely to show anything new."""
@@ -132,6 +139,8 @@ class Statements(Expressions):
 
     def follows(self, function: Node, arguments: Sequence[Value]) -> bool:
         if not function.body or function in self._stack or len(self._stack) > _DEEPEST_CALL:
+            return False
+        if function.ask("CXXMethod_isVirtual") and not self.may_launch(function.extent):
             return False
         _, start, end = function.body.extent
         if function.in_prelude:
@@ -199,6 +208,9 @@ class Statements(Expressions):
     def run(self, node: Node) -> None:
         if node.kind == "LabelStmt":
             self.resume(joined([*self._exits.pop(f"goto {node.name}", []), self.given()]))
+            rest = self._stack[-1].extent._replace(start=node.extent.end)
+            if node.name in self.mentions.names_in(rest):  # a `goto` may come back
+                self._forget_changed(rest._replace(start=node.extent.start))
         if not self.is_live:
             return
         self.steps += 1
@@ -237,6 +249,10 @@ class Statements(Expressions):
         written = set(map(os.fsdecode, _PART_CHANGE.findall(self.unit.code(file), start, end)))
         tables = (e for e in memory if isinstance(e, Node) and isinstance(memory[e], Record))
         written &= {each.name for each in tables} if written else written
+        named = self.mentions.names_in(extent) if self._closures else ()
+        for each in (e for e in memory if isinstance(e, Node) and e.name in named):
+            if closure := self._closures.get(self.types.of(each)):
+                written |= self.callees.changed_in(closure)
         if names := self.callees.changed_in(extent) | written:
             for each in [each for each in memory if isinstance(each, Node) and each.name in names]:
                 is_reference = self.types.of(each).kind == "reference"
