@@ -222,3 +222,19 @@ def test_a_folder_gets_a_smaller_sample_and_the_same_verdict():
     for each in (alone, among):
         assert [finding["code"] for finding in each["findings"]] == ["W-COALESCE-STRIDED"]
         assert each["coalesce"]["sites"][0]["sectors"] == 200 * 256
+
+
+def test_a_folder_gives_the_kernels_of_files_that_are_named_as_plain_cxx():
+    write({"src/k.cpp": KERNEL + LAUNCH, "alone.h": pitch(8) + KERNEL.replace(" k(", " h(")})
+    write({"used.hpp": pitch(2) + KERNEL, "user.cu": '#include "used.hpp"\n' + LAUNCH})
+    write({"host.cpp": '#define __global__\nauto text = "__global__ void k() {}";\nint f() {}'})
+    others = entry("nvcc -DPITCH=16 -c ../src/a.cu", "../src/a.cu")
+    own = entry("hipcc -DPITCH=4 -c ../src/k.cpp", "../src/k.cpp")
+    write({"build/compile_commands.json": [others, own]})
+    assert ways(".")[0] == [4, 2, 8]
+
+
+def test_a_refusal_names_the_flag_that_would_define_its_macro():
+    write({"sizes.h": f"#ifdef GPU\n#ifndef PITCH\n{pitch(4)}#endif\n#endif\n", "k.cu": USER})
+    assert "the #ifdef at sizes.h:1:1 leaves out its #define: try -D GPU" in vyre("audit", ".").err
+    assert ways(".", "-DGPU")[0] == [4]

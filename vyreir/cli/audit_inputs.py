@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from vyreir import formats
 from vyreir.cli.destinations import Destinations
-from vyreir.diagnostics import Source, VyreError, one_of
+from vyreir.diagnostics import Source, one_of
 from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.collecting import grouped
 from vyreir.formats import NOT_READ
-from vyreir.formats.cuda.includers import Includers
-from vyreir.formats.cuda.project import Project
+from vyreir.formats.cuda.includers import COMPILED, HEADERS, Includers
+from vyreir.formats.cuda.project import Project, defines_a_kernel
 from vyreir.project.files import Rules, is_matched, pattern, walk
 from vyreir.project.settings import Settings
 
@@ -69,7 +69,7 @@ def launchers_of(
 ) -> list[Input]:
     """The project's other files that include a header's kernels, and so may launch them."""
     own = {os.path.realpath(each.path): each.path for each in inputs}
-    headers = [path for path in own.values() if path.lower().endswith(".cuh")]
+    headers = [path for path in own.values() if path.lower().endswith(HEADERS)]
     wanted, found = frozenset(map(os.path.realpath, headers)), list[str]()
     for top, some in grouped((project.top(each), each) for each in headers).items():
         others = {
@@ -79,15 +79,9 @@ def launchers_of(
         }
         others = {r: p for r, p in others.items() if not is_matched(p, settings_at(p).exclude)}
         if others:
-            homes = map(os.path.realpath, filter(_defines_a_kernel, some))
+            homes = map(os.path.realpath, filter(defines_a_kernel, some))
             found += filter(None, map(others.get, Includers(project.files(top)).of(homes)))
     return [Input(path, named=False, for_headers=wanted) for path in found]
-
-
-def _defines_a_kernel(path: str) -> bool:
-    with suppress(VyreError):
-        return os.path.isfile(path) and formats.seems_to_hold_a_kernel(Source.read(path), "cuda")
-    return False
 
 
 def exclusions(texts: Sequence[str], paths: Sequence[str]) -> list[Rules]:
@@ -123,9 +117,14 @@ def _search(
             reason = f"cannot read the folder: {str(error.strerror).lower()}"
             found.append(Input(error.filename, True, reason))
 
-    paths = [
-        p for p in walk(root, unreadable) if p.lower().endswith(suffixes) and os.path.isfile(p)
-    ]
+    def is_wanted(path: str) -> bool:
+        """HIP's kernels, and those of many headers, are in files that are named as plain C++."""
+        if path.lower().endswith(suffixes):
+            return os.path.isfile(path)
+        is_cxx = ".cu" in suffixes and path.lower().endswith((*COMPILED, *HEADERS))
+        return is_cxx and defines_a_kernel(path)
+
+    paths = list(filter(is_wanted, walk(root, unreadable)))
     # As a header is shown, and as git shows a file.
     paths = [re.sub(r"^(\./+)+", "", each) for each in paths]
     if not paths and not found:

@@ -21,6 +21,7 @@ from vyreir.cli.destinations import WouldOverwrite
 from vyreir.cli.interrupts import ctrl_c_put_off
 from vyreir.diagnostics import Diagnostic, Location
 from vyreir.diagnostics.limits import within
+from vyreir.formats.cuda.includers import HEADERS
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -81,7 +82,7 @@ def _never_launched(outcomes: Sequence[Outcome]) -> list[Input]:
 
 
 def _is_header(input: Input) -> bool:
-    return input.path.lower().endswith(".cuh")
+    return input.path.lower().endswith(HEADERS)
 
 
 class _Task(NamedTuple):

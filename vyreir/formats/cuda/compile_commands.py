@@ -37,6 +37,7 @@ _SWITCH = re.compile(
     r"--?(use_fast_math|restrict|extra-device-vectorization|maxrregcount=\d+"
     r"|(ftz|fmad|prec-div|prec-sqrt|rdc|relocatable-device-code)=(true|false))"
 )
+_FOR_A_GPU = re.compile(r"\.(cu|hip)$|\b(nvcc|hipcc)\b|-x\W*(cu|cuda|hip)\b")
 _NVCC_HAS = ("cuda_runtime.h", "stdio.h")
 _NVCC_ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+')
 # A toolkit's, the system's or torch's own headers need a standard library, which is never read.
@@ -73,14 +74,14 @@ class Database:
         try:
             listed = json.loads(source.text, parse_int=float)
         except json.JSONDecodeError as error:
-            message = f"this is not JSON: {error.msg.lower()}"
+            message = f"this is not JSON: {re.sub('( starting)? at$', '', error.msg.lower())}"
             raise VyreError.at(source.locate(error.pos), message) from None
         except RecursionError:
             raise self._fault(TOO_DEEP) from None
         if not isinstance(listed, list):
             raise self._fault("a compilation database must be a list of commands")
         entries = [self._entry(each, number) for number, each in enumerate(listed, 1)]
-        own = (e for e in reversed(entries) if e.file.endswith((".cu", ".hip")))
+        own = (e for e in reversed(entries) if _FOR_A_GPU.search(f"{e.command} {e.file}"))
         return {os.path.realpath(each.file): each for each in own}
 
     def _entry(self, entry: Any, number: int) -> _Entry:

@@ -12,7 +12,7 @@ from vyreir.diagnostics import Source, VyreError
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.formats.options import ReadOptions
 
-_COMPILED = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
+COMPILED = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 HEADERS = (".cuh", ".h", ".hpp", ".hh", ".hxx", ".inl", ".inc", ".ipp", ".tpp", ".tcc")
 # A macro may hold the name that an `#include` takes.
 _NAMED = re.compile(r'#[ \t]*(?:include[ \t]*[<"]|define[^\n"]*")([^\n">\0]+)')
@@ -31,11 +31,11 @@ class Includers:
 
     def is_compiled(self, path: str) -> bool:
         """A header that nothing includes may be, by its users elsewhere."""
-        return path.lower().endswith(_COMPILED) or not set(self.of([path])) - {path}
+        return path.lower().endswith(COMPILED) or not set(self.of([path])) - {path}
 
     @cached_property
     def _direct(self) -> dict[str, list[str]]:
-        names = (name for name in self._folders if name.lower().endswith((*_COMPILED, *HEADERS)))
+        names = (name for name in self._folders if name.lower().endswith((*COMPILED, *HEADERS)))
         paths = (path for name in names for path in self._files(name))
         return grouped((each, os.path.realpath(p)) for p in paths for each in self._named_in(p))
 

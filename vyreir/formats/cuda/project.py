@@ -10,12 +10,13 @@ import filecmp
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from vyreir.diagnostics import Diagnostic, Location, Source, one_of
+from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, one_of
 from vyreir.diagnostics.limits import MAX_INPUT_BYTES
 from vyreir.diagnostics.source import shown_path
 from vyreir.dialect.collecting import grouped
@@ -28,6 +29,7 @@ _INSTALLED = ("node_modules", "site-packages", "dist-packages")
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 _CHOOSE = "choose with -I DIR, or with a compile_commands.json"
 _INCLUDE = re.compile(rb'#[ \t]*include(?:[ \t]*(?:"([^"\n\0]+)"|<([^>\n\0]+)>))?')
+_DEFINITION = re.compile(rb"(?m)^[^#\n]*\b__global__\b[^;{}#]{1,2000}\{")
 _KERNEL_SIGN = re.compile(rb"__global__|\(\s*global\s*\)|\b_*global_*\s*##|##\s*_*global_*\b")
 
 
@@ -164,6 +166,17 @@ class Project:
                 up = len(Path(includer).parts) - shared_folders(includer, str(folder))
                 found.append((up, len(folder.parts), str(folder)))
         return [(up, folder) for up, _, folder in sorted(found)]
+
+
+def defines_a_kernel(path: str) -> bool:
+    """In its code, and not in a comment, a string or a macro."""
+    with suppress(VyreError):
+        if os.path.isfile(path) and "__global__" in (text := Source.read(path).text):
+            from vyreir.formats.cuda.importer.directives import Directives
+
+            code = Directives(text.encode("utf-8", "surrogateescape")).code
+            return bool(_DEFINITION.search(code))
+    return False
 
 
 def _is_same(first: str, second: str) -> bool:

@@ -40,6 +40,11 @@ class Branch(NamedTuple):
         return [name for name in names_in(self.condition) if name != "defined"]
 
     @property
+    def needs_a_macro(self) -> bool:
+        """As `#ifdef A` does, and `#ifndef A` does not."""
+        return bool(self.tested) and "ndef" not in self.keyword and b"!" not in self.condition
+
+    @property
     def compared(self) -> list[str]:
         """The names whose values count, and not only whether they are defined."""
         return names_in(_DEFINED.sub(b"", self.condition)) if self.keyword in ("if", "elif") else []

@@ -21,6 +21,7 @@ from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
 from vyreir.formats.cuda.importer.instances import instance_name
+from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import ClangError, Unit, identifiers
 from vyreir.formats.drafting.draft import PastALimit
 
@@ -35,6 +36,7 @@ _MACRO_HEAD = re.compile(rb"\w+\([^)]*\)")
 _MEMBER = re.compile(rb"\w+\s*::\s*(\w+)")
 _NAMELESS = re.compile(r"operator\b")
 _CUTLASS = re.compile(r"cutlass|cute|make_tensor")
+_UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name) '(\w+)'")
 _LIBRARY = re.compile(r" in (?:namespace )?'(std|cub|thrust|cuda|cooperative_groups)\b")
 
 
@@ -112,11 +114,27 @@ class Soundness:
             advice = f"only a part of '{library[1]}' is declared here, and its headers are not read"
         elif message.endswith("no template named 'texture'"):
             message = "a texture reference is not supported, as it is not by CUDA 12 and later"
+        elif (name := _UNKNOWN.search(message)) and (hidden := self._hidden_macro(name[1])):
+            advice = hidden
         elif self.unit.missing_headers:
             advice = "if a missing header declares it, add its folder with -I DIR"
         elif "undeclared" in message or "unknown type" in message:
             advice = "define it with -D NAME=VALUE, or pass the file that includes this one"
         return Refusal(message, advice, at)
+
+    def _hidden_macro(self, name: str) -> str | None:
+        """Advice for one whose `#define` an `#if` leaves out."""
+        mentions = Mentions(self.unit)
+        for file, macro in mentions.macros.get(name, ()):
+            around = list(mentions.files[file].around(macro.start, macro.start))
+            for branch in (each for outer in reversed(around) for each in outer.branches):
+                if branch.start <= macro.start < branch.end and not mentions.is_active(
+                    file, branch
+                ):
+                    at = self.unit.locate(self.unit.position_at(file, branch.head))
+                    needs = f": try -D {branch.tested[0]}" if branch.needs_a_macro else ""
+                    return f"the #{branch.keyword} at {at} leaves out its #define{needs}"
+        return None
 
     def _feature_among(self, function: Node, named: list[tuple[str, int]]) -> Refusal | None:
         """A better reason than clang's, where the code uses what the prelude leaves out."""

@@ -62,7 +62,8 @@ _ALIASES = {
         ATen/Dispatch.h ATen/AccumulateType.h ATen/OpMathType.h ATen/core/Tensor.h
         ATen/core/TensorAccessor.h ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h
         ATen/cuda/CUDAGraphsUtils.cuh ATen/cuda/CUDAGeneratorImpl.h ATen/cuda/PhiloxUtils.cuh
-        ATen/cuda/detail/KernelUtils.h c10/macros/Macros.h c10/core/ScalarType.h
+        ATen/cuda/detail/KernelUtils.h ATen/cuda/NumericLimits.cuh
+        c10/macros/Macros.h c10/core/ScalarType.h
         c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h c10/cuda/CUDAException.h
         c10/cuda/CUDAMathCompat.h c10/util/Half.h c10/util/BFloat16.h c10/util/Float8_e4m3fn.h
         c10/util/Float8_e4m3fnuz.h c10/util/Exception.h c10/util/Optional.h c10/util/complex.h""",

@@ -98,6 +98,10 @@ constexpr int CUDA_NUM_THREADS = 1024;
 inline int GET_BLOCKS(int64_t count, int64_t threads = CUDA_NUM_THREADS) { return (count - 1) / threads + 1; }
 }
 }
+template <class _T> struct numeric_limits : std::numeric_limits<_T> {
+  VYRE_UNKNOWN static _T lower_bound();
+  VYRE_UNKNOWN static _T upper_bound();
+};
 template <class _T> using opmath_type = std::conditional_t<__is_class(_T), float, _T>;
 template <class _T, bool> using acc_type = std::conditional_t<__is_integral(_T), int64_t, opmath_type<_T>>;
 
