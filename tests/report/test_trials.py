@@ -47,6 +47,23 @@ CASES = {
         "if (x >= 0 && x < n) b[i] += a[x]; }",
         [(STRIDED, "when 'm' is more than 1")],
     ),
+    "pooling": (
+        "int x = i % ((n - 2) / m + 1) * m, valid = x < n; if (valid) b[i] = a[y * n + x];",
+        [(STRIDED, "when 'm' is more than 1")],
+    ),
+    "valid_convolution": (
+        "int w = n - k + 1, x = i % w, r = i / w; float v = 0;"
+        "for (int j = 0; j < k; ++j) v += a[r * n + x + j]; b[i] = v;",
+        [],
+    ),
+    "vector_increment": (
+        "((float4 *)b)[i] = ((const float4 *)a)[i * m];",
+        [(STRIDED, "when 'm' is more than 1")],
+    ),
+    "increment_in_scalars": (
+        "((float4 *)b)[i] = *(const float4 *)(a + i * m);",
+        [(STRIDED, "when 'm' is more than 4")],
+    ),
     "chunks": ("int x = blockIdx.x * m + t; if (x < n) b[x] = a[x];", []),
     "pitch": (
         TILE + "b[i] = s[t % 32 * n + t / 32];",

@@ -88,6 +88,7 @@ def _names(terms: _Sum, kind: _Index, sign: int | None = None) -> list[str]:
 class Roles:
     def __init__(self, facts: KernelFacts) -> None:
         kernel, dependence = facts.kernel, facts.dependence
+        self._facts = facts
         self._size, self._sums = kernel.workgroup_size, dict[SSAValue, _Sum]()
         self._uses: dict[str, set[Role]] = defaultdict(set)
         self.units: dict[str, int] = defaultdict(lambda: 1)
@@ -98,17 +99,23 @@ class Roles:
         """Of a size that other sizes divide, and that must be larger than their product."""
         self.in_shared: set[str] = set()
         """The strides of shared memory, where little fits."""
+        self._subtracted, self._trips = set[str](), set[str]()
         self._coordinates: set[str] = set()
         self._in_global: set[str] = set()
+        self._dividing: set[str] = set()
         grid = (op.result for op in facts.op_indices if isinstance(op, ops.NumWorkgroupsOp))
         self._of_the_grid = dependence.decided_by(grid)
         self._starts, self._ends = set[str](), list[list[str]]()
         self._visit(kernel.block)
+        self.windows = self._subtracted & self._trips
+        """Each is a loop's count that is taken from a size, as `k` in `width - k + 1`."""
         # In `start <= x && x < start + count`, only the count is a size.
         for ends in self._ends:
             self._mark([name for name in ends if name not in self._starts] or ends, Role.SIZE)
         for access in dependence.accesses:
             self._address(access)
+        # A pooling's stride divides the width too, and is a step all the same.
+        self._mark((n for n in self._dividing if Role.STEP not in self._uses[n]), Role.SIZE)
         indexing = dependence.needed_for((v for a in dependence.accesses for v in a.inputs), ())
         self.roles: dict[str, Role] = {}
         for param in kernel.params:
@@ -173,6 +180,8 @@ class Roles:
         if isinstance(op, ops.ForOp):
             self._sums[op.counter] = (*self._of(op.lower), *_times(self._of(op.step), _SLOW))
             self._bound(op.counter, op.upper)
+            if ops.constant_of(op.lower) == 0:
+                self._trips.update(_names(self._of(op.upper), _Index.NONE, 1))
         if isinstance(op, (ops.ForOp, ops.LoopOp)):
             for value, initial in zip(op.carried, op.initial, strict=True):
                 sums = (use.operation for use in value.uses if use.operation.name == "vyre.add")
@@ -216,6 +225,9 @@ class Roles:
             return (_Term(kind=index),)
         if kind in ("mul", "shl") and (kind == "mul" or number is not None):
             return _times(a, b)
+        if kind == "sub" and not index and _names(a, _Index.NONE, 1):
+            minuend = _names(a, _Index.NONE)
+            self._subtracted.update(n for n in _names(b, _Index.NONE, 1) if n not in minuend)
         if kind in ("sub", "neg"):
             return _minus(a if kind == "sub" else (), b)
         if kind in ("shl", "shr", "mul_high") and number is None:
@@ -235,7 +247,10 @@ class Roles:
             return _times(a, b)
         if kind in ("div", "rem"):
             self._mark(_names(b, _Index.NONE, -1), Role.OFFSET)
-            self._mark(_names(b, _Index.NONE, 1), Role.SIZE)
+            if kind == "rem" or index:
+                self._mark(_names(b, _Index.NONE, 1), Role.SIZE)
+            else:
+                self._dividing.update(_names(b, _Index.NONE, 1))
             if kind == "rem" or index:
                 return (_Term(kind=index if kind == "rem" else min(index, _Index.SLOW)),)
             if op.operands[1] in self._of_the_grid:
@@ -263,6 +278,11 @@ class Roles:
             if isinstance(owner := value.owner, ops.IfOp):
                 blocks, at = (each.block for each in owner.regions), owner.results.index(value)
                 args = tuple(yielded(block)[at] for block in blocks if yielded(block))
+            if kind == "cmp" and predicate in ("eq", "ne") and ops.constant_of(args[1]) == 0:
+                # C keeps a truth in an int.
+                inner, _, sources, _ = term_of(args[0])
+                if inner == "cast" and type_of(sources[0]) is I1:
+                    kind, args = "not" if predicate == "eq" else inner, sources
             if kind == "cmp":
                 predicate = predicate if holds else NEGATED[predicate]
                 if predicate not in ("eq", "ne"):
@@ -296,7 +316,8 @@ class Roles:
         has_rows = any(not term.params for term in indexed)
         has_others = any(set(term.params).isdisjoint(fast) for term in indexed)
         for name in fast:
-            self.units[name] = max(self.units[name], access.span)
+            if access.span > 1 and not self._counts_vectors(access):
+                self.units[name] = max(self.units[name], access.span)
             if name in self._coordinates or not has_others:
                 self._mark([name], Role.STEP)
             else:
@@ -305,6 +326,11 @@ class Roles:
             self.in_shared.update(fast, slow)
         else:
             self._in_global.update(fast)
+
+    def _counts_vectors(self, access: ops.Access) -> bool:
+        """As `((float4 *)p)[i * step]` does, and `(float4 *)(p + i * step)` does not."""
+        offset = self._facts.forms.offset(access)
+        return offset is not None and self._facts.forms.multiple_of(offset[0]) >= access.span
 
 
 def _after(op: Operation) -> Iterator[Operation]:

@@ -34,6 +34,8 @@ Values = Mapping[str, Number]
 
 # A size is a power of two, and a product of sizes leaves room in 32 bits.
 _LARGEST_POWER, _SMALLEST_POWER, _PRODUCT_POWER = 10, 5, 28
+# `width - k + 1` is then a whole number of warps.
+_WINDOW = 33
 _MOST_TRIALS, _FEWEST_TRIALS, _MOST_WORK = 24, 3, 60_000
 
 
@@ -151,6 +153,7 @@ class Trials:
             size = 32 if name in roles.in_shared else 1 << min(power * roles.power(name), 30)
             if size < 1 << _LARGEST_POWER and not roles.is_factor(name):
                 size = 1 << _LARGEST_POWER
+            size = min(size, _WINDOW) if name in roles.windows else size
             unit = roles.units[name]
             values[name] = {
                 Role.SIZE: min(size, type_of(self._params[name].result).maximum // 2 + 1),
