@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from helpers.commands import vyre
 from helpers.support import compiler, package
 from vyreir import Report
 from vyreir.diagnostics import VyreError
+from vyreir.formats.cuda.importer import parsing
 from vyreir.formats.cuda.machine.entries import Entries
 from vyreir.formats.options import ReadOptions
 
@@ -63,6 +65,26 @@ def test_a_refusal_names_the_way_out_where_there_is_one():
         said = vyre(*command).err
         assert "cannot import" in said
         assert "--nvcc" not in said
+    assert "--nvcc" not in vyre("audit", "k.cu", "--block=2048").err
+
+
+def test_what_is_not_understood_names_the_way_out_and_what_depends_on_data_does_not():
+    Path("k.cu").write_text("""__device__ int far(int*);
+__global__ void calls(int* a) { a[far(a)] = 0; }
+__global__ void gathers(int* a) { a[a[threadIdx.x]] = 0; }""")
+    assert vyre("audit", "k.cu", "--kernel=calls").out.count("help: add --nvcc to compile") == 1
+    for flags in (["--kernel=gathers"], ["--target=gfx942"]):
+        assert "--nvcc" not in vyre("audit", "k.cu", *flags).out
+
+
+def test_a_file_on_which_clang_crashes(monkeypatch):
+    monkeypatch.setattr(parsing, "_signal_that_ends", lambda action: signal.SIGSEGV)
+    Path("k.cu").write_text("__global__ void k(int* a) { a[threadIdx.x * 32] = 0; }")
+    assert re.search("error: clang crashed.*(?s:.*)help: .*add --nvcc", vyre("audit", "k.cu").err)
+    kernels, said = audit("k.cu", "--block=64")
+    assert warnings(kernels["k"]) == [("W-COALESCE-STRIDED", "param_0", "k.cu", 1)]
+    assert kernels["k"].workgroup == (64, 1, 1)
+    assert re.search("warning: clang crashed.*; reading nvcc's PTX, with no launch", said)
 
 
 def test_each_instance_has_its_launch_and_the_names_and_lines_of_the_source():
@@ -130,6 +152,7 @@ def test_a_kernel_that_only_nvcc_sees(beside, monkeypatch):
     assert warnings(kernels["hidden"]) == [("W-COALESCE-STRIDED", "param_0", "k.cu", 2)]
     assert len(kernels) == 1 + bool(beside)
     assert "reading nvcc's PTX, with no launch" in said
+    assert beside or "add --nvcc" in vyre("audit", "k.cu").err
 
 
 def test_the_build_gives_its_flags_but_names_no_program():

@@ -19,6 +19,7 @@ from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels
 from vyreir.formats.cuda.project import Build, Choice, Project
+from vyreir.formats.cuda.reader import WAY_OUT, suits_nvcc
 from vyreir.formats.launch import params_by_name
 from vyreir.formats.options import BadArgumentError, NoKernelError, ReadOptions
 from vyreir.hardware.targets import get_target
@@ -105,7 +106,7 @@ class Job(NamedTuple):
             else:
                 if input.for_headers:
                     _keep_to(input.for_headers, module, outcome)
-                self._audit(module, source, outcome)
+                self._audit(module, source, format, outcome)
         except VyreError as error:
             outcome.diagnostics += error.diagnostics
         except MemoryError:
@@ -154,7 +155,7 @@ class Job(NamedTuple):
             outcome.unsure = [each for each in taken if each.rivals]
         return module
 
-    def _audit(self, module: ModuleOp, source: Source, outcome: Outcome) -> None:
+    def _audit(self, module: ModuleOp, source: Source, format: str, outcome: Outcome) -> None:
         places = [first_line(op.location) for op in module.walk()]
         places += [each.location for each in outcome.diagnostics]
         named = {each.file for each in places if each}
@@ -163,6 +164,8 @@ class Job(NamedTuple):
         found = (ignores_in(e, outcome.diagnostics.append) for e in (source, *outcome.headers))
         settings = self.settings_at(source.name).under(ignore=list(chain(*found)))
         options = settings.auditing._replace(is_quick=self.is_one_of_many)
+        if format == "cuda" and not self.compiler and suits_nvcc(source, settings.target):
+            options = options._replace(way_out=WAY_OUT)
         outcome.ignores = settings.ignore
         target = options.machine(get_target(settings.target))
         # A file that is audited though it is excluded has its headers audited too.

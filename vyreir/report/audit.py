@@ -42,6 +42,8 @@ class AuditOptions(NamedTuple):
     as_written: bool = False
     is_quick: bool = False
     """Take small samples of the launches in host code. A project has thousands of those."""
+    way_out: str | None = None
+    """How else to read what is not understood."""
 
     def machine(self, target: Target) -> Target:
         """The target as the audit sees it."""
@@ -107,7 +109,7 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         ),
         sampled=any(site.sampled for site in facts.trace.sites.values()),
         assumptions=tuple(_assumptions(trials)),
-        not_counted=tuple(dict.fromkeys(_not_counted(trials, sites))),
+        not_counted=tuple(dict.fromkeys(_not_counted(trials, sites, options.way_out))),
         findings=find(trials, sites, offers, silenced),
         bank_conflict=banks,
         coalesce=coalesce,
@@ -157,7 +159,9 @@ def _strays(facts: KernelFacts) -> list[NotCounted]:
     ]
 
 
-def _not_counted(trials: Trials, sites: Sequence[AnySite]) -> Iterator[NotCounted]:
+def _not_counted(
+    trials: Trials, sites: Sequence[AnySite], way_out: str | None
+) -> Iterator[NotCounted]:
     yield from _strays(trials.facts)
     if left_out := HostCall.of(kernel := trials.facts.kernel).left_out:
         reason = f"{left_out} more of its instances and launches are past the limit on their number"
@@ -166,10 +170,11 @@ def _not_counted(trials: Trials, sites: Sequence[AnySite]) -> Iterator[NotCounte
         if isinstance(op, OpaqueOp) and op.bindings:
             names = all_of([f"'{binding.label.data}'" for binding in op.bindings])
             reason = f"'{op.source_name.data}' is not understood, and may access {names}"
-            yield NotCounted(location=location_of(op), reason=reason)
+            yield NotCounted(location=location_of(op), reason=reason, advice=way_out)
     for site in sorted(sites, key=lambda site: site.op_index):
         if site.is_unknown:
             reason = f"the addresses of the {access_name(site)} depend on {site.depends_on}"
-            yield NotCounted(location=site.location, reason=reason)
+            advice = way_out if str(site.depends_on).startswith("what '") else None
+            yield NotCounted(location=site.location, reason=reason, advice=advice)
         elif not site.requests and (why := trials.why_unreached(site)):
             yield NotCounted(location=site.location, reason=f"the {access_name(site)} {why}")

@@ -82,6 +82,8 @@ class NotCounted:
 
     location: Location | None
     reason: str
+    advice: str | None = None
+    """How to have it counted."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -105,10 +105,12 @@ def guesses(kernel: KernelReport) -> Iterator[Caveat]:
 
 def gaps(kernel: KernelReport) -> Iterator[Caveat]:
     """One for each reason that an access has no figure."""
-    for reason, places in grouped((op.reason, op.location) for op in kernel.not_counted).items():
-        more = f" (and {len(places) - 1} more)" * (len(places) > 1)
+    advised: set[str | None] = set()
+    for reason, (first, *others) in grouped((op.reason, op) for op in kernel.not_counted).items():
+        more = f" (and {len(others)} more)" * bool(others)
         words = f"not counted in the figures of '{short_name(kernel)}': {reason}{more}"
-        yield places[0], words, None
+        yield first.location, words, None if first.advice in advised else first.advice
+        advised.add(first.advice)
 
 
 def caveats(kernel: KernelReport) -> list[Caveat]:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
+from vyreir.formats import seems_to_hold_a_kernel
 from vyreir.formats.launch import apply_launch
-from vyreir.formats.options import NoKernelError, ReadOptions
+from vyreir.formats.options import BadArgumentError, NoKernelError, ReadOptions
 from vyreir.hardware.targets import get_target
 
 if TYPE_CHECKING:
-    from vyreir.formats.cuda.importer.file import ImportedFile
     from vyreir.formats.patching import Request
 
 _NO_KERNEL = "the file defines no __global__ function"
-_WAY_OUT = "add --nvcc to compile it and audit its PTX"
+WAY_OUT = "add --nvcc to compile it and audit its PTX"
 
 
 def require_libclang(source: Source) -> None:
@@ -45,36 +45,43 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
     require_libclang(source)
     from vyreir.formats.cuda.importer.file import import_file
 
-    if options.nvcc and _suits_nvcc(source, options):
+    if options.nvcc and suits_nvcc(source, options.target):
         return _read_with_nvcc(source, options, report)
-    imported = import_file(source, options)
-    if options.every_launch and _suits_nvcc(source, options):
-        imported = _naming_nvcc(imported)
+
+    def naming_nvcc(said: Diagnostic) -> Diagnostic:
+        """Only an audit takes every launch, and has the flag. A wrong flag has no line."""
+        has_line = said.location and said.location.line
+        if not (options.every_launch and has_line and suits_nvcc(source, options.target)):
+            return said
+        return said._replace(help=", or ".join(filter(None, [said.help, WAY_OUT])))
+
+    try:
+        imported = import_file(source, options)
+    except (NoKernelError, BadArgumentError):
+        raise
+    except VyreError as error:
+        raise VyreError(*map(naming_nvcc, error.diagnostics)) from None
+    refusals = list(map(naming_nvcc, imported.refusals))
     for note in imported.notes:
         report(note)
     if imported.kernels:
-        for refusal in imported.refusals:
+        for refusal in refusals:
             report(refusal)
         return ModuleOp([each.kernel for each in imported.kernels])
-    if imported.refusals:
-        raise VyreError(*imported.refusals)
+    if refusals:
+        raise VyreError(*refusals)
     if imported.selection.left_to_others():
         return ModuleOp([])
     advice = None
     if (unit := imported.selection.unit).errors:
         first = unit.errors[0]
         advice = f"clang's first error is at {unit.locate(first.at)}: {first.message}"
-    raise NoKernelError.at(Location(source.name, 1, 1), _NO_KERNEL, advice)
+    none = Diagnostic("error", _NO_KERNEL, Location(source.name, 1, 1), advice)
+    raise NoKernelError(naming_nvcc(none) if seems_to_hold_a_kernel(source, "cuda") else none)
 
 
-def _suits_nvcc(source: Source, options: ReadOptions) -> bool:
-    return not source.name.endswith(".hip") and get_target(options.target).cuda_arch is not None
-
-
-def _naming_nvcc(imported: ImportedFile) -> ImportedFile:
-    helps = (", or ".join(filter(None, [each.help, _WAY_OUT])) for each in imported.refusals)
-    refusals = [each._replace(help=h) for each, h in zip(imported.refusals, helps, strict=True)]
-    return imported._replace(refusals=refusals)
+def suits_nvcc(source: Source, target: str) -> bool:
+    return not source.name.endswith(".hip") and get_target(target).cuda_arch is not None
 
 
 def _read_with_nvcc(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
