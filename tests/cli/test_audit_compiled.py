@@ -109,6 +109,15 @@ def test_an_instance_that_only_the_command_line_names_takes_its_arguments():
     assert [each.requests for each in only.bank_conflict.sites] == [2, 0]
 
 
+def test_the_end_of_a_range_has_the_name_that_the_source_gives_it():
+    loop = "for (int* p = begin + threadIdx.x; p < end; p += 32) *p = 0;"
+    Path("k.cu").write_text(
+        f"__global__ void k(int* begin, int* end, int* turns) {{{loop} {JUMP}}}"
+    )
+    [only] = audit("k.cu", "--block=32", "--grid=1", "--arg=end-begin=640")[0].values()
+    assert sum(each.sectors for each in only.coalesce.sites if each.binding == "begin") == 80
+
+
 def test_a_library_call_is_counted_and_a_kernel_that_is_understood_stays_as_it_was():
     Path("k.cu").write_text("""#include <cub/block/block_exchange.cuh>
 __global__ void turn(int* a) {

@@ -205,6 +205,21 @@ def test_a_long_loop_that_steps_a_pointer_is_sampled():
     assert (site.counts.requests, site.counts.sectors) == (10**8, 8 * 10**8)
 
 
+@pytest.mark.parametrize(
+    ("test", "args"),
+    [
+        ("setp.lt.u64 q, d2, d1;", {"2-0": "640"}),
+        ("sub.s64 d3, d1, d2; setp.gt.s64 q, d3, 0;", {"2-0": "640"}),
+        ("sub.s64 d3, d2, d0; setp.lt.s64 q, d3, d1;", {"2": "2560"}),
+    ],
+)
+def test_a_parameter_that_ends_a_range_is_a_distance_and_a_size_is_not(test, args):
+    body = f"""ld.param.u64 d1, [s]; mad.wide.u32 d2, t, 4, d0;
+    L: st.global.u32 [d2], t; add.s64 d2, d2, 128; {test} @q bra L;"""
+    [site] = facts(body, **args).trace.sites.values()
+    assert (site.counts.requests, site.counts.sectors, site.certainty) == (20, 80, "exact")
+
+
 STORE = "mad.lo.u32 r2, r1, 4, r0; st.shared.u32 [r2], t;"
 
 
@@ -293,6 +308,23 @@ def test_a_block_that_the_kernel_forbids(directive, block, said, here):
     assert f"blocks of {block}: {said}" in errors if said else "launched" not in errors
 
 
+@pytest.mark.parametrize(("bound", "block"), [("32, 8", [32, 8, 1]), ("512, 1, 1", [16, 32, 1])])
+def test_a_bound_with_a_shape_is_the_guess_of_the_block(bound, block, here):
+    text = kernel("mov.u32 r1, %tid.y;").replace(".reqntid 32", f".maxntid {bound}")
+    (here / "k.ptx").write_text(text)
+    kernels, said = audit("k.ptx")
+    assert kernels["k"]["workgroup"] == block and "is assumed" in said
+
+
+def test_advice_allows_for_rows_and_names_the_flag_for_dynamic_memory(here):
+    body = "mul.lo.u32 r1, t, 32;" + STORE
+    done = vyre("audit", PTX / "transpose.ptx", "--block", "32,32")
+    assert "has rows of 128 bytes, make them 132;" in done.out
+    (here / "k.ptx").write_text(kernel("mov.u32 r0, more;" + body, ".extern .shared .b32 more[];"))
+    assert "--shared-bytes can give it" in vyre("audit", "k.ptx").out
+    assert "fix: more: " in vyre("audit", "k.ptx", "--shared-bytes=8192").out
+
+
 def test_the_header_gives_the_target_and_shows_a_debug_build(here):
     (here / "k.ptx").write_text(kernel("").replace("sm_80", "sm_100a, debug"))
     kernels, said = audit("k.ptx")
@@ -315,7 +347,8 @@ FAN_OUT = ".func f0() { ret; }" + "".join(
 BAD = {
     "cut short": (kernel("")[:-4], "8:4: error: it ends in the middle"),
     "no last lines": (kernel(".loc 1 2 3"), "7:1: error: cannot import kernel 'k': no '.file' has"),
-    "a cubin": ("\x7fELF\2\1\1\0\0", "1:1: error: this is a binary file"),
+    "a cubin": ("\x7fELF\2\1\1\0\0", "help: give its source, or its PTX"),
+    "two files": (kernel("") * 2, "9:1: error: a second module starts here"),
     "no header": (KERNEL + "}", "1:1: error: a PTX file starts with '.version'"),
     "a later version": (kernel("").replace("8.0", "12.0"), "1:1: error: unknown version"),
     "32 bits": (kernel("").replace("size 64", "size 32"), "3:1: error: only '.address_size 64'"),
@@ -344,3 +377,5 @@ def test_a_file_as_people_save_it(here):
     text = (PTX / "transpose.ptx").read_text()
     (here / "saved").write_text("\ufeff" + text.rstrip().replace("\n", "\r\n"))
     assert audit("saved", "--block", "32,32") == audit(PTX / "transpose.ptx", "--block", "32,32")
+    (here / "from_nvrtc.ptx").write_text(kernel("") + "\0")
+    assert list(audit("from_nvrtc.ptx")[0]) == ["k"]

@@ -17,6 +17,10 @@ from vyreir.diagnostics.messages import Location, VyreError
 STDIN_NAME = "<stdin>"
 SPLIT_MARKER = "// -----"
 SPLIT_LINE = re.compile(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$")
+_ELF_OR_FATBIN = (b"\x7fELF", b"\x50\xed\x55\xba")
+_OF_MACHINE_CODE = (
+    "give its source, or its PTX, from 'nvcc -ptx -lineinfo' or 'cuobjdump -xptx all'"
+)
 
 
 class Source:
@@ -83,8 +87,10 @@ class Source:
         except UnicodeError:
             message = f"the file is not valid {self.encoding.upper()}"
             raise VyreError.at(Location(self.name, 1, 1), message, "save it as UTF-8") from None
-        if "\0" in text[:4096]:
-            raise VyreError.at(Location(self.name, 1, 1), "this is a binary file, not text")
+        # NVRTC's PTX is a C string, and is often saved with its end.
+        if "\0" in text.removesuffix("\0")[:4096]:
+            advice = _OF_MACHINE_CODE if self.data.startswith(_ELF_OR_FATBIN) else None
+            raise VyreError.at(Location(self.name, 1, 1), "this is a binary file, not text", advice)
         return text
 
     @cached_property

@@ -9,7 +9,8 @@ drafts the accesses. Buffers are set apart in a made-up address space, so none i
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -84,7 +85,8 @@ class Buffers:
                 space = Space.PRIVATE
             elif is_unsized and key != DYNAMIC:
                 size = None
-            buffer = self._buffer(key, demangled(name).rpartition("::")[2], space, size)
+            name = "local_memory" if name.startswith("__local_depot") else demangled(name)
+            buffer = self._buffer(key, name.rpartition("::")[2], space, size)
             alignment = (marks.get("align") or [_scalar(variable).bytes])[0]
             if alignment.bit_count() != 1:
                 raise PtxError("an alignment must be a power of two", variable.offset)
@@ -134,9 +136,15 @@ class Buffers:
         waiting = [op for op in everything if op.op == "waiting"]
         uses = [use for op in waiting for use in op.detail.uses]
         stored = [each for op in waiting for each in op.args]
-        self._find_roots([*(use.address for use in uses), *self.pointers, *stored])
+        met = [op for op in everything if op.op in ("cmp", "sub") and op.args[0].type.bits == 64]
+        compared = (each for op in met for each in op.args)
+        self._find_roots([*(use.address for use in uses), *self.pointers, *stored, *compared])
         accessed = (use for use in uses if use.scalar and use.space in (None, Space.GLOBAL))
-        self._find_pointers([*self.pointers, *(use.address for use in accessed)])
+        pointers = self._find_pointers([*self.pointers, *(use.address for use in accessed)])
+        ends = self._find_ends(met, pointers, uses)
+        for field in (each for each in pointers if each not in ends):
+            buffer = self._buffer(field, f"param_{field.detail}", Space.GLOBAL, None)
+            self._symbols[field] = self._redefine(field, partial(self._address, buffer))
         kept = (each for op in waiting if op.detail.action for each in op.args)
         self._shared_escapes = any(each.space == Space.SHARED for each in self._rooted(kept))
         for use in uses:
@@ -145,6 +153,8 @@ class Buffers:
                 if use.scalar and (known is None or use.scalar.bytes < known.bytes):
                     buffer.narrowest_access = buffer.element = use.scalar
                     buffer.alignment = use.scalar.bytes if buffer.space == Space.GLOBAL else 16
+        for end, start in ends.items():
+            self._redefine(end, partial(self._past, self._symbols[start], end.detail))
         self._draft.forget()
         self._fill(self._draft.root)
 
@@ -163,7 +173,7 @@ class Buffers:
             for value in reachable(first, lambda each: users.get(each, ()))
         )
 
-    def _find_pointers(self, addresses: list[Value]) -> None:
+    def _find_pointers(self, addresses: list[Value]) -> list[Value]:
         """A parameter is one if it is an address's only root, or failing that its first."""
 
         def bases(value: Value) -> list[Value]:
@@ -176,14 +186,46 @@ class Buffers:
             roots = self._roots.get(address, [])
             if roots and all(each.op == "param" and each not in found for each in roots):
                 found[min(roots, key=fields.index)] = None
-        for field in filter(found.__contains__, fields):
-            buffer = self._buffer(field, f"param_{field.detail}", Space.GLOBAL, None)
-            address = self._address(buffer)
-            field.op, field.type, field.args, field.detail = "cast", field.type, [address], None
-            # It must come before the cast, whose place is among the first.
-            ops = self._draft.root.ops
-            ops.insert(0, ops.pop())
-            self._symbols[field] = address
+        return list(filter(found.__contains__, fields))
+
+    def _find_ends(
+        self, met: list[Value], pointers: list[Value], uses: list[Use]
+    ) -> dict[Value, Value]:
+        """
+        The `end` of each range, with its `begin`: a parameter that leads to no access, and is
+        compared with a pointer or has one taken from it. Set apart, it would be terabytes away.
+        """
+        accessed = {root for use in uses for root in self._roots.get(use.address, ())}
+        ends, sums = dict[Value, Value](), Sums()
+        for op in met:
+            for one, other in (op.args, op.args[::-1]) if op.op == "cmp" else (op.args,):
+                own = self._roots.get(one, [])
+                if not own or any(each.op != "param" or each in accessed for each in own):
+                    continue
+                end = next((each for each in own if each in pointers), own[0])
+                for start in filter(accessed.__contains__, self._roots.get(other, ())):
+                    # `p - begin` has a root too, and is compared with a size.
+                    is_address = end in pointers or (start, 1) in sums.of(other, 64).terms
+                    if is_address and start in pointers:
+                        ends.setdefault(end, start)
+        return ends
+
+    def _past(self, start: Value, name: str) -> Value:
+        """The distance is a parameter, named as `1-0`, and counts the narrowest accesses."""
+        draft, buffer = self._draft, start.detail.target
+        count = draft.effect(
+            "param", detail=f"{name}-{buffer.name.removeprefix('param_')}", type=SI64
+        )
+        return self._addresses.of(Pointer(buffer, Offset.scaled(count, buffer.element.bytes)))
+
+    def _redefine(self, field: Value, make: Callable[[], Value]) -> Value:
+        """As an address, whose ops must come first, as the field's place is among the first."""
+        ops, self._draft.at = self._draft.root.ops, self._start
+        self._draft.forget()
+        count, address = len(ops), make()
+        ops[:] = [*ops[count:], *ops[:count]]
+        field.op, field.args, field.detail = "cast", [address], None
+        return address
 
     def _rooted(self, values: Iterable[Value]) -> list[Buffer]:
         roots = (self._symbols.get(r, r) for each in values for r in self._roots.get(each, ()))

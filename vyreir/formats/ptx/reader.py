@@ -65,7 +65,7 @@ class PtxFile:
         """`shown` gives the name to report for the path in a `.file`."""
         if source.text.count(";") > MAX_OPS:
             raise PtxError(TOO_MANY_OPS)
-        self._source, top = source, parse(source.text)
+        self._source, top = source, parse(source.text.removesuffix("\0"))
         self._target_at = _target_of(top)
         self._target = re.findall(r"\w+", self._target_at.text.partition("//")[0])[1:] or [""]
         self._lines, self._scope = Lines(source, top, shown), Scope().declare(top.statements)
@@ -130,12 +130,14 @@ class PtxFile:
         return (), None
 
     def _assume(self, name: str, graph: Graph) -> Dims:
-        """`.maxntid` is a bound, and says nothing of the shape."""
+        """`.maxntid` is a bound. nvcc's has one dimension, and so says nothing of the shape."""
         steps = (step.instruction for block in graph.nodes for step in block.steps)
         named = (each.text for step in steps for part in step.operands for each in names_in(part))
         axes = {each.removeprefix("%tid.") for each in named if each.startswith("%tid.")}
-        bound = prod(self.kernels[name].qualifiers.get("maxntid") or [0])
-        block = likely_block(axes, bound if 0 < bound <= MAX_THREADS else _USUAL_THREADS)
+        x, y, z = [*(self.kernels[name].qualifiers.get("maxntid") or [0]), 1, 1][:3]
+        if not 0 < x * y * z <= MAX_THREADS:
+            x, y, z = _USUAL_THREADS, 1, 1
+        block = (x, y, z) if y * z > 1 else likely_block(axes, x)
         self._assumed.setdefault(block, []).append(name)
         return block
 
@@ -182,6 +184,12 @@ def _target_of(top: Block) -> Directive:
     found = {e.text.split()[0]: e for e in reversed(top.statements) if isinstance(e, Directive)}
     if missing := [each for each in (".version", ".target") if each not in found]:
         raise PtxError(f"a PTX file starts with '{missing[0]}', and this one has none")
+    versions = [
+        e for e in top.statements if isinstance(e, Directive) and e.text.split()[0] == ".version"
+    ]
+    if versions[1:]:
+        message = "a second module starts here, so save each in a file of its own"
+        raise PtxError(message, versions[1].offset)
     version = re.match(r"\.version\s+(\d{1,4})\.\d", found[".version"].text)
     if not version or int(version[1]) > _NEWEST_VERSION:
         message = f"unknown version of PTX: those up to {_NEWEST_VERSION}.x are read"

@@ -77,6 +77,12 @@ def advice_for(layout: Layout, binding: ops.BindingOp, stray: ops.Access | None 
             advice = f"{declaration}, and {advice}"
         elif size != length:
             advice += f", and give it {size // unit} {type}elements"
+    if isinstance(layout, Padding) and getattr(binding.parent_op(), "ptx_target", None):
+        # PTX has lost the rows that the source may have.
+        row, more = (each * buffer.element.bytes for each in (layout.pitch, layout.extra))
+        advice = (
+            f"if {name} has rows of {row} bytes, make them {row + more}; if it is flat, {advice}"
+        )
     if stray is not None:
         where = location_of(stray.op)
         which = f"the {stray.direction} at line {where.line}" if where else f"a {stray.direction}"

@@ -287,6 +287,10 @@ def _name_parameters(kernel: KernelOp, fields: dict[str, tuple[str, Leaf]]) -> N
         if name and name not in taken:
             binding.label = StringAttr(name)
     read = {each.label.data: each for each in kernel.params}
+    for label, distance in read.items():
+        if "-" in label:
+            names = (fields[each][0] if each in fields else each for each in label.split("-"))
+            distance.label = StringAttr("-".join(names))
     for place, (name, leaf) in fields.items():
         old = read.get(place)
         if leaf.scalar is None or (old and type_of(old.result).bytes != leaf.bytes):

@@ -107,8 +107,10 @@ def _says(note: Diagnostic, words: str, kernel: str, label: str) -> bool:
 
 def _before(patch: Patch, at: Location) -> Location:
     """A place in the patched text, as it is in the user's, since a patch may add lines."""
-    texts = (each.text.split("\n") for each in patch.files.get(os.path.realpath(at.file), ()))
-    for _, first, end, start, stop in SequenceMatcher(None, *texts).get_opcodes():
+    if not (texts := patch.files.get(os.path.realpath(at.file))):
+        return at
+    old, new = (each.text.split("\n") for each in texts)
+    for _, first, end, start, stop in SequenceMatcher(None, old, new).get_opcodes():
         if start < at.line <= stop:
             return at._replace(line=max(end - (stop - at.line), first + 1))
     return at
