@@ -119,6 +119,10 @@ CASES = {
         ["W-COALESCE-MISALIGNED"],
     ),
     "short_row": ("b[i] = a[i + 1];", ["W-COALESCE-MISALIGNED"]),
+    "hashed": (
+        "unsigned h = i; h ^= h << 13; h ^= h >> 17; h ^= h << 5; if (i % 2 == 0) b[h % n] = 0;",
+        ["W-COALESCE-SCATTERED"],
+    ),
     "rare_flag": (
         "__shared__ int f; if (a[i] > 0) atomicExch(&f, 1); __syncthreads(); b[i] = f;",
         [(CONFLICT, "when the data sends many lanes of a warp into its branch")],

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from vyreir.analysis.alignment import assumed_start, misalignment
 from vyreir.analysis.compiled.sites import CompiledSite
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.lane_patterns import Unstrided
+from vyreir.analysis.lane_patterns import Strided, Unstrided
 from vyreir.analysis.sites import SEVERITIES, Severity, SiteReport, severity_of
 from vyreir.diagnostics import all_of
 from vyreir.dialect.collecting import grouped
@@ -215,15 +215,25 @@ class _Finder:
                         fault = fault._replace(severity="note", condition=_IF_TOGETHER)
                 yield fault
         elif found := fault_of(run):
-            code, words = found
-            if code == "W-COALESCE-STRIDED" and (names := self._trials.strides_of(run)):
-                words = f"has a stride that grows with {all_of(names)}"
+            code, words = self._at_any_size(run) or found
             if not self._is_absorbed(run):
                 severity = severity_of(Totals([site]).factor)
                 if code == "W-COALESCE-BROADCAST-STORE" and site.depends_on:
                     severity = "note"  # It may be that only one lane is let through.
                 advice = _STAGE_FRAGMENTS if site.instruction == "wmma" else advice
                 yield _Fault(code, slot, site, severity, f"the {subject} {words}", advice)
+
+    def _at_any_size(self, site: CoalesceSite) -> tuple[str, str] | None:
+        """The code and words for a stride whose number is only that of the guessed sizes."""
+        if not isinstance(site.pattern, Strided) or site.space == Space.CONSTANT:
+            return None
+        if names := self._trials.strides_of(site):
+            return "W-COALESCE-STRIDED", f"has a stride that grows with {all_of(names)}"
+        if (other := self._trials.other_pattern(site)) == Unstrided.SCATTERED:
+            return "W-COALESCE-SCATTERED", "is scattered"
+        if other != site.pattern:
+            return "W-COALESCE-STRIDED", "has a stride that depends on the sizes"
+        return None
 
     def _line_pairs(self, site: AnySite, run: BankSite) -> _Fault:
         """Of a copy whose lanes use different banks. It is a warning only if a layout helps."""

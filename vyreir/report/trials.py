@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import DictionaryAttr, UnitAttr
 from xdsl.ir import Operation
 
 from vyreir.analysis.facts import KernelFacts
+from vyreir.analysis.lane_patterns import Pattern
 from vyreir.analysis.roles import Role, Roles
 from vyreir.analysis.sites import SiteReport
 from vyreir.dialect import ops
@@ -341,6 +342,15 @@ class Trials:
             is_moved = isinstance(other, CoalesceSite) and other.pattern != site.pattern
             names += [name] * (is_moved and trial.values[name] != self.values[name])
         return list(map(_quoted, names))
+
+    def other_pattern(self, site: CoalesceSite) -> Pattern:
+        """At the other sizes, if its fault holds there too."""
+        if self.flags_for([self._accesses[site.op_index]]):
+            trial = self._others(Role.SIZE, partial(self._other_value, between=()))
+            other = self._sites(trial.facts)[site.op_index].as_compiled
+            if isinstance(other, CoalesceSite) and fault_in(other) == fault_in(site):
+                return other.pattern
+        return site.pattern
 
     def flags_for(self, accesses: Iterable[ops.Access]) -> str:
         """What gives another command the guessed values that decide their indices."""
