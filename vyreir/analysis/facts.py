@@ -19,7 +19,7 @@ from vyreir.execution.dependence import Dependence
 from vyreir.hardware.targets import Target, padded_size
 
 if TYPE_CHECKING:
-    from vyreir.analysis.compiled.compilation import Compilation
+    from vyreir.analysis.compiled.compilation import Compilation, Unrolled
     from vyreir.analysis.compiled.sites import CompiledSite
     from vyreir.execution.costs import Counts
     from vyreir.execution.sites import Site, Trace
@@ -34,12 +34,15 @@ class KernelFacts:
         """The trace of the kernel before its layouts changed, for one that can be compared."""
         self.work_factor = 1.0
         """How much longer its addresses are than they were then. It is unrolled as far."""
+        self._origin: KernelFacts | None = None
+        """Of another launch. What holds for every launch is worked out once, there."""
 
     def relaunched(self) -> KernelFacts:
         """For another grid or other defaults. It keeps what holds for every launch."""
         facts = KernelFacts(self.kernel, self.target)
         dropped = ("trace", "compiled", "compilation")
         vars(facts).update((name, each) for name, each in vars(self).items() if name not in dropped)
+        facts._origin = self
         return facts
 
     def range_of(self, value: SSAValue, at: Operation | None = None) -> Interval:
@@ -78,13 +81,21 @@ class KernelFacts:
         return Compilation(self)
 
     @cached_property
+    def unrolled(self) -> Unrolled:
+        from vyreir.analysis.compiled.compilation import unroll
+
+        return self._origin.unrolled if self._origin else unroll(self)
+
+    @cached_property
     def ranges(self) -> Ranges:
         """Like `forms`, it follows only the values that decide an address."""
+        if self._origin:
+            return self._origin.ranges
         return Ranges(self.kernel, self.dependence.addressing)
 
     @cached_property
     def forms(self) -> Forms:
-        return Forms(self.kernel, self.ranges)
+        return self._origin.forms if self._origin else Forms(self.kernel, self.ranges)
 
     @cached_property
     def neighbours(self) -> list[Neighbours]:

@@ -37,31 +37,45 @@ class _Piece(NamedTuple):
     bytes: int
 
 
+class Unrolled(NamedTuple):
+    """The compiled code, which is the same for every launch."""
+
+    habits: frozenset[Habit]
+    groups: dict[BindingOp, list[Group]]
+    touches: dict[Access, list[Touch]]
+
+
+def unroll(facts: KernelFacts) -> Unrolled:
+    habits = facts.target.habits
+    if facts.kernel.ptx_target:
+        # LLVM has had its turn, and ptxas keeps no loaded value across a store to any place.
+        habits -= {Habit.HOIST, Habit.REUSE}
+
+    def is_guarded(access: Access) -> bool:
+        """What is not proved in range is written under a test of its own."""
+        return not facts.ranges.stays_inside(access)
+
+    grouping = Grouping(placements(facts.kernel, habits), habits, is_guarded)
+    if not habits:
+        return Unrolled(habits, grouping.groups, {})
+    unroller = Unroller(facts)
+    if Habit.HOIST in habits:
+        hoist(unroller.code)
+    if Habit.REUSE in habits:
+        reuse(unroller.code)
+    grouping.scan(unroller.code)
+    touches = grouped((touch.access, touch) for touch in unroller.touches)
+    return Unrolled(habits, grouping.groups, touches)
+
+
 class Compilation:
     def __init__(self, facts: KernelFacts) -> None:
-        self._facts, self._habits = facts, facts.target.habits
-        if facts.kernel.ptx_target:
-            # LLVM has had its turn, and ptxas keeps no loaded value across a store to any place.
-            self._habits -= {Habit.HOIST, Habit.REUSE}
-        self._touches: dict[Access, list[Touch]] = {}
+        self._facts, code = facts, facts.unrolled
+        self._habits, self._touches = code.habits, code.touches
+        self.groups = code.groups
+        """Of each binding. Every plain load and store that is left is in one of them."""
         self._visits: dict[Access, dict[Touch, list[Visit]]] = {}
         self._copies: dict[Access, CompiledSite] = {}
-        grouping = Grouping(placements(facts.kernel, self._habits), self._habits, self._is_guarded)
-        self.groups = grouping.groups
-        """Of each binding. Every plain load and store that is left is in one of them."""
-        if not self._habits:
-            return
-        unroller = Unroller(facts)
-        if Habit.HOIST in self._habits:
-            hoist(unroller.code)
-        if Habit.REUSE in self._habits:
-            reuse(unroller.code)
-        grouping.scan(unroller.code)
-        self._touches = grouped((touch.access, touch) for touch in unroller.touches)
-
-    def _is_guarded(self, access: Access) -> bool:
-        """What is not proved in range is written under a test of its own."""
-        return not self._facts.ranges.stays_inside(access)
 
     @cached_property
     def sites(self) -> dict[Access, CompiledSite]:
