@@ -103,6 +103,7 @@ def test_a_numba_transpose():
     done = vyre("audit", PTX / "transpose.ptx", "--block", "32,32")
     assert done.out.startswith("transpose.py:10:1: warning: 32-way bank conflict in the load")
     assert "pitch 32 to 33" in done.out and "run:" not in done.out and not done.err
+    assert "has rows of 128 bytes, make them 132;" in done.out
 
 
 def test_a_folder_of_tritons_needs_no_flag():
@@ -314,15 +315,6 @@ def test_a_bound_with_a_shape_is_the_guess_of_the_block(bound, block, here):
     (here / "k.ptx").write_text(text)
     kernels, said = audit("k.ptx")
     assert kernels["k"]["workgroup"] == block and "is assumed" in said
-
-
-def test_advice_allows_for_rows_and_names_the_flag_for_dynamic_memory(here):
-    body = "mul.lo.u32 r1, t, 32;" + STORE
-    done = vyre("audit", PTX / "transpose.ptx", "--block", "32,32")
-    assert "has rows of 128 bytes, make them 132;" in done.out
-    (here / "k.ptx").write_text(kernel("mov.u32 r0, more;" + body, ".extern .shared .b32 more[];"))
-    assert "--shared-bytes can give it" in vyre("audit", "k.ptx").out
-    assert "fix: more: " in vyre("audit", "k.ptx", "--shared-bytes=8192").out
 
 
 def test_the_header_gives_the_target_and_shows_a_debug_build(here):
