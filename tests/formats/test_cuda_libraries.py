@@ -40,6 +40,7 @@ CALLS = {
     "product": ("thrust::complex<float> c(w[j], 1); w[0] = abs(c * c);", STRIDED, None),
     "pairs": ("w[0] = ((half2 *)w)[j] == ((half2 *)w)[0];", STRIDED, None),
     "by_vector": ("atomicAdd((float4 *)w + j, float4{});", STRIDED, "'w'"),
+    "limits": ("w[0] = cub::FpLimits<float>::Lowest() + cub::Traits<int>::Max();", STRIDED, None),
     "undeclared": ("w[0] = std::gcd(j + 1, 4);", STRIDED, None),
     "undeclared_writes": ("__not_known(j, w);", UNKNOWN, "'w'"),
 }
@@ -152,6 +153,12 @@ def test_a_function_is_not_made_up_where_no_header_is_missing_or_a_constant_is_n
         __global__ void sized(int *o) { __shared__ int t[std::gcd(8, 12)]; *o = *t; }
         __global__ void fine() {}""")
     assert len(errors) == 2 and "'lenght'" in errors[0] and "'gcd'" in errors[1]
+
+
+def test_a_friend_with_an_error_costs_its_class_nothing():
+    found, errors = read("""struct H { short bits; friend Stream &operator<<(Stream &, H); };
+        __global__ void k(H *o) { o[threadIdx.x].bits = 0; }""")
+    assert set(found) == {"k"} and not errors
 
 
 def test_an_error_in_one_instance_costs_no_other():

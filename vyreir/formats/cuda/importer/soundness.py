@@ -316,9 +316,10 @@ def _meanings(node: Node) -> Iterator[tuple[Node, Extent]]:
     file, start, end = node.extent
     if node.kind in _RECORDS:
         for member in node.children:
-            if member.is_function and member.extent.file == file:
+            own = member.children if member.kind == "FriendDecl" else [member]
+            if (functions := [e for e in own if e.is_function]) and member.extent.file == file:
                 yield node, Extent(file, start, max(start, member.extent.start - 1))
-                yield from _meanings(member)
+                yield from _meanings(functions[0])
                 start = member.extent.end
         yield node, Extent(file, start, end)
     elif node.kind != "CXXDestructor":

@@ -25,6 +25,9 @@ struct NullType {};
 template <int _N> struct Log2 { static constexpr int VALUE = _N > 1 ? 32 - __builtin_clz(_N - 1) : 0; };
 template <int _N> struct PowerOfTwo { static constexpr bool VALUE = (_N & (_N - 1)) == 0; };
 template <int _N> struct Int2Type { enum { VALUE = _N }; };
+template <class _T> struct FpLimits { VYRE_UNKNOWN static _T Max(), Lowest(); };
+template <class _T> using Traits = FpLimits<_T>;
+template <class _T> using NumericTraits = FpLimits<_T>;
 template <class _T> struct Uninitialized {
   __align__(alignof(_T)) char __bytes[sizeof(_T)];
   VYRE_FN _T &Alias() { return *(_T *)__bytes; }
