@@ -186,3 +186,17 @@ def test_a_value_that_may_have_changed_does_not_make_a_kernel_clean(host):
 def test_the_instances_in_a_table_are_taken_before_a_guess():
     table = "void go(int n) { static Table all = {{1, k<int, 1>}, {8, k<int, 8>}}; }"
     assert [name for name, _ in blocks(STEP + table)] == ["k<int, 1>", "k<int, 8>"]
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("p[0] = nothing;", "cannot import"),
+        ("if (n < 0 && n > 0) p[1] = 0; p[0] = N;", "not counted in the"),
+    ],
+)
+def test_one_instance_speaks_for_the_rest_unless_all_are_asked_for(body, said):
+    kernel = f"template <int N> __global__ void k(int *p, int n) {{ {body} }}\n"
+    write({"k.cu": kernel + "void go(int n) { k<1><<<1, 32>>>(0, n); k<2><<<1, 32>>>(0, n); }"})
+    runs = (vyre("audit", "k.cu", *flags) for flags in ([], ["--verbose"]))
+    assert [(each.out + each.err).count(said) for each in runs] == [1, 2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from vyreir.cli.driver import FINDINGS, SUCCESS
 from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
 from vyreir.diagnostics import Diagnostic, Location, VyreError, all_of, one_of, plural, printable
+from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.project import Project
 from vyreir.project.settings import REPORT_FORMATS
 from vyreir.report.model import Failure, Report
@@ -109,7 +110,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     if args.format == "concise":
         console.sources.clear()
         refusals = [each._replace(help=None) for each in refusals]
-    console.report_all(refusals)
+    console.report_all(refusals if args.verbose else _by_template(refusals))
     if refusals and job.is_one_of_many and not baseline:
         console.say(f"{console.program}: {_ACCEPT_REFUSALS}")
     # Unlike other commands' output, a report is worth having when some input was bad.
@@ -117,6 +118,17 @@ def main(args: argparse.Namespace, console: Console) -> int:
         text = render(report, outcomes, job.is_one_of_many, args, console)
         write_output(_diff(job, outcomes, text, args, console) if args.diff else text, args.output)
     return _gate(report, args, console)
+
+
+def _by_template(refusals: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
+    """Of the instances that are refused at one place, the first speaks for the rest."""
+    keyed = (
+        (((each.kernel or each.message).partition("<")[0], each.location), each)
+        for each in refusals
+    )
+    for first, *others in grouped(keyed).values():
+        more = f" (and {plural(len(others), 'more instance')})" if others else ""
+        yield first._replace(message=first.message + more)
 
 
 def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vyreir.analysis.sites import Addresses
-from vyreir.diagnostics import Source, all_of, excerpt, plural, printable
+from vyreir.diagnostics import Location, Source, all_of, excerpt, plural, printable
 from vyreir.diagnostics.render import headline, paint
 from vyreir.dialect.keywords import Space
 from vyreir.hardware.requests import LINE_BYTES, WORD_BYTES
@@ -55,9 +55,14 @@ def render_text(report: Report, sources: Mapping[str, Source] = {}, style: Style
     blocks = [list(page.finding(each)) for each in found[: len(found) - len(short)]]
     blocks.append([_headline(each, style.colour) for each in short])
     closing: list[str] = []
+    noted: set[Location | None] = set()
     for kernel in (each for instances in by_definition(report) for each in instances):
-        if not is_brief:
-            closing += page.caveats(caveats(kernel) if style.verbose else gaps(kernel))
+        if style.verbose:
+            closing += page.caveats(caveats(kernel))
+        elif not is_brief:  # one instance speaks for the rest
+            new = [each for each in gaps(kernel) if each[0] not in noted]
+            closing += page.caveats(new)
+            noted.update(at for at, *_ in new if at)
         if style.verbose or is_alone:
             closing.append(_verdict(kernel))
     if not is_alone:
