@@ -211,13 +211,17 @@ def test_a_long_loop_that_steps_a_pointer_is_sampled():
     [
         ("setp.lt.u64 q, d2, d1;", {"2-0": "640"}),
         ("sub.s64 d3, d1, d2; setp.gt.s64 q, d3, 0;", {"2-0": "640"}),
+        (
+            "sub.s64 d3, d1, d2; shr.s64 d3, d3, 2; setp.gt.s64 q, d3, 0; st.global.u32 [d1], t;",
+            {"2-0": "640"},
+        ),
         ("sub.s64 d3, d2, d0; setp.lt.s64 q, d3, d1;", {"2": "2560"}),
     ],
 )
 def test_a_parameter_that_ends_a_range_is_a_distance_and_a_size_is_not(test, args):
     body = f"""ld.param.u64 d1, [s]; mad.wide.u32 d2, t, 4, d0;
     L: st.global.u32 [d2], t; add.s64 d2, d2, 128; {test} @q bra L;"""
-    [site] = facts(body, **args).trace.sites.values()
+    [site, *_] = facts(body, **args).trace.sites.values()
     assert (site.counts.requests, site.counts.sectors, site.certainty) == (20, 80, "exact")
 
 

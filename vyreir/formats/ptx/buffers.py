@@ -9,7 +9,7 @@ drafts the accesses. Buffers are set apart in a made-up address space, so none i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -141,10 +141,12 @@ class Buffers:
         self._find_roots([*(use.address for use in uses), *self.pointers, *stored, *compared])
         accessed = (use for use in uses if use.scalar and use.space in (None, Space.GLOBAL))
         pointers = self._find_pointers([*self.pointers, *(use.address for use in accessed)])
-        ends = self._find_ends(met, pointers, uses)
+        divided = (op.args[0] for op in everything if op.op in ("div", "shr"))
+        ends = self._find_ends(met, reachable(divided, _minuend), pointers, uses)
         for field in (each for each in pointers if each not in ends):
             buffer = self._buffer(field, f"param_{field.detail}", Space.GLOBAL, None)
             self._symbols[field] = self._redefine(field, partial(self._address, buffer))
+        self._symbols.update({end: self._symbols[start] for end, start in ends.items()})
         kept = (each for op in waiting if op.detail.action for each in op.args)
         self._shared_escapes = any(each.space == Space.SHARED for each in self._rooted(kept))
         for use in uses:
@@ -189,25 +191,28 @@ class Buffers:
         return list(filter(found.__contains__, fields))
 
     def _find_ends(
-        self, met: list[Value], pointers: list[Value], uses: list[Use]
+        self, met: list[Value], counts: Container[Value], pointers: list[Value], uses: list[Use]
     ) -> dict[Value, Value]:
         """
-        The `end` of each range, with its `begin`: a parameter that leads to no access, and is
-        compared with a pointer or has one taken from it. Set apart, it would be terabytes away.
+        The `end` of each range, with its `begin`: a parameter that is compared with a pointer or
+        has one taken from it. Set apart, it would be terabytes away. One that leads to an access is
+        an end only if the difference `counts` elements, since compilers subtract any two pointers.
         """
         accessed = {root for use in uses for root in self._roots.get(use.address, ())}
         ends, sums = dict[Value, Value](), Sums()
         for op in met:
             for one, other in (op.args, op.args[::-1]) if op.op == "cmp" else (op.args,):
                 own = self._roots.get(one, [])
-                if not own or any(each.op != "param" or each in accessed for each in own):
+                if not own or any(each.op != "param" or each in ends.values() for each in own):
+                    continue
+                if op not in counts and not accessed.isdisjoint(own):
                     continue
                 end = next((each for each in own if each in pointers), own[0])
                 for start in filter(accessed.__contains__, self._roots.get(other, ())):
                     # `p - begin` has a root too, and is compared with a size.
                     is_address = end in pointers or (start, 1) in sums.of(other, 64).terms
-                    if is_address and start in pointers:
-                        ends.setdefault(end, start)
+                    if is_address and start in pointers and ends.get(start, start) not in own:
+                        ends.setdefault(end, ends.get(start, start))
         return ends
 
     def _past(self, start: Value, name: str) -> Value:
@@ -216,7 +221,8 @@ class Buffers:
         count = draft.effect(
             "param", detail=f"{name}-{buffer.name.removeprefix('param_')}", type=SI64
         )
-        return self._addresses.of(Pointer(buffer, Offset.scaled(count, buffer.element.bytes)))
+        distance = Offset.scaled(count, buffer.element.bytes).in_units(draft, 1, UI64)
+        return draft.apply("add", self._address(buffer), distance)
 
     def _redefine(self, field: Value, make: Callable[[], Value]) -> Value:
         """As an address, whose ops must come first, as the field's place is among the first."""
@@ -299,6 +305,10 @@ def demangled(symbol: str) -> str:
 def _scalar(variable: Variable) -> ValueType:
     """The handle of a texture has no type."""
     return next((REGISTER_TYPES[e] for e in variable.qualifiers if e in REGISTER_TYPES), UI64)
+
+
+def _minuend(value: Value) -> Sequence[Value]:
+    return value.args[:1] if value.op in ("add", "sub", "cast") else ()
 
 
 def _carriers(value: Value) -> Sequence[Value]:
