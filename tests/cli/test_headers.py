@@ -238,3 +238,11 @@ def test_a_refusal_names_the_flag_that_would_define_its_macro():
     write({"sizes.h": f"#ifdef GPU\n#ifndef PITCH\n{pitch(4)}#endif\n#endif\n", "k.cu": USER})
     assert "the #ifdef at sizes.h:1:1 leaves out its #define: try -D GPU" in vyre("audit", ".").err
     assert ways(".", "-DGPU")[0] == [4]
+
+
+@pytest.mark.parametrize(("other", "status"), [("", 1), ("__global__ void on(int *p) {}", 0)])
+def test_the_branch_that_leaves_out_a_kernel_is_named(other, status):
+    write({"k.cu": f"{pitch(4)}#ifdef FAST\n{KERNEL}#endif\n{other}"})
+    done = vyre("audit", ".", "--verbose")
+    assert done.status == status
+    assert "the #ifdef at k.cu:2:1 leaves out a kernel: try -D FAST" in done.err

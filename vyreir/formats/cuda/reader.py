@@ -72,8 +72,8 @@ def read(source: Source, options: ReadOptions, report: Reporter) -> ModuleOp:
         raise VyreError(*refusals)
     if imported.selection.left_to_others():
         return ModuleOp([])
-    advice = None
-    if (unit := imported.selection.unit).errors:
+    advice = next(iter(imported.selection.switched_off()), None)
+    if not advice and (unit := imported.selection.unit).errors:
         first = unit.errors[0]
         advice = f"clang's first error is at {unit.locate(first.at)}: {first.message}"
     none = Diagnostic("error", _NO_KERNEL, Location(source.name, 1, 1), advice)

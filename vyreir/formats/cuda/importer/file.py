@@ -94,6 +94,9 @@ def _import_chosen(selection: Selection) -> ImportedFile:
             advice = refusal.help or (guessed if choice.is_guess else None)
             refusals.append(Diagnostic("error", message, where, advice, kernel=choice.name))
     notes = [*missing_header_notes(selection.unit), *importer.notes()]
+    if selection.options.every_launch and kernels:
+        file = Location(selection.source.name)
+        notes += (Diagnostic("note", each, file) for each in selection.switched_off())
     for each in selection.left_to_others():
         name, where = each.qualified_name, selection.unit.locate(each.position)
         notes.append(Diagnostic("note", f"'{name}' is not launched here", where, kernel=name))

@@ -150,6 +150,17 @@ class Mentions:
         gaps = self.unit.skipped
         return not any(gap.file == file and gap.start < branch.start < gap.end for gap in gaps)
 
+    def why_left_out(self, file: int, offset: int, what: str) -> str | None:
+        """Names the outermost branch that is not taken round `what`, if there is one."""
+        around = list(self.files[file].around(offset, offset))
+        for branch in (each for outer in reversed(around) for each in outer.branches):
+            if branch.start <= offset < branch.end and not self.is_active(file, branch):
+                at = self.unit.locate(self.unit.position_at(file, branch.head))
+                can_be_set = branch.needs_a_macro and self.can_be_set(branch.tested[0])
+                advice = f": try -D {branch.tested[0]}" if can_be_set else ""
+                return f"the #{branch.keyword} at {at} leaves out {what}{advice}"
+        return None
+
     def can_be_set(self, name: str) -> bool:
         """Whether `-D` or a header can decide a macro that an `#if` tests."""
         if name.startswith("__") or name in built_in_macros() or name in ("true", "false"):

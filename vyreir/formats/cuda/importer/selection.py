@@ -234,6 +234,13 @@ class Selection:
         others = (e for e in self._all() if e.position.file != self.unit.main_file)
         return [each for each in others if not self._is_used(each)]
 
+    def switched_off(self) -> list[str]:
+        """Why the file's own text has kernels that this build does not."""
+        file, mentions = self.unit.main_file, self.mentions
+        places = (at for own, at in mentions.of("__global__") if own == file)
+        causes = (mentions.why_left_out(file, at, "a kernel") for at in places)
+        return list(dict.fromkeys(filter(None, causes)))
+
     def _is_used(self, kernel: Node) -> bool:
         if kernel.kind == "FunctionTemplate":
             return kernel in self._made or kernel in self._launched

@@ -125,16 +125,9 @@ class Soundness:
     def _hidden_macro(self, name: str) -> str | None:
         """Advice for one whose `#define` an `#if` leaves out."""
         mentions = Mentions(self.unit)
-        for file, macro in mentions.macros.get(name, ()):
-            around = list(mentions.files[file].around(macro.start, macro.start))
-            for branch in (each for outer in reversed(around) for each in outer.branches):
-                if branch.start <= macro.start < branch.end and not mentions.is_active(
-                    file, branch
-                ):
-                    at = self.unit.locate(self.unit.position_at(file, branch.head))
-                    needs = f": try -D {branch.tested[0]}" if branch.needs_a_macro else ""
-                    return f"the #{branch.keyword} at {at} leaves out its #define{needs}"
-        return None
+        macros = mentions.macros.get(name, ())
+        causes = (mentions.why_left_out(file, each.start, "its #define") for file, each in macros)
+        return next(filter(None, causes), None)
 
     def _feature_among(self, function: Node, named: list[tuple[str, int]]) -> Refusal | None:
         """A better reason than clang's, where the code uses what the prelude leaves out."""
