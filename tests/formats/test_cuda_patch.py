@@ -403,3 +403,29 @@ def test_a_launch_that_only_the_host_compiles_is_enlarged_too():
     data, _ = patched(text)
     first, second = re.findall(rb"<<<\d, 32, (.*)>>>", data)
     assert worst_ways(data) == 1 and (first, second) == (b"4096", b"4224")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "if (blockIdx.x == 777) v += s[0][y * 32 + x];",
+        "if (blockIdx.x == 777) v += s[1][y * 16 + x];",
+        "v += s[0][x + n];",
+    ],
+)
+def test_rows_stay_whole_where_a_subscript_may_run_through_them_unseen(extra):
+    text = f"""
+    __global__ void k(float *o, int n) {{
+        __shared__ float s[32][32];
+        int x = threadIdx.x, y = threadIdx.y;
+        s[y][x] = o[y * 32 + x];
+        __syncthreads();
+        float v = s[x][y];
+        {extra}
+        o[y * 32 + x] = v;
+    }}
+    void go(float *o, int n) {{ k<<<1, dim3(32, 32)>>>(o, 0); }}
+    """
+    after, notes = patched(text)
+    assert "to use rows" not in notes
+    assert b"s[s_index(" in after

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from vyreir.dialect.navigation import location_of
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.patch.accounting import NOT_IMPORTED, obstacle_at, require_callers_seen
 from vyreir.formats.cuda.patch.configurations import Configuration
 from vyreir.formats.cuda.patch.family import Family
+from vyreir.formats.cuda.patch.flow import Site
 from vyreir.formats.cuda.patch.tiles import Tile, cost
 from vyreir.formats.patching import Edit, Obstacle
 from vyreir.hardware.targets import padded_size
@@ -25,7 +27,7 @@ class Change(NamedTuple):
     edits: list[Edit]
     summary: str
     trusted_lines: Mapping[Tile, set[tuple[str, int]]] = {}
-    """For a tile with wider rows: accesses on other lines must be proved to keep to their row."""
+    """For a change to a tile's rows: accesses on other lines must be proved to keep to theirs."""
     ops: int = 0
     """Those that it adds to each index."""
 
@@ -36,6 +38,23 @@ class Change(NamedTuple):
         """Whether no layout that keeps their vectors and merged runs whole has fewer wavefronts."""
         floors = ((t, t.traffic.floor(max(t.span, t.traffic.span))) for t in tiles)
         return not any(is_less(least, t.wavefronts(self.layouts.get(t))) for t, least in floors)
+
+
+def trusted_lines(
+    tile: Tile, is_on_a_row: Callable[[Site], bool], is_followed: Callable[[Site], bool]
+) -> set[tuple[str, int]]:
+    """
+    Where the edit follows each access into the next row, or C++ keeps the access in its own. But
+    `tile[0][i]` is an idiom for the whole array, and of code that did not run nothing is known.
+    """
+    idle = (location_of(each.op) for each in tile.traced if not len(each.requests.indices))
+    unseen = {where[:2] for where in idle if where}
+    trusted, doubted = set[tuple[str, int]](), set[tuple[str, int]]()
+    for site in () if tile.flow.runs else tile.sites:
+        line = tile.config.unit.locate(site.node.position)[:2]
+        is_kept = is_on_a_row(site) and site.has_moved and line not in unseen
+        (trusted if is_kept or is_followed(site) else doubted).add(line)
+    return trusted - doubted
 
 
 class TextEdits:

@@ -23,6 +23,7 @@ from vyreir.formats.cuda.patch.launch_sizes import needed_bytes
 from vyreir.formats.cuda.patch.likely_gain import doubt_about
 from vyreir.formats.cuda.patch.machine_check import Comparison, MachineCheck
 from vyreir.formats.cuda.patch.recount import moved, recounted, shared_counts
+from vyreir.formats.cuda.patch.rotated_rows import Turned
 from vyreir.formats.cuda.patch.tiles import Tile
 from vyreir.formats.patching import Obstacle, edited, quick_checker
 from vyreir.hardware.requests import Ints
@@ -126,13 +127,24 @@ class Checks:
             ):
                 raise Obstacle(f"its indices depend on data, and {error.diagnostics[0].message}")
             is_trusted = tile not in trusted or (where and where[:2] in trusted[tile])
-            if tile and not is_trusted and (is_sampled or _varies_by_launch(old, config)):
-                padding = layouts[tile]
-                assert isinstance(padding, Padding)
-                wider = Padding(padding.pitch + padding.extra, 1)
-                was_in_row = padded_sum(old.access, padding, config.facts.ranges)
-                if not (was_in_row and padded_sum(new.access, wider, after.ranges)):
-                    raise Obstacle(f"this access may leave its row in {config}", where)
+            is_open = not is_trusted and (is_sampled or _varies_by_launch(old, config))
+            if tile and is_open and not _keeps_to_rows(old, new, layouts[tile], config, after):
+                raise Obstacle(f"this access may leave its row in {config}", where)
+
+
+def _keeps_to_rows(
+    old: Traced, new: Traced, layout: Layout, config: Configuration, after: KernelFacts
+) -> bool:
+    ranges = config.facts.ranges
+    if isinstance(layout, Turned):
+        pitch, strides = layout.layout.pitch, old.access.binding.buffer.strides
+        column = pitch in strides and ranges.offset(old.access, strides.index(pitch) + 1)
+        return bool(column and column.within(0, pitch - 1))
+    assert isinstance(layout, Padding)
+    wider = Padding(layout.pitch + layout.extra, 1)
+    return bool(
+        padded_sum(old.access, layout, ranges) and padded_sum(new.access, wider, after.ranges)
+    )
 
 
 def _compare_costs(config: Configuration, after: KernelFacts, layouts: Layouts) -> None:

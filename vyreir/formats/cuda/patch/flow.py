@@ -56,6 +56,11 @@ class Site(NamedTuple):
     def is_subscript(self) -> bool:
         return self.node.kind == "ArraySubscriptExpr"
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether `base` is not simply the start of the memory."""
+        return all(each.finest for each in self.offsets)
+
 
 class Fragment(NamedTuple):
     """A wmma load or store."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.patch.accounting import obstacle_at, out_of_reach, require_whole_runs
-from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits
+from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits, trusted_lines
 from vyreir.formats.cuda.patch.code import PRODUCT, SIMPLE, SUM, Span
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.flow import Site, subscripted
@@ -23,13 +23,13 @@ _TURNS = (2, 4, 8, 16, 32)
 _OPS = 3
 
 
-class _Turned(Layout):
+class Turned(Layout):
     """
     The subscript that numbers the rows starts again in each plane of the array. As the remainder is
     spelled, a compiler cannot see through it, so it has a grain of one element.
     """
 
-    def __init__(self, layout: Layout, plane: int | None, scalars: int) -> None:
+    def __init__(self, layout: Rotation, plane: int | None, scalars: int) -> None:
         self.layout, self.plane, self.scalars = layout, plane, scalars
 
     def apply(self, index: Any) -> Any:
@@ -86,19 +86,22 @@ def flipped_rows(family: Family, tiles: Sequence[Tile], room: Room) -> Change | 
             edits = [] if code.text(row) == b"0" else code.wrapped(column, b"", flips, PRODUCT)
             texts.add(tile, site.node, edits)
     edits = [*texts.agreed(), *launch_edits(family, layouts)]
-    return Change(
-        layouts, edits, f"columns XORed with {(before + b'row' + after).decode()}", ops=_OPS
-    )
+    return _change(layouts, edits, f"columns XORed with {(before + b'row' + after).decode()}")
 
 
-def _in_planes(tiles: Sequence[Tile], make: Callable[[int, int], Layout]) -> dict[Tile, Layout]:
+def _change(layouts: dict[Tile, Layout], edits: list[Edit], summary: str) -> Change:
+    trusted = {tile: trusted_lines(tile, lambda _: True, lambda _: False) for tile in layouts}
+    return Change(layouts, edits, summary, trusted, _OPS)
+
+
+def _in_planes(tiles: Sequence[Tile], make: Callable[[int, int], Rotation]) -> dict[Tile, Layout]:
     """`make` takes the scalars in a row and in an element."""
     layouts: dict[Tile, Layout] = {}
     for tile in tiles:
         rows = make(_row_bytes(tile) // tile.scalar_bytes, tile.per_element)
         planes = tile.memory.type.subscripted[-3:-2] if tile.memory.rank > 2 else []
         plane = planes[0].size // tile.scalar_bytes if planes else None
-        layouts[tile] = _Turned(rows, plane, tile.per_element)
+        layouts[tile] = Turned(rows, plane, tile.per_element)
     return layouts
 
 
@@ -122,7 +125,7 @@ def rotated_rows(family: Family, tiles: Sequence[Tile], room: Room) -> Change | 
         for site in tile.sites:
             texts.add(tile, site.node, _turned(family, tile, site, turn))
     edits = [*texts.agreed(), *launch_edits(family, layouts)]
-    return Change(layouts, edits, f"rows that are turned by row{turn.decode()}", ops=_OPS)
+    return _change(layouts, edits, f"rows that are turned by row{turn.decode()}")
 
 
 def _rows(site: Site) -> tuple[Node, Node] | None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.patch.accounting import obstacle_at, require_callers_seen, written_bounds
-from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits
+from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits, trusted_lines
 from vyreir.formats.cuda.patch.code import PRODUCT, SIMPLE, SUM, Span, is_decimal
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.flow import Site
@@ -152,13 +152,11 @@ class _Rows:
         return edits
 
     def trusted_lines(self) -> set[tuple[str, int]]:
-        """Where C++ keeps each access in its row, or the edit follows it into the next."""
-        tile, trusted, doubted = self._tile, set[tuple[str, int]](), set[tuple[str, int]]()
-        for site in () if tile.flow.runs else tile.sites:
-            is_kept = self._is_in_a_row(site) or self._runs_through_rows(site)
-            lines = trusted if is_kept and not self._has_factor(site.node) else doubted
-            lines.add(tile.config.unit.locate(site.node.position)[:2])
-        return trusted - doubted
+        return trusted_lines(
+            self._tile,
+            lambda site: self._is_on_a_row(site) and not self._has_factor(site.node),
+            lambda site: self._runs_through_rows(site) and not self._has_factor(site.node),
+        )
 
     def _type(self, node: Node) -> CxxType:
         return self._tile.config.unit.types.of(node)
@@ -200,7 +198,7 @@ class _Rows:
 
     def _is_in_a_row(self, site: Site) -> bool:
         """But `tile[0][i]` is an idiom for the whole array."""
-        return self._is_on_a_row(site) and all(each.finest for each in site.offsets)
+        return self._is_on_a_row(site) and site.has_moved
 
     def _runs_through_rows(self, site: Site) -> bool:
         """A pointer to the start of the array, or of one of its planes."""
@@ -276,10 +274,7 @@ class _Rows:
         pitches = (n for n in numbers if isinstance(n, int) and n >= _SHORTEST_FLAT_ROW)
         for pitch in sorted(pitches, reverse=True):
             self.pitch = pitch
-            is_written = all(
-                self._has_factor(site.node) or all(each.finest for each in site.offsets)
-                for site in tile.sites
-            )
+            is_written = all(self._has_factor(site.node) or site.has_moved for site in tile.sites)
             ranges, padding = tile.config.facts.ranges, self.widened(1)
             is_written &= tile.length % padding.pitch == 0 and tile.element is self._element
             if is_written and all(padded_sum(each.access, padding, ranges) for each in tile.traced):
