@@ -223,3 +223,25 @@ def test_a_conflict_of_one_launch_alone_is_fixed(host):
     done, changed = fixed("k.cu")
     assert done.status == 0 and b"t[32][33]" in changed["k.cu"]
     assert "32-way to 1-way" in done.err and "assumed" not in done.err
+
+
+def test_a_conflict_of_a_later_instance_is_fixed_and_one_of_some_sizes_gets_a_note():
+    Path("k.cu").write_text("""
+    template <int N> __global__ void later(float *o) {
+      __shared__ float s[32][N];
+      for (int i = 0; i < 32; i++) s[i][threadIdx.x] = o[threadIdx.x];
+      __syncthreads();
+      o[threadIdx.x] = s[threadIdx.x][0];
+    }
+    __global__ void some(float *o, int ld) {
+      extern __shared__ float s[];
+      s[threadIdx.x * ld] = o[threadIdx.x];
+      __syncthreads();
+      o[threadIdx.x] = s[threadIdx.x];
+    }
+    void go(float *o) { later<33><<<1, 32>>>(o); later<33><<<1, 32>>>(o); later<32><<<1, 32>>>(o); }
+    """)
+    done, changed = fixed("k.cu")
+    assert b"s[32][N + 2]" in changed["k.cu"]
+    assert "'later<32>' to use rows that are longer by 2: 32-way to 2-way" in done.err
+    assert "no patch for 's' in 'some': it conflicts only at some sizes" in done.err

@@ -10,7 +10,7 @@ fails any of that gives way to the next best, or to advice.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -48,6 +48,10 @@ from vyreir.transforms.bank_pad.plan import plan_layouts
 from vyreir.transforms.bank_pad.rewrite import BankPad
 
 MOST_INCLUDERS = 32
+_UNSEEN = Obstacle(
+    "it conflicts only at some sizes or in some launches",
+    help="give their values with --arg and --block",
+)
 
 
 class Patch(NamedTuple):
@@ -72,7 +76,7 @@ def propose_patch(
     source: Source,
     options: ReadOptions,
     target: Target,
-    only: Container[tuple[str, str]] | None = None,
+    only: Iterable[tuple[str, str]] | None = None,
     compiler: Compiler | None = None,
     includers: Reach | None = None,
     assumed: Mapping[str, Mapping[str, str]] = {},
@@ -103,7 +107,12 @@ class _Conflict(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.lowered.kernel.sym_name.data, self.label
+        return _array_key(self.lowered.kernel.sym_name.data, self.label)
+
+
+def _array_key(kernel: str, label: str) -> tuple[str, str]:
+    """One declaration serves all the instances of a template."""
+    return kernel.partition("<")[0], label
 
 
 class _Attempt(NamedTuple):
@@ -137,11 +146,11 @@ class _Patcher:
         self._plans = cache(lambda kernel: plan_layouts(KernelFacts(kernel, target)))
 
     def run(
-        self, only: Container[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
+        self, only: Iterable[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
     ) -> Patch:
-        done = self._done
+        done, named = self._done, None if only is None else {_array_key(*each) for each in only}
         with one_at_a_time():
-            for kernels, shared, own in self._families(list(self._conflicts(only, assumed))):
+            for kernels, shared, own in self._families(list(self._conflicts(named, assumed))):
                 done.append(self._best(kernels, shared, own))
         sources = {path: source for each in done for path, source in each.sources.items()}
         edits = grouped((path, e) for each in done for path, own in each.edits.items() for e in own)
@@ -205,7 +214,7 @@ class _Patcher:
         return [first, *others], {each: texts[each] for each in editable}
 
     def _conflicts(
-        self, only: Container[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
+        self, only: Set[tuple[str, str]] | None, assumed: Mapping[str, Mapping[str, str]]
     ) -> Iterator[_Conflict]:
         for lowered in self._original.kernels:
             arrays = (_Conflict(lowered, each.label.data) for each in lowered.kernel.bindings)
@@ -256,11 +265,16 @@ class _Patcher:
         advice = [self._advice(conflict, obstacle) for conflict, obstacle in refused if obstacle]
 
         def is_wanted(tile: Tile) -> bool:
-            return tile.config.build is family.built[0] and tile.conflicts and tile.key in wanted
+            is_named = _array_key(*tile.key) in wanted
+            return tile.config.build is family.built[0] and tile.conflicts and is_named
 
         # Tiles that have an array or some text in common get one change.
         linked = connected({tile: {tile.array, *tile.text_keys()} for tile in tiles})
         groups = [group for group in linked if any(map(is_wanted, group))]
+        seen = {_array_key(*tile.key) for tile in tiles if is_wanted(tile)}
+        for key, each in wanted.items():
+            if key not in seen and each.lowered.functions[0].name not in family.refused:
+                advice.append(self._advice(each, _UNSEEN))
         checks = Checks(family, self._compiler)
         # The first choices usually all stand, and then one check does for them.
         changes, obstacles = self._choose(family, tiles, groups, None)
@@ -275,7 +289,7 @@ class _Patcher:
         said += notes.sizes_past_the_limit(family, checks, changes)
         for group, obstacle in obstacles:
             tile = next(filter(is_wanted, group))
-            conflict = wanted[tile.key]._replace(lowered=tile.config.lowered)
+            conflict = _Conflict(tile.config.lowered, tile.memory.label)
             advice.append(self._advice(conflict, obstacle))
         edits = family.code.by_file(edit for change in changes for edit in change.edits)
         return _Attempt(advice, said, edits, family.editable, family.kernels)
@@ -309,8 +323,8 @@ class _Patcher:
         return changes, refused
 
     def _advice(self, conflict: _Conflict, obstacle: Obstacle) -> Diagnostic:
-        name, label = conflict.key
-        kernel = conflict.lowered.kernel
+        kernel, label = conflict.lowered.kernel, conflict.label
+        name = kernel.sym_name.data
         plan = next(each for each in self._plans(kernel) if each.binding.label.data == label)
         reason, advice = obstacle.reason, obstacle.help
         if plan.advice and not advice:
@@ -323,7 +337,7 @@ class _Patcher:
                 "" if plan.by_array else f": {plan.before} to {plan.after} modelled wavefronts"
             )
             advice += f"{figures}, for {all_of(sizes)}"
-        elif plan.reason and plan.binding.buffer.length and not obstacle.at:
+        elif plan.reason and plan.binding.buffer.length and not (obstacle.at or advice):
             reason = "; ".join([plan.reason, *plan.caveats])
         message = f"no patch for '{label}' in '{name}': {reason}"
         where = obstacle.at or location_of(plan.binding)

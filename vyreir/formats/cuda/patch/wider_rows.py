@@ -57,7 +57,10 @@ def wider_rows(family: Family, group: Sequence[Tile], room: Room) -> Change | No
         count = rows[first].pitch
         edits = [*sorted(bounds), *texts.agreed(), *launch_edits(family, widened(extra))]
         trusted = {tile: rows[tile].trusted_lines() for tile in tiles}
-        return Change(widened(extra), edits, f"rows of {count + extra}, not {count}", trusted)
+        summary = f"rows of {count + extra}, not {count}"
+        if any(rows[tile].pitch != count for tile in tiles):
+            summary = f"rows that are longer by {extra}"
+        return Change(widened(extra), edits, summary, trusted)
     raise Obstacle(f"no wider row suits, as {reasons[0] if reasons else 'it would split a vector'}")
 
 
