@@ -11,7 +11,7 @@ import vyreir
 from helpers.commands import vyre
 from helpers.running import wrapped
 from helpers.support import program
-from vyreir.formats import FORMATS
+from vyreir.formats import OUTPUT_FORMATS
 
 OUT = '%out = vyre.binding "out" slot 0 global read_write : memref<4xui32>\n%t = vyre.local_id x\n'
 STORE = "vyre.store %t, %out[%t] : ui32"
@@ -51,7 +51,7 @@ def saved(text, name="k.vyre"):
         ["run", "--out", "out=result"],
         ["run", "--device", "wgpu"],
         ["run", "--device", "cuda"],
-        *(["translate", "--to", name, "-o", "result"] for name in FORMATS if name != "vyre"),
+        *(["translate", "--to", name, "-o", "result"] for name in OUTPUT_FORMATS if name != "vyre"),
     ],
     ids=" ".join,
 )
@@ -70,7 +70,7 @@ def test_the_api_refuses_a_guess():
     module = vyreir.parse(GUESSING, name="k.vyre")
     with pytest.raises(vyreir.VyreError, match=REFUSAL):
         vyreir.run(module)
-    for name in set(FORMATS) - {"vyre"}:
+    for name in set(OUTPUT_FORMATS) - {"vyre"}:
         with pytest.raises(vyreir.VyreError, match=REFUSAL):
             vyreir.translate(module, name)
 

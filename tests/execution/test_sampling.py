@@ -18,7 +18,7 @@ from vyreir.execution import tracer
 from vyreir.execution.dataless import Addressing
 from vyreir.execution.dependence import Dependence
 from vyreir.execution.footprint import footprint
-from vyreir.execution.sampling import budget
+from vyreir.execution.sampling import budget, sampler
 from vyreir.execution.sampling.sampler import sampled_trace
 from vyreir.execution.sampling.strata import blindly, candidates, choose
 
@@ -237,7 +237,10 @@ def test_whatever_a_sample_calls_exact_is_exact(monkeypatch):
     monkeypatch.setattr(tracer, "_EXACT_WORK", 100_000)
     seen = Counter()
     for seed in range(100, 130):
-        monkeypatch.setattr(budget, "_MOST_TRIPS", 1 + (seed % 4 == 0))
+        monkeypatch.setattr(budget, "_FEW_TRIPS", 1)
+        monkeypatch.setattr(
+            sampler, "THOROUGH", budget.THOROUGH._replace(trips=1 + (seed % 4 == 0))
+        )
         random = Random(seed)
         kernel = kernel_of([lambda r: wild(r, bounded=True), tiles, ranges][seed % 3](random))
         whole = tracer.trace(kernel, SM_90)

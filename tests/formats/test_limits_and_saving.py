@@ -41,7 +41,7 @@ PAST_A_LIMIT = {
     "sum.cu": (CUDA % f"*p = {'p[1] + ' * 50_000}1;", TOO_DEEP),
     "macro.cu": (doubling("+ *p", 16) + CUDA % "*p = 1 ALL;", TOO_DEEP),
     "labels.cu": (CUDA % f"switch (*p) {{ {LABELS}; }}", TOO_DEEP),
-    "templates.cu": (ENDLESS + CUDA % "f<0>();", "maximum depth of 1024"),
+    "templates.cu": (ENDLESS + CUDA % "f<0>();", "limit of 64"),
     "fields.cu": (STRUCTS + CUDA % "S17 s;", "limit of 100,000 fields"),
     "arrays.cu": (CUDA % f"char a{'[16]' * 7} = {{}};", TOO_MANY_OPS),
     "calls.cu": (FAN_OUT + CUDA % "f30(p);", TOO_MANY_OPS),
