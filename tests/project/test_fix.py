@@ -245,3 +245,11 @@ def test_a_conflict_of_a_later_instance_is_fixed_and_one_of_some_sizes_gets_a_no
     assert b"s[32][N + 2]" in changed["k.cu"]
     assert "'later<32>' to use rows that are longer by 2: 32-way to 2-way" in done.err
     assert "no patch for 's' in 'some': it conflicts only at some sizes" in done.err
+
+
+def test_a_conflict_of_an_explicit_instance_alone_is_fixed():
+    kernel = "template <int N> " + WIDE % ("t[i / 32][i % 32]", "t[i % N][i / N % 32]")
+    host = "template __global__ void k<32>(float*);\nvoid go(float* p) { k<1><<<1, 256>>>(p); }"
+    write({"k.cu": kernel + host})
+    done, changed = fixed("k.cu")
+    assert done.status == 0 and b"t[32][33]" in changed["k.cu"]
