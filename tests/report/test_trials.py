@@ -17,7 +17,7 @@ HEAD = """
 struct Shape { int w; long ld; };
 __device__ unsigned fastdiv(unsigned v, uint3 d) { return (__umulhi(v, d.x) + v) >> d.y; }
 #define KERNEL(name) __global__ void name(const float *a, float *b, const int *at, int n, int m, \\
-    int k, long s0, long s1, bool flag, Shape p, uint3 d)
+    int k, long s0, long s1, bool flag, Shape p, uint3 d, float2 *z, float2 *u)
 #define IDS int t = threadIdx.x, i = blockIdx.x * blockDim.x + t, y = blockIdx.y;
 """
 TILE = "__shared__ float s[1280]; s[t] = a[i]; __syncthreads();"
@@ -119,6 +119,9 @@ CASES = {
         ["W-COALESCE-MISALIGNED"],
     ),
     "short_row": ("b[i] = a[i + 1];", ["W-COALESCE-MISALIGNED"]),
+    "fields": ("z[i].x = -u[i].x; z[i].y = -u[i].y;", []),
+    "field_read_twice": ("z[i].x = u[i].x * u[i].y; z[i].y = -u[i].y;", []),
+    "crossed_fields": ("z[i].x = -u[i].y; z[i].y = -u[i].x;", [STRIDED, STRIDED]),
     "hashed": (
         "unsigned h = i; h ^= h << 13; h ^= h >> 17; h ^= h << 5; if (i % 2 == 0) b[h % n] = 0;",
         ["W-COALESCE-SCATTERED"],

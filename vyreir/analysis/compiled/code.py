@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from vyreir.analysis.compiled.symbols import Traits
 from vyreir.analysis.polynomials import Form
+from vyreir.dialect.keywords import Space
 from vyreir.dialect.ops import Access, BindingOp
+from vyreir.dialect.types import ValueType
 
 WHOLE = 0
 """The period of a loop that is unrolled whole."""
@@ -48,6 +50,25 @@ class Touch:
     """For each loop around the access, outermost first."""
     dropped_for: Touch | None = None
     """The one that makes it needless."""
+
+    @property
+    def field(self) -> tuple[int, ValueType, int] | None:
+        """For `p[i].y` in global memory: the struct's bytes, the field's type and its place."""
+        binding, type = self.binding, self.access.value_type
+        if binding.may_alias is None or binding.memory_space != Space.GLOBAL:
+            return None
+        # Only a kernel that was C++ has struct types.
+        if getattr(binding.parent_op(), "in_bounds", None) is None:
+            return None
+        size = binding.source_align.value.data if binding.source_align else binding.alignment
+        count = size // type.bytes
+        is_field = self.is_plain and self.span == 1 and 1 < count <= self.traits.multiple
+        return (size, type, self.offset % count) if is_field else None
+
+    def is_another_field_than(self, other: Touch) -> bool:
+        """Two fields of one struct type never overlap, whatever the pointers."""
+        ours, theirs = self.field, other.field
+        return bool(ours and theirs and ours[:2] == theirs[:2] and ours != theirs)
 
 
 class Stop(Enum):

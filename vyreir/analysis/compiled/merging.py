@@ -85,6 +85,8 @@ class Group:
     """Three loads of an aligned four are one."""
     members: dict[int, Touch] = field(default_factory=dict)
     """In order, by their elements' distance from the base."""
+    written_since: list[Touch] = field(default_factory=list)
+    """The stores that a later load would have to move up past."""
 
     def runs(self) -> Iterator[Run]:
         span = next(iter(self.members.values())).span
@@ -160,6 +162,8 @@ class Grouping:
             return
         groups = late.of(Space.SHARED, touch) if is_late else early.of(touch.storage, touch)
         group = groups.get(key)
+        if group and not all(touch.is_another_field_than(each) for each in group.written_since):
+            group = None
         if group is None or touch.offset in group.members or widest == 1:
             group = Group(touch.base, touch.traits.multiple, widest, fills_gaps)
             self.groups[touch.binding].append(group)
@@ -210,5 +214,11 @@ class _Open(dict[tuple[Hashable, bool], dict[_Key, Group]]):
             for other, group in list(groups.items()):
                 is_member = other == key and writes == touch.writes and touch.is_plain
                 is_near = is_exact and touch.is_plain and other[0] == touch.place
-                if not (is_member or (is_near and not (writes and touch.offset in group.members))):
+                if is_member or (is_near and not (writes and touch.offset in group.members)):
+                    continue
+                if is_exact and not writes and touch.field:
+                    group.written_since.append(touch)
+                elif not is_exact or not all(
+                    map(touch.is_another_field_than, group.members.values())
+                ):
                     del groups[other]

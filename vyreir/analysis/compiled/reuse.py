@@ -146,9 +146,14 @@ def _forget(held: _Held, items: list[Item]) -> None:
 
 
 def _overwrite(held: _Held, touch: Touch) -> dict[int, Touch]:
-    """Keep only what is surely elsewhere, which is at the same base. Gives that."""
-    near = held.get(touch.storage, {}).get(touch.place, {})
-    held[touch.storage] = {touch.place: near}
+    """Keep only what is surely elsewhere: in another field, or at the same base. Gives the last."""
+    places = held.get(touch.storage, {})
+    near = places.get(touch.place, {})
+    kept = held[touch.storage] = {}
+    for place, known in places.items() if touch.field else ():
+        if apart := {at: each for at, each in known.items() if touch.is_another_field_than(each)}:
+            kept[place] = apart
+    kept[touch.place] = near
     for at in _elements(touch):
         near.pop(at, None)
     return near
