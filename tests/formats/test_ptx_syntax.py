@@ -91,3 +91,19 @@ def test_bad_text(text, message, offset):
     with pytest.raises(PtxError, match=re.escape(message)) as raised:
         parse(text)
     assert raised.value.offset == offset
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@!%p1 ld.shared::cta.v2.f32 \t{%f1, _}, [ tile + -16 ];",
+        "@q st.u32 [%rd1+0],{ a,-0 };",
+        "fma.rn.f32 %f1, 0f3F800000, 0fFF800000, %tid.x;",
+        "lop3.b32 a, 0xFFFFFFFFFFFFFFFF, -999999999999999999, 0, 0x1e;",
+        "add.u32 a, 010, 18446744073709551615;",
+        "mov.b32 a, [b+010]; // bra L;\n.loc 1 2 3 // ret\nL: bra L;// a, b;\n\tbra L;",
+    ],
+)
+def test_a_plain_instruction_is_read_as_any_other(text):
+    """A comment before its semicolon sends it through the grammar's rules."""
+    assert parse(text.replace(";", "    ;")) == parse(text.replace(";", "/**/;"))

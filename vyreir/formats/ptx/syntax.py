@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, v_args
@@ -119,7 +120,8 @@ def parse(text: str) -> Block:
         is_unclosed = error.token == "{" and "}" not in text[error.token.start_pos :]
         if error.token.type == "$END" or is_unclosed:
             raise PtxError("it ends in the middle of a statement", len(text)) from None
-        raise PtxError(f"unexpected {error.token[:40]!r}", error.token.start_pos) from None
+        first_line = error.token.partition("\n")[0]
+        raise PtxError(f"unexpected {first_line[:40]!r}", error.token.start_pos) from None
     assert isinstance(block, Block)
     return block
 
@@ -155,6 +157,23 @@ def _number(token: Token) -> int | float:
     return number
 
 
+_PLAIN = re.compile(r"//.*|(\.loc.*)|(?:@(!?)(\S+)\s+)?(\S+)([^;]*);")
+_PLAIN_OPERAND = re.compile(r"\{.*?\}|\[.*?\]|[^\s,;]+")
+
+
+@lru_cache(1 << 14)
+def _plain_operand(text: str) -> Operand:
+    """Of the grammar's `PLAIN`."""
+    if text[0] == "{":
+        return Group("{", tuple(map(_plain_operand, _PLAIN_OPERAND.findall(text[1:-1]))))
+    if text[0] == "[":
+        name, _, offset = text[1:-1].partition("+")
+        return Group("[", (Name(name.strip(), int(offset or 0)),))
+    if text[0] == "-":
+        return int(text)
+    return _number(Token("NUMBER", text)) if text[0].isdigit() else Name(text)
+
+
 def _quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
@@ -181,14 +200,14 @@ _PREFIXES: dict[str, Callable[[Any], Any]] = {
 
 @v_args(inline=True)
 class _Reader(Transformer[Token, Any]):
-    def block(self, *statements: Statement | list[Variable]) -> Block:
+    def block(self, *statements: Statement | list[Statement]) -> Block:
         flat = [one for each in statements for one in (each if isinstance(each, list) else [each])]
         depth = 1 + max((each.depth for each in flat if isinstance(each, Block)), default=0)
         if depth > MAX_NESTING:
             raise PtxError(TOO_DEEP)
         return Block(tuple(flat), depth)
 
-    def start(self, *statements: Statement | list[Variable]) -> Any:
+    def start(self, *statements: Statement | list[Statement]) -> Any:
         return self.block(*statements)
 
     def label(self, name: Token) -> Label:
@@ -202,6 +221,19 @@ class _Reader(Transformer[Token, Any]):
     ) -> Instruction:
         words = tuple((opcode + more).split("."))
         return Instruction(words, operands or (), guard, opcode.start_pos or 0)
+
+    def plain(self, text: Token) -> list[Instruction | Directive]:
+        start, found = text.start_pos or 0, list[Instruction | Directive]()
+        for each in _PLAIN.finditer(text):
+            place, negation, name, opcode, rest = each.groups()
+            if place:
+                found.append(Directive(place, start + each.start()))
+            elif opcode:
+                words, at = tuple(opcode.split(".")), start + each.start(4)
+                operands = tuple(map(_plain_operand, _PLAIN_OPERAND.findall(rest)))
+                guard = Name(name, 0, bool(negation)) if name else None
+                found.append(Instruction(words, operands, guard, at))
+        return found
 
     def guard(self, predicate: Operand) -> Name:
         if not isinstance(predicate, Name):
