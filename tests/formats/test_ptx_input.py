@@ -328,6 +328,17 @@ def test_the_header_gives_the_target_and_shows_a_debug_build(here):
     assert "k.ptx:2:1: warning: this is a debug build, which is not the one to audit" in said
 
 
+@pytest.mark.parametrize(
+    ("name", "is_known"),
+    [("sm_999", False), ("sm_61", False), ("sm_80a", False), ("sm_80", True), ("compute_80", True)],
+)
+def test_a_target_with_no_model_draws_a_warning(here, name, is_known):
+    (here / "k.ptx").write_text(kernel("").replace("sm_80", name))
+    _, said = audit("k.ptx")
+    assert ("no model" not in said) == is_known
+    assert is_known or f"k.ptx:2:1: warning: there is no model of '{name}'" in said
+
+
 def test_it_is_not_run_or_translated():
     for words in (["run"], ["translate", "--to", "cuda"], ["opt", "--bank-pad", "--keep-format"]):
         done = vyre(*words, PTX / "transpose.ptx")
@@ -375,3 +386,9 @@ def test_a_file_as_people_save_it(here):
     assert audit("saved", "--block", "32,32") == audit(PTX / "transpose.ptx", "--block", "32,32")
     (here / "from_nvrtc.ptx").write_text(kernel("") + "\0")
     assert list(audit("from_nvrtc.ptx")[0]) == ["k"]
+
+
+def test_accesses_with_the_same_indices_are_each_counted_by_their_own_rule():
+    body = "ld.shared.u32 r1, [r0]; atom.shared.add.u32 r2, [r0], r1; st.global.u32 [d0], r2;"
+    counts = [site.counts for site in facts(body).trace.sites.values()]
+    assert [(each.wavefronts, each.sectors) for each in counts] == [(1, 0), (32, 0), (0, 1)]

@@ -26,6 +26,7 @@ from vyreir.formats.ptx.buffers import demangled
 from vyreir.formats.ptx.kernel import lower_kernel
 from vyreir.formats.ptx.lines import Lines, is_library
 from vyreir.formats.ptx.syntax import Block, Directive, Function, PtxError, names_in, parse
+from vyreir.hardware.targets import TARGETS
 
 _NEWEST_VERSION = 9
 _USUAL_THREADS = 256
@@ -67,7 +68,8 @@ class PtxFile:
             raise PtxError(TOO_MANY_OPS)
         self._source, top = source, parse(source.text.removesuffix("\0"))
         self._target_at = _target_of(top)
-        self._target = re.findall(r"\w+", self._target_at.text.partition("//")[0])[1:] or [""]
+        words = self._target_at.text.partition("//")[0].replace("compute_", "sm_")
+        self._target = re.findall(r"\w+", words)[1:] or [""]
         self._lines, self._scope = Lines(source, top, shown), Scope().declare(top.statements)
         functions = (each for each in top.statements if isinstance(each, Function) and each.body)
         taken: dict[str, int] = {}
@@ -145,9 +147,12 @@ class PtxFile:
         """Of the kernels that have been imported."""
         whole = Location(self._source.name)
         yield from self._misfits
+        where = self._source.locate(self._target_at.offset)
+        if self._target[0] not in TARGETS:
+            message = f"there is no model of '{self._target[0]}', so the figures are another GPU's"
+            yield Diagnostic("warning", message, where, "choose the nearest one with --target")
         if "debug" in self._target:
             message = "this is a debug build, which is not the one to audit: it is not optimised"
-            where = self._source.locate(self._target_at.offset)
             yield Diagnostic("warning", message, where, "compile with -lineinfo in place of -G")
         if not self._lines.files:
             message = "the file has no line information, so findings point into the PTX"
