@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from vyreir.analysis.compiled.compilation import Compilation, Unrolled
     from vyreir.analysis.compiled.sites import CompiledSite
     from vyreir.execution.costs import Counts
+    from vyreir.execution.dataless import Addressing
     from vyreir.execution.sites import Site, Trace
 
 
@@ -36,6 +37,7 @@ class KernelFacts:
         """How much longer its addresses are than they were then. It is unrolled as far."""
         self._origin: KernelFacts | None = None
         """Of another launch. What holds for every launch is worked out once, there."""
+        self._prepared: dict[bool, Addressing] = {}
 
     def relaunched(self) -> KernelFacts:
         """For another grid or other defaults. It keeps what holds for every launch."""
@@ -67,7 +69,8 @@ class KernelFacts:
         # It loads NumPy, which the clean-up passes do without.
         from vyreir.execution.tracer import trace
 
-        return trace(self.kernel, self.target, self.dependence, self.sampled_like, self.is_quick)
+        like, is_quick = self.sampled_like, self.is_quick
+        return trace(self.kernel, self.target, self.dependence, like, is_quick, self._prepared)
 
     @cached_property
     def compiled(self) -> dict[Access, CompiledSite]:

@@ -316,8 +316,8 @@ class Roles:
         has_rows = any(not term.params for term in indexed)
         has_others = any(set(term.params).isdisjoint(fast) for term in indexed)
         for name in fast:
-            if access.span > 1 and not self._counts_vectors(access):
-                self.units[name] = max(self.units[name], access.span)
+            if access.span > self.units[name] and not self._counts_vectors(access):
+                self.units[name] = access.span
             if name in self._coordinates or not has_others:
                 self._mark([name], Role.STEP)
             else:

@@ -70,6 +70,8 @@ SCALARS = {
     for scalar in (I1, UI8, UI16, UI32, UI64, SI8, SI16, SI32, SI64, F16, BF16, F32, F64)
 }
 _SCALAR_BY_VALUE = {scalar.attr: scalar for scalar in SCALARS.values()}
+_BY_IDENTITY = {id(scalar.attr): scalar for scalar in SCALARS.values()}
+"""Most types are these very objects, which live for ever. xDSL hashes a type by walking it."""
 
 
 def integer_type(bits: int, signed: bool = False) -> ValueType:
@@ -88,16 +90,14 @@ def vector_type(scalar: ValueType, width: int, /) -> ValueType:
     if not is_vector_width(scalar, width):
         raise ValueError(f"there is no vector of {width} {scalar}")
     attr = VectorType(scalar.attr, [width])
-    return ValueType(f"vector<{width}x{scalar}>", scalar.kind, scalar.bits, attr, scalar)
+    vector = ValueType(f"vector<{width}x{scalar}>", scalar.kind, scalar.bits, attr, scalar)
+    return _BY_IDENTITY.setdefault(id(attr), vector)
 
 
 def describe(attr: Attribute) -> ValueType | None:
     """The facts of a type, or None if no value may have it."""
-    # Most types are these very objects, and xDSL hashes a type by walking it.
-    for common in (UI32, F32, SI32, I1):
-        if attr is common.attr:
-            return common
-    if (known := _SCALAR_BY_VALUE.get(attr)) or not isinstance(attr, VectorType):
+    known = _BY_IDENTITY.get(id(attr)) or _SCALAR_BY_VALUE.get(attr)
+    if known or not isinstance(attr, VectorType):
         return known
     scalar, shape = _SCALAR_BY_VALUE.get(attr.element_type), attr.get_shape()
     if scalar and len(shape) == 1 and is_vector_width(scalar, shape[0]):

@@ -25,7 +25,7 @@ from vyreir.execution.unknown import Endless, Unknown, cause_among, is_uniform, 
 
 
 class Addressing:
-    """The part of a kernel that decides its addresses, which every run without data shares."""
+    """The part of a kernel that decides its addresses, which runs of any launch share."""
 
     def __init__(self, kernel: ops.KernelOp, dependence: Dependence, traps: bool = False) -> None:
         self.kernel, self.dependence = kernel, dependence
@@ -47,9 +47,12 @@ class Addressing:
             *(a for a in self.accesses if dependence.varies_by_workgroup(a.inputs, a.op)),
             *(op for op in dependence.barriers if dependence.varies_by_workgroup((), op)),
         }
-        self.grid = kernel.grid_size if self.per_workgroup else (1, 1, 1)
-        """One workgroup stands for all if they are alike."""
         self.length_of = cache(lambda user: user.binding.buffer.length)
+
+    @property
+    def grid(self) -> ops.Dims:
+        """One workgroup stands for all if they are alike."""
+        return self.kernel.grid_size if self.per_workgroup else (1, 1, 1)
 
 
 def steps_in(bodies: Iterable[Body]) -> list[Step]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from vyreir.execution.engine import Running, Values
 from vyreir.execution.program import Step, StepOf
 from vyreir.execution.sites import Site, Trace, Visit
 from vyreir.execution.unknown import FIRST_WRAPPED, Unknown, cause_among
+from vyreir.hardware.requests import IDLE
 from vyreir.hardware.targets import Target
 
 # Work is counted in steps, and recording this many indices is one more.
@@ -50,7 +51,8 @@ class Recorder(Dataless):
         kernel = addressing.kernel
         self.target, self.weights = target, weights
         self.batch = Batch(kernel.workgroup_size, kernel.grid_size, workgroups, target.lanes)
-        self.sites = {access: Site(access, target, self.batch) for access in addressing.accesses}
+        site = partial(Site, target=target, batch=self.batch, figures={})
+        self.sites = {access: site(access) for access in addressing.accesses}
         self.sites_in = cache(
             lambda op: [self.sites[each] for each in accesses_in(op) if each in self.sites]
         )
@@ -89,10 +91,14 @@ class Recorder(Dataless):
                 # The rows of a pointer may reach further than its narrow subscripts do.
                 is_wide = len(subscripts) > 1 and self.kernel.in_bounds is not None
                 is_wide |= any(each.itemsize == 8 for each in subscripts)
-                length = _FIRST_WRAPPED_WIDE if is_wide else FIRST_WRAPPED
-            elif not site.strays and offsets.view(np.uint64).max() >= length:
-                site.strays = bool((mask & (offsets.view(np.uint64) >= length)).any())
-            return in_range_or_idle(offsets, mask, length)
+                end = _FIRST_WRAPPED_WIDE if is_wide else FIRST_WRAPPED
+            else:
+                end = length
+            if offsets.view(np.uint64).max() < end:
+                return offsets if mask.size == 1 and mask.item() else np.where(mask, offsets, IDLE)
+            if length is not None and not site.strays:
+                site.strays = bool((mask & (offsets.view(np.uint64) >= end)).any())
+            return in_range_or_idle(offsets, mask, end)
         parts: list[Any] = [s.offsets if isinstance(s, Unknown) else s for s in subscripts]
         if any(part is None for part in parts):
             site.addresses = "unknown"

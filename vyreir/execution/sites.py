@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,7 +15,7 @@ from vyreir.dialect.collecting import grouped
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.ops import Access, VyreOp
 from vyreir.execution.batch import Batch
-from vyreir.execution.costs import Counts, count
+from vyreir.execution.costs import Counts, count, served_as
 from vyreir.hardware.requests import IDLE, Ints, distinct_rows
 from vyreir.hardware.targets import Target
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Certainty = Literal["exact", "sampled", "data_dependent"]
 CERTAINTIES: tuple[Certainty, ...] = ("exact", "sampled", "data_dependent")
+T = TypeVar("T")
+_FEW_REQUESTS = 32
 
 
 class Visit(NamedTuple):
@@ -66,6 +68,8 @@ class Site:
     `shifted` indices are right but for an unknown amount that a whole warp adds, taken as aligned.
     `unknown` ones are stood in for by consecutive indices, so only their requests are a fact.
     """
+    figures: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    """Shared by the sites of a trace, for `once`."""
 
     @property
     def op(self) -> VyreOp:
@@ -106,7 +110,23 @@ class Site:
 
     @cached_property
     def counts(self) -> Counts:
-        return count(self.target, self.access, *self.requests)
+        access = self.access
+        kind = access.binding.memory_space, served_as(access), access.value_type
+        return self.once(kind, self.requests, partial(count, self.target, access))
+
+    def once(self, kind: Hashable, requests: Requests, figure: Callable[[Ints, Array], T]) -> T:
+        """
+        The unrolled copies of a line mostly make the same requests. `kind` is all else that the
+        figure depends on, besides the target and the size of the buffer's elements.
+        """
+        indices, weights = requests
+        if len(indices) > _FEW_REQUESTS:
+            return figure(indices, weights)
+        key = kind, self.access.binding.buffer.element, indices.tobytes(), weights.tobytes()
+        if key not in self.figures:
+            self.figures[key] = figure(indices, weights)
+        found: T = self.figures[key]
+        return found
 
 
 def least_certain(sites: Iterable[Site]) -> Certainty:

@@ -44,14 +44,18 @@ def trace(
     dependence: Dependence | None = None,
     like: Trace | None = None,
     is_quick: bool = False,
+    prepared: dict[bool, Addressing] | None = None,
 ) -> Trace:
     """
     `like` is of a kernel with the same launch and loops. If it is a sample, this is the same.
     A quick trace turns to a sample sooner, and takes a smaller one.
+    `prepared` keeps what the traces of one kernel on one target share, with traps and without.
     """
-    require_instructions(kernel, target)
-    guesses = kernel.attributes.get(ASSUMED)
-    addressing = Addressing(kernel, dependence or Dependence(kernel), traps=guesses is not None)
+    guesses, prepared = kernel.attributes.get(ASSUMED), {} if prepared is None else prepared
+    if (traps := guesses is not None) not in prepared:
+        require_instructions(kernel, target)
+        prepared[traps] = Addressing(kernel, dependence or Dependence(kernel), traps)
+    addressing = prepared[traps]
     if isinstance(guesses, DictionaryAttr):
         return _Glance(addressing, target, guesses.data).run()
     choices = like.choices if like else None

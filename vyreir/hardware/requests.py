@@ -206,6 +206,8 @@ def distinct_rows(rows: Ints, weights: NDArray[np.float64]) -> tuple[Ints, NDArr
     """Each row once, in order of first appearance, with the weights of its copies summed."""
     if len(rows) < 2:
         return rows, weights
+    if rows[0].tobytes() == rows[-1].tobytes() and (rows == rows[0]).all():
+        return rows[:1].copy(), weights.cumsum()[-1:].copy()
     # A hash sorts many times faster than its row. A row that only shares one stays apart.
     hashes = rows @ np.cumprod(np.full(rows.shape[1], _HASH_FACTOR))
     _, first, copies = np.unique(hashes, return_index=True, return_inverse=True)

@@ -28,8 +28,8 @@ from vyreir.dialect.types import type_of
 from vyreir.execution.tracer import ASSUMED, first_workgroups
 from vyreir.formats.host import HostCall, Term, evaluate
 from vyreir.report.model import AnySite
-from vyreir.transforms.bank_pad.analysis import BankSite, analyze_bank_conflict
-from vyreir.transforms.coalesce import CoalesceSite, analyze_coalesce, fault_of
+from vyreir.transforms.bank_pad.analysis import BankSite, bank_site
+from vyreir.transforms.coalesce import CoalesceSite, coalesce_site, fault_of
 
 Values = Mapping[str, Number]
 
@@ -72,7 +72,9 @@ class Trials:
         self._ids = [op for op in facts.op_indices if isinstance(op, _OF_THE_GRID)]
         self._accesses = {facts.index_of(each): each for each in facts.dependence.accesses}
         self._tried: dict[tuple[Number, ...], _Trial] = {}
-        self._sites = cache(_sites_of)
+        self._site = cache(_site_of)
+        results = {name: each.result for name, each in self._params.items()}
+        self._decided = cache(lambda name: facts.dependence.decided_by([results[name]]))
         self.facts, self.values = facts, dict[str, Number]()
         self.is_stuck = False
         """No values were found that pass the guards and run an access."""
@@ -181,9 +183,14 @@ class Trials:
 
     def _behind(self, op: Operation) -> list[str]:
         """The guessed parameters that decide an op's addresses, or who reaches it."""
-        inputs = (value for access in ops.memory_accesses(op) for value in access.inputs)
-        needed = self._given.dependence.needed_for(inputs, [op])
-        return [name for name in self._role_of if self._params[name].result in needed]
+        inputs = [value for access in ops.memory_accesses(op) for value in access.inputs]
+        is_among = self._given.dependence.is_among
+        return [name for name in self._role_of if is_among(self._decided(name), inputs, op)]
+
+    def _indexing(self, accesses: Iterable[ops.Access]) -> list[str]:
+        """The guessed parameters that decide their indices."""
+        inputs = [value for access in accesses for value in access.inputs]
+        return [name for name in self.values if any(e in self._decided(name) for e in inputs)]
 
     def _mended(self, values: Values) -> _Trial:
         """Takes each change that breaks less, or reaches all that was reached and more."""
@@ -259,7 +266,11 @@ class Trials:
     # What the other values say
 
     def _faults(self, facts: KernelFacts) -> dict[int, str]:
-        return {at: fault for at, site in self._sites(facts).items() if (fault := fault_in(site))}
+        sites = (self._site(facts, access) for access in facts.trace.sites)
+        return {site.op_index: fault for site in sites if (fault := fault_in(site))}
+
+    def _in(self, trial: _Trial, site: SiteReport) -> AnySite:
+        return self._site(trial.facts, self._accesses[site.op_index])
 
     def _other_value(self, name: str, between: Container[str]) -> Number:
         value = self.values[name]
@@ -283,7 +294,7 @@ class Trials:
 
     def _refutes(self, trial: _Trial, site: AnySite, by_default: bool = False) -> bool:
         """Whether the site lacks its fault there. `by_default` is the answer if it does not run."""
-        other = self._sites(trial.facts)[site.op_index]
+        other = self._in(trial, site)
         before, after = site.as_compiled, other.as_compiled
         if not after.requests or trial.reached[self._accesses[site.op_index]] < 2:
             return by_default
@@ -298,8 +309,7 @@ class Trials:
             return None
         roles = self._roles
         access, values = self._accesses[site.op_index], self.values
-        needed = self._given.dependence.needed_for(access.inputs, ())
-        indexing = [name for name in values if self._params[name].result in needed]
+        indexing = self._indexing([access])
         between = roles.between_lanes(access)
         if fault == "W-COALESCE-MISALIGNED":
             # Some offset would align it, and so would a step that is really a row's length.
@@ -338,33 +348,30 @@ class Trials:
         names = []
         for name in (each for each in between if each in self.values):
             trial = self._others(self._role_of[name], change)
-            other = self._sites(trial.facts)[site.op_index].as_compiled
+            other = self._in(trial, site).as_compiled
             is_moved = isinstance(other, CoalesceSite) and other.pattern != site.pattern
             names += [name] * (is_moved and trial.values[name] != self.values[name])
         return list(map(_quoted, names))
 
     def other_pattern(self, site: CoalesceSite) -> Pattern:
         """At the other sizes, if its fault holds there too."""
-        if self.flags_for([self._accesses[site.op_index]]):
+        if self._indexing([self._accesses[site.op_index]]):
             trial = self._others(Role.SIZE, partial(self._other_value, between=()))
-            other = self._sites(trial.facts)[site.op_index].as_compiled
+            other = self._in(trial, site).as_compiled
             if isinstance(other, CoalesceSite) and fault_in(other) == fault_in(site):
                 return other.pattern
         return site.pattern
 
     def flags_for(self, accesses: Iterable[ops.Access]) -> str:
         """What gives another command the guessed values that decide their indices."""
-        inputs = (value for access in accesses for value in access.inputs)
-        needed = self._given.dependence.needed_for(inputs, ()) if self.values else set()
-        names = (name for name in self.values if self._params[name].result in needed)
-        return " ".join(f"--arg {name}={self.values[name]}" for name in names)
+        return " ".join(f"--arg {name}={self.values[name]}" for name in self._indexing(accesses))
 
     def why_unreached(self, report: SiteReport) -> str | None:
         """Of one that no lane makes. None if that is its true count, or other values clear it."""
-        index, access = report.op_index, self._accesses[report.op_index]
+        access = self._accesses[report.op_index]
         reaching = (t for t in self._tried.values() if not t.broken and access in t.reached)
         if trial := next(reaching, None):
-            if self._faults(trial.facts).get(index) in (None, "W-COALESCE-MISALIGNED"):
+            if fault_in(self._in(trial, report)) in (None, "W-COALESCE-MISALIGNED"):
                 return None
             names = [name for name in self.values if trial.values[name] != self.values[name]]
             return f"runs only at other values, such as {_spelled(trial.values, names)}"
@@ -391,9 +398,9 @@ def _operands(term: object) -> list[object]:
     return list(term[1:]) if isinstance(term, (list, tuple)) else []
 
 
-def _sites_of(facts: KernelFacts) -> dict[int, AnySite]:
-    sites: list[AnySite] = [*analyze_bank_conflict(facts).sites, *analyze_coalesce(facts).sites]
-    return {site.op_index: site for site in sites}
+def _site_of(facts: KernelFacts, access: ops.Access) -> AnySite:
+    analyze = coalesce_site if access.binding.is_external else bank_site
+    return analyze(facts.compilation.site_of(access), facts)
 
 
 def _reached(facts: KernelFacts) -> Counter[ops.Access]:

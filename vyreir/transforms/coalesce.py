@@ -26,10 +26,11 @@ from vyreir.analysis.sites import (
     written_part,
 )
 from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.keywords import Space
 from vyreir.execution.costs import Counts, byte_addresses
 from vyreir.execution.sites import Site
-from vyreir.hardware.requests import distinct_addresses
+from vyreir.hardware.requests import Ints, distinct_addresses
 from vyreir.transforms.base import AnalysisPattern, KernelPass, PassContext, Record, apply_once
 
 WarningCode = Literal[
@@ -156,7 +157,7 @@ class AnalyzeCoalesce(KernelPass):
 
 def analyze_coalesce(facts: KernelFacts) -> CoalesceReport:
     external = (site for access, site in facts.compiled.items() if access.binding.is_external)
-    sites = tuple(_site(site, facts) for site in external)
+    sites = tuple(coalesce_site(site, facts) for site in external)
     return CoalesceReport(
         kernel_id=facts.kernel.sym_name.data,
         sites=sites,
@@ -170,11 +171,14 @@ def _shape(site: Site, part: Part) -> Shape:
     if site.addresses == "unknown":
         # vyre-lower's four patterns have no word for unknown; this is the one that it uses.
         return Shape(Unstrided.SCATTERED)
-    rows, weights = part.requests
-    return classify(site.target, part.bytes, byte_addresses(site.access, rows), weights)
+
+    def shape(rows: Ints, weights: Array) -> Shape:
+        return classify(site.target, part.bytes, byte_addresses(site.access, rows), weights)
+
+    return site.once((Shape, part.bytes), part.requests, shape)
 
 
-def _site(compiled: CompiledSite, facts: KernelFacts) -> CoalesceSite:
+def coalesce_site(compiled: CompiledSite, facts: KernelFacts) -> CoalesceSite:
     site, counts, emitted = compiled.written, compiled.counts, None
     if compiled.changed is not None:
         emitted = EmittedSectors(**_described(site, worst_part(compiled), counts))

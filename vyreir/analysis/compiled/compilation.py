@@ -43,6 +43,7 @@ class Unrolled(NamedTuple):
     habits: frozenset[Habit]
     groups: dict[BindingOp, list[Group]]
     touches: dict[Access, list[Touch]]
+    runs: dict[Touch, Run]
 
 
 def unroll(facts: KernelFacts) -> Unrolled:
@@ -57,7 +58,7 @@ def unroll(facts: KernelFacts) -> Unrolled:
 
     grouping = Grouping(placements(facts.kernel, habits), habits, is_guarded)
     if not habits:
-        return Unrolled(habits, grouping.groups, {})
+        return Unrolled(habits, grouping.groups, {}, {})
     unroller = Unroller(facts)
     if Habit.HOIST in habits:
         hoist(unroller.code)
@@ -65,7 +66,12 @@ def unroll(facts: KernelFacts) -> Unrolled:
         reuse(unroller.code)
     grouping.scan(unroller.code)
     touches = grouped((touch.access, touch) for touch in unroller.touches)
-    return Unrolled(habits, grouping.groups, touches)
+    runs = _runs(group for each in grouping.groups.values() for group in each)
+    return Unrolled(habits, grouping.groups, touches, runs)
+
+
+def _runs(groups: Iterable[Group]) -> dict[Touch, Run]:
+    return {touch: run for group in groups for run in group.runs() for touch in run.members}
 
 
 class Compilation:
@@ -79,8 +85,10 @@ class Compilation:
 
     @cached_property
     def sites(self) -> dict[Access, CompiledSite]:
-        groups = (group for each in self.groups.values() for group in each)
-        return self._compiled(self._facts.trace.sites.values(), groups)
+        return {access: self.site_of(access) for access in self._facts.trace.sites}
+
+    def site_of(self, access: Access) -> CompiledSite:
+        return self._site(self._facts.trace.sites[access], self._facts.unrolled.runs)
 
     def sites_of(
         self, binding: BindingOp, regroup: Callable[[Group], Group]
@@ -89,12 +97,7 @@ class Compilation:
         sites = (
             site for site in self._facts.trace.sites.values() if site.access.binding is binding
         )
-        return self._compiled(sites, map(regroup, self.groups[binding]))
-
-    def _compiled(
-        self, sites: Iterable[Site], groups: Iterable[Group]
-    ) -> dict[Access, CompiledSite]:
-        runs = {touch: run for group in groups for run in group.runs() for touch in run.members}
+        runs = _runs(map(regroup, self.groups[binding]))
         return {site.access: self._site(site, runs) for site in sites}
 
     def _site(self, site: Site, runs: dict[Touch, Run]) -> CompiledSite:

@@ -216,7 +216,10 @@ class Draft(Folder[Value]):
         return self._launch_consts[key]
 
     def _fold(self, op: str, type: ValueType, args: Sequence[Value], detail: Any = None) -> Value:
-        value = super()._fold(op, type, args, detail)
+        key = detail, op, type, *args
+        value = self._known.get(key)
+        if value is None or (value.home and not value.home.is_open):
+            value = self._known[key] = super()._fold(op, type, args, detail)
         if value.op != "const" or op == "select" or not any(arg.modulus for arg in args):
             return value
         if not type.is_integer or any(arg.number is None for arg in args):

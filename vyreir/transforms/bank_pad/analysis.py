@@ -174,7 +174,7 @@ def analyze_bank_conflict(
         kernel_id=facts.kernel.sym_name.data,
         bank_count=facts.target.banks,
         sites=tuple(
-            _site(each, facts, layouts.get(each.written.access.binding)) for each in shared
+            bank_site(each, facts, layouts.get(each.written.access.binding)) for each in shared
         ),
         layouts=tuple(_candidate(plan, known[plan.binding]) for plan in plan_of.values()),
     )
@@ -184,7 +184,7 @@ def _is_shared(site: Site) -> bool:
     return site.access.binding.memory_space == Space.SHARED
 
 
-def _site(compiled: CompiledSite, facts: KernelFacts, layout: Layout | None) -> BankSite:
+def bank_site(compiled: CompiledSite, facts: KernelFacts, layout: Layout | None = None) -> BankSite:
     site, emitted, fixed_wavefronts = compiled.written, None, None
     written, counts = _figures(site, site.counts), _figures(site, compiled.counts)
     fields = _described(site, written_part(site), written.way_count, layout)
