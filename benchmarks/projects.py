@@ -22,6 +22,7 @@ from measuring import Missing, attempt, table
 
 from vyreir import Report
 from vyreir.diagnostics import Source
+from vyreir.dialect.kernel_names import unqualified_name
 from vyreir.formats.cuda.project import Project
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET
@@ -66,16 +67,12 @@ def count(report, rejected=()):
         asking += any(f.code == "N-UNKNOWN-PARAMETER" for each in own for f in each.findings)
         if not own:
             names = set(re.findall(r"\b(\w+)\s*\(", head))
-            errors = [e for e in report.errors if plain_name(e.kernel_id or "") in names]
+            errors = [e for e in report.errors if unqualified_name(e.kernel_id or "") in names]
             errors.sort(key=lambda error: not is_here(error.location))
             errors += [e for e in report.errors if not e.kernel_id and is_here(e.location)]
             said = errors[0].message if errors else "not compiled: under an #if, or not included"
             causes[re.sub("'[^']*'", "'…'", re.sub("^cannot import '.*?': ", "", said))] += 1
     return total, audited, asking, causes
-
-
-def plain_name(kernel):
-    return re.split("[<.]", kernel)[0].rpartition("::")[2]
 
 
 def nvcc_seconds(files, cache):

@@ -22,6 +22,7 @@ from vyreir.cli.flags import Parser, UsageError, repeatable, whole_number
 from vyreir.cli.output import write_output
 from vyreir.diagnostics import Diagnostic, Location, VyreError, all_of, one_of, plural, printable
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.kernel_names import template_name
 from vyreir.formats.cuda.project import Project
 from vyreir.project.settings import REPORT_FORMATS
 from vyreir.report.model import Failure, Report
@@ -123,8 +124,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
 def _by_template(refusals: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
     """Of the instances that are refused at one place, the first speaks for the rest."""
     keyed = (
-        (((each.kernel or each.message).partition("<")[0], each.location), each)
-        for each in refusals
+        ((template_name(each.kernel or each.message), each.location), each) for each in refusals
     )
     for first, *others in grouped(keyed).values():
         more = f" (and {plural(len(others), 'more instance')})" if others else ""

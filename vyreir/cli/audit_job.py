@@ -16,6 +16,7 @@ from vyreir import formats
 from vyreir.cli.audit_inputs import Input
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.source import shown_header
+from vyreir.dialect.kernel_names import unqualified_name
 from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels
 from vyreir.formats.cuda.project import Build, Choice, Project
@@ -223,5 +224,5 @@ def _keep_to(headers: Set[str], module: ModuleOp, outcome: Outcome) -> None:
 
 
 def _defines(header: Source, kernel: str) -> bool:
-    name = re.escape(re.split(r"[<.]", kernel)[0].rpartition("::")[2])
+    name = re.escape(unqualified_name(kernel))
     return bool(re.search(rf"\b__global__\b[^;{{}}]{{0,2000}}\b{name}\s*\(", header.text))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vyreir.cli.audit_job import Job, Outcome
 from vyreir.diagnostics import Diagnostic, did_you_mean
+from vyreir.dialect.kernel_names import template_name
 from vyreir.formats import format_by_suffix
 from vyreir.formats.options import KernelOptions
 from vyreir.report.silence import REFUSED, Ignore, matching, used_in
@@ -61,7 +62,7 @@ class Review:
         read = self._job.read
         for name in read.kernels:
             # An instance's full name may have default arguments that the user left out.
-            if not any(map(KernelOptions(name.partition("<")[0]).covers, self._kernels)):
+            if not any(map(KernelOptions(template_name(name)).covers, self._kernels)):
                 yield Diagnostic("error", f"no input has a kernel '{name}'")
                 return
         if not self._kernels:

@@ -21,6 +21,7 @@ from vyreir.cli.destinations import WouldOverwrite
 from vyreir.cli.interrupts import ctrl_c_put_off
 from vyreir.diagnostics import Diagnostic, Location
 from vyreir.diagnostics.limits import within
+from vyreir.dialect.kernel_names import template_name
 from vyreir.formats.cuda.includers import HEADERS
 
 if TYPE_CHECKING:
@@ -66,9 +67,7 @@ def run_jobs(job: Job, inputs: Sequence[Input], processes: int) -> Iterator[Outc
 def _never_launched(outcomes: Sequence[Outcome]) -> list[Input]:
     """A header's kernel that no file launches is audited with the first that includes it."""
     seen = {kernel.location for each in outcomes for kernel in each.kernels}
-    refused = {
-        e.kernel.partition("<")[0] for each in outcomes for e in each.diagnostics if e.kernel
-    }
+    refused = {template_name(e.kernel) for each in outcomes for e in each.diagnostics if e.kernel}
     inputs = []
     for outcome in outcomes:
         notes = [

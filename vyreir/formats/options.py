@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
 from vyreir.diagnostics import Source, VyreError
+from vyreir.dialect.kernel_names import qualified_name
 from vyreir.dialect.ops import Dims
 from vyreir.hardware.targets import DEFAULT_TARGET
 
@@ -42,8 +42,7 @@ class KernelOptions(NamedTuple):
         if self.name is None:
             return True
         name, whole = ("".join(each.split()) for each in (self.name, kernel))
-        bare = re.sub(r"<.*|\.\d+$", "", whole)  # overloads are numbered
-        return any(f"::{each}".endswith(f"::{name}") for each in (whole, bare))
+        return any(f"::{each}".endswith(f"::{name}") for each in (whole, qualified_name(whole)))
 
 
 class ReadOptions(NamedTuple):
@@ -74,8 +73,6 @@ class ReadOptions(NamedTuple):
     """Headers to read in place of the files at these real paths, as while a patch is tried."""
     per_kernel: Sequence[KernelOptions] = ()
     """The first that says a thing wins, and the fields above win over all."""
-    edited: Mapping[str, bytes] = {}
-    """By path, the text to read in place of a header's own."""
     every_launch: bool = False
     """For the audit: a kernel for each distinct launch, so that several may have one name."""
     nvcc: bool = False

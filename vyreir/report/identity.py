@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from hashlib import sha256
 from typing import NamedTuple
 
 from vyreir.diagnostics import Location
+from vyreir.dialect.kernel_names import qualified_name
 from vyreir.report.model import Finding, KernelReport, Report
 
 
@@ -24,7 +24,7 @@ class Identity(NamedTuple):
     def of(cls, at: Location | None, kernel: str, code: str, binding: str = "") -> Identity:
         file = os.path.normpath(at.file).replace(os.sep, "/") if at else ""
         # Overloads and launches are numbered in the order of the file.
-        return cls(file, re.sub(r"<.*|\.\d+$", "", kernel), code, binding)
+        return cls(file, qualified_name(kernel), code, binding)
 
     @classmethod
     def of_finding(cls, kernel: KernelReport, finding: Finding) -> Identity:

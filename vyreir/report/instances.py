@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from vyreir.analysis.sites import SEVERITIES
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.kernel_names import template_name
 from vyreir.report.model import Finding, KernelReport
 from vyreir.report.wording import short_name
 
@@ -15,7 +16,7 @@ from vyreir.report.wording import short_name
 def merged(kernels: Sequence[KernelReport]) -> dict[int, KernelReport]:
     """By their positions, without the reports that say nothing new."""
     found: dict[int, KernelReport] = {}
-    texts = (((k.kernel_id.partition("<")[0], k.location or n), n) for n, k in enumerate(kernels))
+    texts = (((template_name(k.kernel_id), k.location or n), n) for n, k in enumerate(kernels))
     for numbers in grouped(texts).values():
         launched = {kernels[n].kernel_id for n in numbers if kernels[n].launch}
         kept: dict[int, KernelReport] = {}

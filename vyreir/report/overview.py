@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import plural
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.kernel_names import template_name
 from vyreir.hardware.targets import get_target
 from vyreir.report.model import Finding, KernelReport, Report
 from vyreir.report.totals import Totals
@@ -58,18 +59,14 @@ def by_definition(report: Report) -> list[list[KernelReport]]:
         return -waste_of(kernel), -excess, not kernel.not_counted
 
     kernels = sorted(report.kernels, key=rank)
-    pairs = (((_template(each.kernel_id), each.location), each) for each in kernels)
+    pairs = (((template_name(each.kernel_id), each.location), each) for each in kernels)
     return list(grouped(pairs).values())
-
-
-def _template(name: str) -> str:
-    return name.partition("<")[0]
 
 
 def summary(report: Report) -> str:
     """As in `2 warnings; 9 kernels audited: 1 with findings, 7 clean, 1 not counted; 1 refused`."""
     refused = {
-        (_template(each.kernel_id), each.location and each.location.file)
+        (template_name(each.kernel_id), each.location and each.location.file)
         for each in report.errors
         if each.kernel_id
     }
@@ -104,7 +101,7 @@ def _verdict(instances: Sequence[KernelReport], refused: set[tuple[str, str | No
     findings = [finding for each in instances for finding in each.findings]
     if any(each.level == "warning" for each in findings):
         return "findings"
-    name, at = _template(instances[0].kernel_id), instances[0].location
+    name, at = template_name(instances[0].kernel_id), instances[0].location
     # An instance may be refused for a line in another file.
     is_template = name != instances[0].kernel_id
     if any(each.not_counted for each in instances) or any(

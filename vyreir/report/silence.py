@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from vyreir.analysis.sites import SiteReport
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError, did_you_mean
+from vyreir.dialect.kernel_names import template_name
 from vyreir.report.codes import RULES
 from vyreir.report.model import KernelReport
 
@@ -61,7 +62,7 @@ def matching(
 ) -> list[Ignore]:
     if not ignores:
         return []
-    names = [kernel, kernel.partition("<")[0], binding]
+    names = [kernel, template_name(kernel), binding]
     for file in (at.file, os.path.basename(at.file), os.path.abspath(at.file)) if at else ():
         names += [file, f"{file}:{at and at.line}", *map(str, PurePath(file).parents)]
     known = set(map(os.path.normpath, filter(None, names)))

@@ -19,6 +19,7 @@ from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.source import shown_header
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.kernel_names import qualified_name, unqualified_name
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.ops import Dims, KernelOp, OpaqueOp
@@ -33,7 +34,7 @@ from vyreir.formats.cuda.importer.kernel import Lowered, parameter_names
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.formats.cuda.machine.compiler import Compiler, real_path
-from vyreir.formats.cuda.machine.entries import Entries, Entry, plain_name
+from vyreir.formats.cuda.machine.entries import Entries, Entry
 from vyreir.formats.drafting.pointers import Leaf
 from vyreir.formats.host import HostCall
 from vyreir.formats.options import KernelOptions, NoKernelError, ReadOptions
@@ -77,7 +78,7 @@ def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp]
             elif faults:
                 said.append(Diagnostic("note", why, where, notes=tuple(faults)))
         unseen = skipped - {each.name for each in unit.kernels}
-        own = [e for e in importer.entries.by_symbol.values() if _last_name(e) in unseen]
+        own = [e for e in importer.entries.by_symbol.values() if unqualified_name(e.name) in unseen]
         found, errors = _only_in_ptx(importer.entries, own, source, options)
         if found:
             message = f"nvcc compiles '{found[0].sym_name.data}', which an #if hides from clang"
@@ -92,10 +93,6 @@ def _skipped_names(selection: Selection) -> set[str]:
     gaps = (each for each in selection.unit.skipped if each.file == selection.unit.main_file)
     names = (selection.mentions.names_in(each) for each in gaps if not selection.options.kernels)
     return set[str]().union(*(each for each in names if "__global__" in each))
-
-
-def _last_name(entry: Entry) -> str:
-    return plain_name(entry.name).rpartition("::")[2]
 
 
 def _wanting_ptx(imported: ImportedFile) -> set[str]:
@@ -154,7 +151,8 @@ def _only_in_ptx(
 ) -> tuple[list[KernelOp], list[Diagnostic]]:
     """Kernels that clang does not know of, and the refusals among them."""
     kernels, refusals, at = [], list[Diagnostic](), Location(source.name)
-    for name, group in grouped((plain_name(e.name), e) for e in own if not e.is_in_library).items():
+    by_name = grouped((qualified_name(e.name), e) for e in own if not e.is_in_library)
+    for name, group in by_name.items():
         found, faults = _unlaunched(entries, group, options, None)
         kernels += found
         refusals += (each._replace(severity="error", location=at, kernel=name) for each in faults)

@@ -73,7 +73,6 @@ def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) 
     for real, header in options.overlay.items():
         if real != os.path.realpath(source.name):
             files.append((os.fsencode(real), header.text.encode("utf-8", "surrogateescape")))
-    files += [(os.fsencode(header), own) for header, own in options.edited.items()]
 
     arguments = [os.fsencode(flag) for flag in flags]
     mode = _KEEP_GOING | _RECORD_MACROS | _SKIP_BODIES * options.only_constants

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import grouped, reachable
+from vyreir.dialect.kernel_names import qualified_name
 from vyreir.dialect.locations import first_line, location_attr
 from vyreir.dialect.ops import KernelOp
 from vyreir.formats.cuda.machine.compiler import in_toolkit_types
@@ -53,11 +54,6 @@ def signature(symbol: str) -> str:
     return in_toolkit_types(_UNNAMED.sub("", demangled(_unprefixed(symbol))))
 
 
-def plain_name(name: str) -> str:
-    """Without template arguments, or the number of an overload."""
-    return re.split(r"[<.]", name)[0]
-
-
 def _unprefixed(symbol: str) -> str:
     """With `-rdc`, a static kernel is named after its file too."""
     found = re.match(r"__nv_static_(\d+)_", symbol)
@@ -94,7 +90,7 @@ class Entries:
                 name = _UNNAMED.sub("", kernel_name(_unprefixed(symbol)))
                 self.by_symbol[symbol] = Entry(symbol, name, bool(place and place[1] in libraries))
         self._by_signature = {signature(each): e for each, e in self.by_symbol.items()}
-        self._by_name = grouped((plain_name(e.name), e) for e in self.by_symbol.values())
+        self._by_name = grouped((qualified_name(e.name), e) for e in self.by_symbol.values())
         self._latest: tuple[Entry, PtxFile] | None = None
 
     def exactly(self, symbol: str) -> Entry | None:
@@ -106,7 +102,7 @@ class Entries:
 
     def named(self, name: str) -> list[Entry]:
         """All the instances and overloads."""
-        return self._by_name.get(plain_name(name), [])
+        return self._by_name.get(qualified_name(name), [])
 
     def kernel(self, entry: Entry, options: ReadOptions, at: Location | None) -> KernelOp:
         """What has no line of its own is put `at` the kernel's. Raises a VyreError."""

@@ -24,6 +24,7 @@ from xdsl.ir import BlockArgument
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Diagnostic, Location, Source, all_of, plural
 from vyreir.dialect.collecting import grouped, reachable
+from vyreir.dialect.kernel_names import qualified_name
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.navigation import location_of, yielded
 from vyreir.dialect.ops import BindingOp, ForOp, ParamOp
@@ -35,7 +36,6 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.file import one_at_a_time, shown
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.machine.compiler import CompileError, Compiler, Ptx
-from vyreir.formats.cuda.machine.entries import plain_name
 from vyreir.formats.cuda.machine.executions import Profile
 from vyreir.formats.cuda.machine.listing import MachineCode
 from vyreir.formats.cuda.patch.code import Code, real_path
@@ -67,7 +67,7 @@ def pad_compiled(
     """The patch with a pad for each of the `conflicts`, by kernel and array, that can have one."""
     files, gains, advice = dict(patch.files), [*patch.gains], [*patch.advice]
     main = os.path.realpath(source.name)
-    wanted = ((plain_name(kernel), label) for kernel, label in sorted(conflicts))
+    wanted = ((qualified_name(kernel), label) for kernel, label in sorted(conflicts))
     arrays = grouped(e for e in wanted if not any(_says(n, "patched", *e) for n in patch.gains))
     if not arrays:
         return patch
@@ -77,7 +77,7 @@ def pad_compiled(
         text = Source(source.name, overlay.get(main, source).data)
         own = options._replace(overlay=overlay, every_launch=True, kernel=None, spare_args=True)
         selection = Selection(text, own)
-        names = {each.name for each in selection.choices() if plain_name(each.name) in arrays}
+        names = {each.name for each in selection.choices() if qualified_name(each.name) in arrays}
         return FromPtx(selection, names)
 
     with one_at_a_time():
@@ -140,7 +140,7 @@ class _Reading:
         self.selection = selection = importer.selection
         self.launched: list[_Launched] = []
         self.at = Location(selection.source.name)
-        for choice in (each for each in importer.choices if plain_name(each.name) == kernel):
+        for choice in (each for each in importer.choices if qualified_name(each.name) == kernel):
             self.at = selection.unit.locate(choice.at)
             kernels = self.importer.read(choice)[0] if self.importer.entry(choice) else []
             apply_launch(ModuleOp(kernels), selection.options, self.at)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 from vyreir.diagnostics import Location, Source
+from vyreir.dialect.kernel_names import unqualified_name
 from vyreir.formats.cuda.importer.cursors import Extent, Node
 from vyreir.formats.cuda.importer.deciding import basis_with_locals
 from vyreir.formats.cuda.importer.mentions import Mentions
@@ -51,7 +51,7 @@ class Family:
                 try:
                     found += configurations(build, choice, is_audited)
                 except Obstacle as obstacle:
-                    self.refused.setdefault(bare_name(choice.name), obstacle)
+                    self.refused.setdefault(unqualified_name(choice.name), obstacle)
         self.configurations = [each for each in found if each.kernel.name not in self.refused]
         for view in self.views:
             view.imported = self.configurations
@@ -116,14 +116,6 @@ def users_of(shared: set[str], mentions: Mentions) -> set[str]:
     """The kernels that rest on any of these names."""
     kernels = mentions.unit.kernels if shared else ()
     return {each.name for each in kernels if mentions.basis([each.extent]).names & shared}
-
-
-def bare_name(instance: str) -> str:
-    """
-    >>> bare_name("deep::sum<ns::real, 4>"), bare_name("k.2")
-    ('sum', 'k')
-    """
-    return re.split(r"[<.]", instance)[0].rpartition("::")[2]
 
 
 def _parameters(config: Configuration) -> Iterator[Node]:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, all_of
 from vyreir.dialect.collecting import connected, grouped
+from vyreir.dialect.kernel_names import template_name
 from vyreir.dialect.navigation import location_of
 from vyreir.formats.cuda.importer.cursors import Refusal
 from vyreir.formats.cuda.importer.directives import names_in
@@ -112,7 +113,7 @@ class _Conflict(NamedTuple):
 
 def _array_key(kernel: str, label: str) -> tuple[str, str]:
     """One declaration serves all the instances of a template."""
-    return kernel.partition("<")[0], label
+    return template_name(kernel), label
 
 
 class _Attempt(NamedTuple):
