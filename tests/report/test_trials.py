@@ -1,8 +1,11 @@
 """Kernels are judged without their sizes."""
 
+import json
+
 import pytest
 
 from helpers.audited import audit, kernel_text, read
+from helpers.commands import vyre
 from helpers.support import package
 from vyreir.dialect.navigation import only_kernel
 from vyreir.formats.host import HostCall
@@ -220,3 +223,28 @@ def test_a_guard_that_ties_two_sizes_is_solved():
     report = audit_kernel(kernel, TARGETS["sm_90"], AuditOptions())
     values = dict(each.split("=") for each in report.assumptions[0].message.split(", "))
     assert int(values["n"]) // int(values["h"]) == 64
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "is_between_rows"),
+    [
+        ("b[y * 64 + x] = table[y];", "W-CONSTANT-DIVERGENT", True),
+        ("b[y * 64 + x] = table[x];", "W-CONSTANT-DIVERGENT", False),
+        ("s[y * 32 + x] = 1; __syncthreads(); b[y * 64 + x] = s[0];", CONFLICT, True),
+        ("s[x * 32 + y] = 1; __syncthreads(); b[y * 64 + x] = s[0];", CONFLICT, False),
+        ("((char *)b)[y * 64 + x] = 0;", "W-COALESCE-SCATTERED", True),
+        ("b[x * 64 + y] = 0;", STRIDED, False),
+    ],
+)
+def test_a_fault_of_a_guessed_block_has_a_condition(tmp_path, body, code, is_between_rows):
+    package("clang")
+    head = "(float *b) { __shared__ float s[1024]; int x = threadIdx.x, y = threadIdx.y;"
+    kernels = "".join(f"__global__ void {name}{head} {body} }}\n" for name in ("guess", "seen"))
+    launch = "void go(float *b) { seen<<<1, dim3(16, 16)>>>(b); }\n"
+    (path := tmp_path / "k.cu").write_text("__constant__ float table[32];\n" + kernels + launch)
+    done = vyre("audit", str(path), "--format", "json", "-j1")
+    conditions = [
+        [each["condition"] for each in kernel["findings"] if each["code"] == code]
+        for kernel in json.loads(done.out)["kernels"]
+    ]
+    assert conditions == [["when blocks are 16 threads wide" if is_between_rows else None], [None]]

@@ -80,6 +80,8 @@ class HostCall(NamedTuple):
     """How many other instances and launches of the kernel are past the limit, and were not read."""
     told_by: Sequence[str] = ()
     """The constant arguments that tell it from the instance's other launches, as in `n=4`."""
+    is_block_guessed: bool = False
+    """Nothing in the source gives the block's shape."""
 
     @classmethod
     def of(cls, kernel: KernelOp) -> HostCall:

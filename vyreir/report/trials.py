@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr, UnitAttr
 from xdsl.ir import Operation
 
@@ -23,10 +24,12 @@ from vyreir.analysis.sites import SiteReport
 from vyreir.dialect import ops
 from vyreir.dialect.builder import dims_attr
 from vyreir.dialect.collecting import preorder
+from vyreir.dialect.keywords import Direction, Space
 from vyreir.dialect.literals import Number, literal
 from vyreir.dialect.types import type_of
 from vyreir.execution.tracer import ASSUMED, first_workgroups
 from vyreir.formats.host import HostCall, Term, evaluate
+from vyreir.hardware.requests import IDLE, bank_cost, distinct_addresses, sector_cost
 from vyreir.report.model import AnySite
 from vyreir.transforms.bank_pad.analysis import BankSite, bank_site
 from vyreir.transforms.coalesce import CoalesceSite, coalesce_site, fault_of
@@ -305,7 +308,11 @@ class Trials:
 
     def condition(self, site: AnySite) -> str | None:
         """Of a fault that the site has at the assumed values, and lacks at some others."""
-        if not self.values or (fault := fault_in(site)) is None:
+        if (fault := fault_in(site)) is None:
+            return None
+        if self._call.is_block_guessed and self._is_between_rows(site.as_compiled):
+            return f"when blocks are {self._kernel.workgroup_size[0]} threads wide"
+        if not self.values:
             return None
         roles = self._roles
         access, values = self._accesses[site.op_index], self.values
@@ -340,6 +347,25 @@ class Trials:
                     return f"when {listed} is a multiple of 32"
             return f"when {_spelled(values, names)}, and not when {_spelled(trial.values, names)}"
         return None
+
+    def _is_between_rows(self, site: AnySite) -> bool:
+        """Whether each row of the block would be served well if it had a warp to itself."""
+        target, (width, *others) = self._given.target, self._kernel.workgroup_size
+        if width >= target.lanes or target.lanes % width or max(others) == 1:
+            return False
+        lanes = np.array([IDLE if each is None else each for each in site.example])
+        rows = np.where(
+            np.arange(target.lanes) // width == np.c_[: len(lanes) // width], lanes, IDLE
+        )
+        if isinstance(site, BankSite):
+            if site.instruction not in ("load", "store"):
+                return False
+            direction = Direction(site.instruction)
+            return bool(bank_cost(target, direction, site.bytes_per_lane, rows).ways.max() <= 1)
+        if site.space == Space.CONSTANT:
+            return bool(distinct_addresses(rows).max() <= 1)
+        sectors, ideal = sector_cost(target, site.bytes_per_lane, rows)
+        return site.instruction != "wmma" and site.pattern.is_problematic and all(sectors <= ideal)
 
     def strides_of(self, site: CoalesceSite) -> list[str]:
         """The guessed parameters that were seen to set the distance between its lanes, quoted."""

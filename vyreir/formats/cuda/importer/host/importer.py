@@ -17,6 +17,7 @@ from vyreir.formats.cuda.importer.host.expressions import Met
 from vyreir.formats.cuda.importer.host.walk import of_instance
 from vyreir.formats.cuda.importer.instances import MOST_INSTANCES, arguments_in
 from vyreir.formats.cuda.importer.kernel import Lowered
+from vyreir.formats.cuda.importer.launches import Launch
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.sizes import inlined_size
 from vyreir.formats.host import HostCall
@@ -48,6 +49,19 @@ class EveryLaunch(Importer):
             self._lowered[key] = super()._lower(function, name, shared_bytes, block)
         lowered = self._lowered[key]
         return lowered._replace(kernel=lowered.kernel.clone()) if self._has_many else lowered
+
+    def _likely_shape(self, lowered: Lowered, threads: int) -> Dims:
+        self._has_guessed = True
+        return super()._likely_shape(lowered, threads)
+
+    def kernel(
+        self, choice: Choice, launch: Launch | None, block: Dims | None, shared_bytes: int | None
+    ) -> Lowered:
+        self._has_guessed = False
+        lowered = super().kernel(choice, launch, block, shared_bytes)
+        if self._has_guessed:
+            HostCall(is_block_guessed=True).attach_to(lowered.kernel)
+        return lowered
 
     def kernels(self, choice: Choice) -> list[Lowered]:
         function, options = choice.function, self.options(choice)
@@ -107,7 +121,7 @@ class EveryLaunch(Importer):
         else:
             block = self.options(choice).block
         lowered = self.kernel(choice, launch, block, shared)
-        variant.call.attach_to(lowered.kernel)
+        variant.call._replace(is_block_guessed=self._has_guessed).attach_to(lowered.kernel)
         return lowered
 
 
