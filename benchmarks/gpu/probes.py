@@ -86,7 +86,12 @@ def _scaled(slot: Callable[[int], int], width: int) -> Callable[[int], int]:
 
 
 def published(path: Path) -> list[Probe]:
-    """The NVIDIA rows of a table of measurements, whose form docs/back-ends.md gives."""
+    """
+    The NVIDIA rows of a JSON list of measurements. A formula gives `None` for an idle lane.
+
+        {"id": "two-way", "target": "sm_80", "space": "shared", "op": "load", "bytes_per_lane": 4,
+         "lane_byte_address": "lane * 8", "expected": {"wavefronts": 2}}
+    """
     try:
         rows = json.loads(Source.read(path).text)
         return [_row(row) for row in rows if row["target"].startswith(("sm_", "nvidia"))]

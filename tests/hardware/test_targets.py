@@ -198,27 +198,17 @@ def test_an_unknown_target_is_refused_with_advice():
         get_target("gfx942x")
 
 
-def documented_rule(rule):
-    is_run = rule.span == tuple(1 << bit for bit in range(len(rule.span)))
-    lanes = str(1 << len(rule.span)) if is_run else f"span {','.join(map(str, rule.span))}"
-    banks = "" if rule.banks == 32 else f" of {rule.banks} banks"
-    return f"{lanes}{' paired' if rule.pairs else ''}{banks}{'' if rule.confirmed else ' †'}"
+def documented_groups(target, direction):
+    rules = (target.bank_rule(direction, width) for width in (4, 8, 16))
+    return ", ".join(f"{1 << len(rule.span)}{'' if rule.confirmed else '†'}" for rule in rules)
 
 
-@pytest.mark.parametrize("name", TARGETS)
-def test_the_manual_gives_the_tables(name):
+@pytest.mark.parametrize("name", [name for name in TARGETS if not TARGETS[name].cuda_suffix])
+def test_the_manual_gives_the_lane_groups(name):
     target, page = TARGETS[name], (ROOT / "docs/cost-model.md").read_text("utf-8")
-    assert f"`{name}`" in page
-    name = name.removesuffix(target.cuda_suffix)
-    rows = [row.split(" | ") for row in re.findall(rf"(?m)^\| [^|]*`{name}`[^|]*\| (.*) \|$", page)]
-    sizes = target.static_shared_bytes // KIB, target.shared_bytes_per_sm // KIB
-    counts = target.workgroups_per_sm, target.threads_per_sm
-    counts += target.shared_allocation_unit, target.sector_bytes
-    rules = [documented_rule(rule) for rule in target.bank_rules.values()]
-    assert rows == [
-        [str(target.lanes), *rules, *([] if target.cuda_arch else ["-"])],
-        [*map(str, (*sizes, *counts)), ", ".join(target.unconfirmed) or "-"],
-    ]
+    [row] = re.findall(rf"(?m)^\| [^|]*`{name}`[^|]*\| (.*) \|$", page)
+    groups = [documented_groups(target, direction) for direction in ("load", "store")]
+    assert row.split(" | ") == [str(target.lanes), *groups]
 
 
 def test_each_cost_meets_its_own_weight():
@@ -226,6 +216,8 @@ def test_each_cost_meets_its_own_weight():
 
 
 def test_the_manual_gives_the_weights():
-    page = (ROOT / "docs/cost-model.md").read_text("utf-8")
-    for target in TARGETS.values():
-        assert f"\n| {' | '.join(f'{weight:g}' for weight in target.weights)} |\n" in page
+    page = " ".join((ROOT / "docs/cost-model.md").read_text("utf-8").split())
+    [weights] = {target.weights for target in TARGETS.values()}
+    [one] = {weights.sectors, weights.wavefronts, weights.constant_addresses}
+    assert f"each cost {one:g}, and a global request costs {weights.requests:g}." in page
+    assert f"costs {weights.barriers:g} and an added instruction {weights.instructions:g}." in page

@@ -7,7 +7,7 @@ import pytest
 
 from helpers.audited import facts_of, kernel_text
 from helpers.rewriting import binding, rewritten
-from helpers.support import EXAMPLES, ROOT
+from helpers.support import EXAMPLES
 from vyreir.hardware.requests import IDLE, hit_cycles
 from vyreir.hardware.targets import TARGETS
 from vyreir.transforms.prices import kernel_cost
@@ -29,16 +29,6 @@ def cycles(indices, size=4):
     return hit_cycles(TARGETS["sm_90"].cache, size, addresses).mean()
 
 
-def documented(label):
-    [row] = re.findall(
-        rf"(?m)^\| {label}.*? \| (.*) \|\n\|--.*\n.*\n\| The model \| (.*) \|$", PAGE
-    )
-    return zip(*(each.replace("%", "").split(" | ") for each in row), strict=True)
-
-
-PAGE = (ROOT / "docs/cost-model.md").read_text("utf-8")
-
-
 @pytest.mark.parametrize("size", [4, 8])
 def test_a_hit_takes_the_cycles_that_were_measured(size):
     patterns = [LANES * stride for stride in range(16)]
@@ -52,11 +42,10 @@ def test_idle_lanes_take_no_cycles():
     assert hit_cycles(TARGETS["sm_90"].cache, 16, addresses).tolist() == [0, 1, 4]
 
 
-def test_the_manual_gives_the_models_figures():
-    for stride, figure in documented("A warp loads"):
-        assert cycles(LANES * int(stride)) == pytest.approx(float(figure), abs=0.006)
-    for part, figure in documented("Warps resident"):
-        assert round(100 * TARGETS["sm_90"].throughput(0.64 * float(part))) == int(figure)
+def test_bandwidth_falls_with_occupancy_as_was_measured():
+    """gpu-benches ran `a[i] = c * b[i]` on an H100."""
+    modelled = [TARGETS["sm_90"].throughput(warps) for warps in (8, 16, 32, 48, 64)]
+    assert modelled == pytest.approx([0.36, 0.61, 0.93, 0.98, 1], abs=0.06)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,9 @@
-"""Finds in the trace the tensor accesses that are misaligned. nvcc accepts them in silence."""
+"""
+Finds in the trace the tensor accesses that are misaligned. nvcc accepts them in silence.
+
+A row of `ldmatrix` or `stmatrix` needs 16 bytes, and both ends of a copy need its size. A fragment
+needs 16 for its stride and 32 for its start, or only the size of its rows if those have 8 or 16.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What running is like on every device."""
+"""
+What running is like on every device.
+
+Outputs are those of one launch, even when many are timed. Bandwidth counts a buffer once if it is
+read and once if it is written.
+"""
 
 from __future__ import annotations
 

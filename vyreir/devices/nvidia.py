@@ -1,4 +1,9 @@
-"""Runs a kernel on an NVIDIA GPU."""
+"""
+Runs a kernel on an NVIDIA GPU.
+
+Each timed launch starts from an emptied cache. The driver writes what a kernel prints, so timing
+repeats it. After a trap or a fault, CUDA runs nothing more in the process.
+"""
 
 from __future__ import annotations
 

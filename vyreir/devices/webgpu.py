@@ -1,4 +1,10 @@
-"""Runs a kernel through wgpu, on whatever Vulkan, Metal or Direct3D device there is."""
+"""
+Runs a kernel through wgpu, on whatever Vulkan, Metal or Direct3D device there is.
+
+A binding with `initial_values` is a buffer here, so it may be written. Shared memory that the
+device has no room for is kept in a storage buffer, and such a kernel is not timed. One written
+array cannot be given to two `may_alias` bindings.
+"""
 
 from __future__ import annotations
 

@@ -5,6 +5,17 @@ A matrix is cut into *blocks*. A block has 8 lines, lanes `4g` to `4g + 3` hold 
 of them holds one run of it. The lines of A and of an accumulator are rows, and those of B columns.
 A run is one register, or in an accumulator two values. PTX promises this map for `mma.sync`, and
 ptxas uses it for wmma too.
+
+With g = lane / 4, q = lane % 4 and E elements in a register, a lane holds:
+
+    of            in its first register         and the next registers go
+    A             row g, from column E * q      8 rows down, 4 * E columns on, 16 rows down
+    B             column g, from row E * q      4 * E rows down, 8 columns on
+    accumulator   row g, columns 2q and 2q + 1  8 rows down, 8 columns on, 16 rows down
+
+ptxas makes m8n32k16 as the transpose of m32n8k16, so there A and B trade their maps. On sm_75 it
+splits a fragment's `ldmatrix` in two, which doubles only its requests. In `ldmatrix` and
+`stmatrix`, lane 8j + r names row r of matrix j, and a lane holds elements 2q and 2q + 1 of row g.
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@ Asynchronous copies between their start and the wait that completes them, and wh
 
 A thread numbers its groups by its commits. A copy's bytes arrive at the wait, the latest time
 allowed, so a read that comes too early also gives a wrong result.
+
+A barrier completes no copy. A matrix load or store orders its warp's other accesses, but needs a
+real barrier after the wait for a copy. Two pending writes of the same bits are only a warning.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""The engine with no data: it computes only what decides an index or a mask."""
+"""
+The engine with no data: it computes only what decides an index or a mask.
+
+A `?` buffer is taken to be longer than any known index, also where the kernel compares the two. A
+comparison of its length with loaded data is unknown, and so is what a shuffle or a vote gets from
+another branch. The launch is taken not to trap, so an `assert` on loaded data leaves counts exact.
+"""
 
 from __future__ import annotations
 

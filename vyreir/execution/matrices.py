@@ -2,6 +2,9 @@
 Moves bytes between a warp's requests, its registers and whole matrices, and multiplies those.
 
 A *warp array* has the axes workgroup and warp, and then the bytes of lane 0, of lane 1 and so on.
+
+A product's terms are added to C in order of k. The low 13 bits of a tf32 are ignored, integers wrap
+unless the op `saturates`, and `flush_subnormals` does not apply.
 """
 
 from __future__ import annotations

@@ -176,7 +176,8 @@ def sector_cost(target: Target, bytes_per_lane: int, addresses: Ints) -> SectorC
 def hit_cycles(cache: Cache, bytes_per_lane: int, addresses: Ints) -> NDArray[np.float64]:
     """
     A global load that hits waits for its data, which has banks as shared memory does, and for the
-    tags of its lines. The two overlap, so the slower counts.
+    tags of its lines. The two overlap, so the slower counts. That fits what gpu-benches measured
+    on an A100, an H200 and an RX 6900 XT, but an MI210 only at unit stride.
 
     >>> strides = np.array([[0], [1], [3], [8], [32], [33]])
     >>> hit_cycles(Cache(), 4, np.arange(32) * strides * 4).tolist()

@@ -1,4 +1,20 @@
-"""Every target, as a table. docs/cost-model.md names the sources."""
+"""
+Every target, as a table.
+
+Banks, sectors and NVIDIA's limits are from the CUDA C++ Programming Guide, the Ampere Tuning Guide,
+the Nsight Compute Profiling Guide, `cuda_occupancy.h` and CCCL's `arch_traits.h`. Every `sm_` name
+that nvcc 13.0 takes is here. The other sources are:
+
+- Groups and pairing at 8 and 16 bytes: forums.developer.nvidia.com/t/77228,
+  zhuanlan.zhihu.com/p/690052715 and kzwrime/gpu_shm_microbench.
+- Misaligned requests: Kobzol/hardware-effects-gpu and beehive-lab/TornadoVM#1066.
+- Caches and occupancy: `gpu-strides`, `gpu-l2-cache` and `gpu-stream` in te42kyfo/gpu-benches.
+- AMD's groups and banks: nod-ai/amd-shark-ai and HazyResearch/HipKittens. Loads were measured on
+  gfx942, gfx950, gfx1100 and gfx1201, and the other targets take the rules of the nearest.
+- AMD's limits: LLVM's `AMDGPUBaseInfo.cpp`, ROCm's `gpu-arch-specs.rst`, and for the allocation
+  units llvm/llvm-project#208046 and ROCm/rocm-libraries#10078.
+- WebGPU's limits: the specifications in gpuweb/gpuweb. It does not tie subgroups to local ids.
+"""
 
 from __future__ import annotations
 
@@ -83,7 +99,12 @@ class BankRule(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """What one of each costs when a rewrite trades them, in cycles of an SM's memory pipeline."""
+    """
+    What one of each costs when a rewrite trades them, in cycles of an SM's memory pipeline.
+
+    An H200's L2 cache was measured to give an SM about one sector a cycle. NVIDIA states 16 threads
+    a cycle for a barrier on sm_70 to sm_89, and an SM issues four instructions a cycle.
+    """
 
     sectors: float = 1.0
     requests: float = 2.0
@@ -173,7 +194,8 @@ class Target(NamedTuple):
     def throughput(self, warps: int) -> float:
         """
         The part of its bandwidth that an SM reaches with so many resident warps. The curve is
-        fitted to a streaming kernel on an H100.
+        fitted to a streaming kernel on an H100, which reaches 36%, 61%, 93% and 98% with 8, 16, 32
+        and 48 warps. The grid is taken to fill the GPU.
 
         >>> [round(TARGETS["sm_90"].throughput(warps), 2) for warps in (8, 16, 32, 64)]
         [0.33, 0.58, 0.88, 1.0]

@@ -1,4 +1,9 @@
-"""What a compiler makes of an atomic. In global memory it only joins the halves of a pair."""
+"""
+What a compiler makes of an atomic. In global memory it only joins the halves of a pair.
+
+In shared memory, see `Habit.ELECT`, `COUNT_LANES` and `SPIN`. A spin counts as one load and one
+compare-and-swap at which lanes take turns, which is the least that it can cost.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Which lanes of an asynchronous copy read the same line of global memory."""
+"""
+Which lanes of an asynchronous copy read the same line of global memory.
+
+Each array is taken to start on a line. No measurement covers zero fill, or copies of 4 or 8 bytes,
+which count as stores.
+"""
 
 from __future__ import annotations
 

@@ -4,6 +4,12 @@ Which neighbouring accesses become one.
 LLVM merges where the declared alignment allows, and knows that two arrays do not overlap. ptxas
 then merges in shared memory whatever was declared, since it knows where each array lies. But it
 keeps all shared accesses in order.
+
+On NVIDIA, a global pointer has the alignment that its type, `__align__` or
+`__builtin_assume_aligned` promises. A kernel that is not `in_bounds` has none, since the CUDA that
+we write promises none. Constant memory merges up to 8 bytes. Shared arrays lie as declared, so one
+that follows `float[6]` has 8 bytes. ptxas does not merge across an exact division or root, and
+never merges single bytes. AMD needs no promise, but its `extern` shared arrays do not merge.
 """
 
 from __future__ import annotations

@@ -2,6 +2,13 @@
 A descriptor as a kernel, with its ops in the descriptor's order and none merged or dropped.
 
 Reports are matched to vyre-lower's by the order of their sites, so nothing is tidied here.
+
+Those reports also differ in smaller ways. One active lane is no broadcast here. A chain is any
+indices that differ by a constant. Shared candidates are sorted, and there are two more warnings.
+
+A binding keeps its `memory_class` and any vector or `Bool` `element_type` as attributes, and an
+empty or repeated name gets its slot appended. An `F32` literal of `null` is negative infinity, and
+one like "0x7f800000" gives bits. A variable is zero on a path that never wrote it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""Kernels as one WGSL module, and what a dispatch must know about each."""
+"""
+Kernels as one WGSL module, and what a dispatch must know about each.
+
+Cache hints and memory scopes are left out: a hint changes no result, and nothing but the dispatch
+can see a buffer while it runs. In a kernel with barriers, a thread that traps runs on, but leaves
+any loop that might never end.
+"""
 
 from __future__ import annotations
 

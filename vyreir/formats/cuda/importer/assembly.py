@@ -1,4 +1,10 @@
-"""An `asm` statement: its operands become registers, and the table of PTX runs its text."""
+"""
+An `asm` statement: its operands become registers, and the table of PTX runs its text.
+
+It may have the constraints h, r, l, f, d and n, scopes, guards and forward branches. A `.reg` that
+outlives its statement is there for later ones. A statement that loops is one opaque op. One that is
+not valid PTX, declares more than scalar registers, names a variable or branches out is refused.
+"""
 
 from __future__ import annotations
 

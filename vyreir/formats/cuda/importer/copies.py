@@ -1,4 +1,13 @@
-"""What `prelude/include/cuda_pipeline_primitives.h` asks of the importer."""
+"""
+What `prelude/include/cuda_pipeline_primitives.h` asks of the importer.
+
+The prelude cuts a library copy into the pieces that CUDA 13.0 does. A piece of 4, 8 or 16 bytes
+from global to shared memory is a `cp.async` from sm_80 on, and any other is a load and a store.
+
+A pipeline with shared state rests on mbarriers, which are not modelled. If every thread both
+produces and consumes, its acquire and wait are read as barriers. Those order more than it does, so
+a missing `consumer_release` is not found. With roles, its copies are counted but it cannot be run.
+"""
 
 from __future__ import annotations
 

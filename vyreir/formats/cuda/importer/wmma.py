@@ -1,4 +1,8 @@
-"""`nvcuda::wmma`. A fragment is a struct like any other, whose `x[]` are a lane's registers."""
+"""
+`nvcuda::wmma`. A fragment is a struct like any other, whose `x[]` are a lane's registers.
+
+A product whose C and D are a half and a float is made in floats.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Changes the `ldm` of each wmma call along with the rows of its tile."""
+"""
+Changes the `ldm` of each wmma call along with the rows of its tile.
+
+Where a size is left open, an `ldm` must be spelled like the length of its row.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What assembly and the tensor libraries do with a pointer, or an address, that they are given."""
+"""
+What assembly and the tensor libraries do with a pointer, or an address, that they are given.
+
+An address that is stepped by `+=`, or a `memcpy_async` of more than a vector, allows only a pad.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""One kernel as a `__global__` function: its signature, its memory, and how to launch it."""
+"""
+One kernel as a `__global__` function: its signature, its memory, and how to launch it.
+
+A pointer is not `__restrict__` if threads may talk through it: if it has a volatile access, or is
+writable in a kernel that has a fence, moves a fragment of it or uses it on both sides of a barrier.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The tensor ops in CUDA C++: wmma by its library, and the others as inline assembly."""
+"""
+The tensor ops in CUDA C++: wmma by its library, and the others as inline assembly.
+
+They get no guards, so each must be known to stay in range. A wait whose number is not a constant
+becomes `__pipeline_wait_prior`, which leaves at most 8 groups pending.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@ A kernel as a descriptor. What the format lacks is lowered to what it has, or re
 
 `kernel` walks the ops, with `elementwise` for arithmetic and `slots` for memory. `refusals` finds
 what would come out with another meaning.
+
+Ids ascend in the order of execution. An infinity or a NaN is written as a division by zero, since
+the releases share no spelling of them, and signed division is guarded, since vyre-lower fails on
+it.
 """
 
 from __future__ import annotations

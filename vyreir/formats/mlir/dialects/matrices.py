@@ -2,6 +2,10 @@
 Tensor-core ops and asynchronous copies: the nvgpu dialect, and `gpu.subgroup_mma_*`.
 
 A `!gpu.mma_matrix` is the vector of a lane's elements, so it passes through regions like any other.
+
+As in MLIR's own lowering, `nvgpu.mma.sync` of integers is signed and saturates, and only
+`numGroups`, not a token, says what a wait covers. A matrix in a memref of vectors is not
+understood.
 """
 
 from __future__ import annotations

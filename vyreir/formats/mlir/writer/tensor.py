@@ -2,6 +2,9 @@
 Tensor-core ops and asynchronous copies, as nvgpu's where those can say them, and else as NVVM's.
 
 wmma is always NVVM's: a `!gpu.mma_matrix` has no registers to name, and its stride is a constant.
+
+MLIR 22 cannot lower wmma of bf16, wmma that saturates, or wmma of bytes in another shape than
+m16n16k16, so those are refused.
 """
 
 from __future__ import annotations
