@@ -103,6 +103,29 @@ def test_the_api_and_the_commands_agree():
     assert not audited("p/src/k.cu", "--arg", "step=1", "-DSCALE=1")[0]["findings"]
 
 
+@pytest.mark.parametrize("table", ["", '[[kernel]]\nname = "k"\n'])
+def test_settings_give_an_mlir_kernel_its_launch(table):
+    program("mlir-opt")
+    text = """gpu.module @m { gpu.func @k(%out: memref<1024xf32>) kernel {
+      %bytes = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>
+      %c0 = arith.constant 0 : index
+      %tile = memref.view %bytes[%c0][]
+        : memref<?xi8, #gpu.address_space<workgroup>>
+        to memref<1024xf32, #gpu.address_space<workgroup>>
+      %x = gpu.thread_id x
+      %n = gpu.block_dim x
+      %i = arith.muli %x, %n : index
+      %v = memref.load %tile[%i] : memref<1024xf32, #gpu.address_space<workgroup>>
+      memref.store %v, %out[%x] : memref<1024xf32>
+      gpu.return
+    } }"""
+    write({"k.mlir": text})
+    by_flags = vyre("opt", "k.mlir", "--block", "32", "--shared-bytes", "4096")
+    assert by_flags.status == 0 and "memref<4096x" in by_flags.out
+    write({"vyre.toml": f"{table}block = [32]\nshared-bytes = 4096"})
+    assert vyre("opt", "k.mlir").out == by_flags.out
+
+
 def test_no_output_replaces_the_settings():
     write({"vyre.toml": "jobs = 1", "k.vyre": TRANSPOSE})
     assert "would overwrite the settings" in vyre("audit", ".", "-o", "vyre.toml").err

@@ -51,6 +51,7 @@ _SIZE_ATTRIBUTES = {
     "workgroup": ("known_block_size", "gpu.known_block_size"),
     "grid": ("known_grid_size", "gpu.known_grid_size", "vyre.grid"),
 }
+_GIVE_THE_BLOCK = "give it with --block X,Y,Z, or set known_block_size"
 _TABLES = (
     *(arith, control, counting, forall, memref, access, atomics),
     *(vector, gpu, effects, iree, llvm, matrices, nvvm),
@@ -87,7 +88,7 @@ def _sizes(function: Function, what: str) -> ops.Dims | None:
 def import_kernel(
     name: str, function: Function, options: ReadOptions
 ) -> tuple[ops.KernelOp, Trail]:
-    op = function.op
+    op, options = function.op, options.for_kernel(name)
     launch = function.launches[0] if function.launches else Launch()
     with refused_at(op.where):
         is_fixed = "vyre.fixed_workgroup" in op.attributes
@@ -98,8 +99,7 @@ def import_kernel(
             # A launch has this size until its loops are mapped.
             assumed = forall.workgroup_for(op, get_target(options.target).lanes)
         if (block := assumed or block) is None:
-            advice = "give it with --block X,Y,Z, or set known_block_size"
-            raise Invalid(f"the workgroup size of '{name}' is not known", advice)
+            raise Invalid(f"the workgroup size of '{name}' is not known", _GIVE_THE_BLOCK)
         check_launch("workgroup", block)
         check_launch("grid", grid or block)
         shared_bytes = options.shared_bytes
@@ -112,7 +112,7 @@ def import_kernel(
     scope = Scope(function, block, shared_bytes, dialects)
     if assumed:
         why = f"its workgroup is taken to be {','.join(map(str, block))}, to fit its 'scf.forall'"
-        scope.guess(op.location, why, "give it with --block X,Y,Z, or set known_block_size")
+        scope.guess(op.location, why, _GIVE_THE_BLOCK)
     with scope.at(op.location, f"the kernel '{name}'"):
         if sum(map(_elements_made, op.walk())) > MAX_OPS:
             raise Invalid(TOO_MANY_OPS, "an op on a vector counts once for each element")
