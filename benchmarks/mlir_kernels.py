@@ -3,6 +3,10 @@ How many kernels in folders of MLIR files are audited, and why the others are re
 
 `python benchmarks/mlir_kernels.py FOLDER...` gives a row for each folder. A file that does not say
 its workgroup size is given `--block 32`. Files with matrix ops are counted apart.
+
+The figures in docs/mlir.md come from the test files that each project's `-opt` tool accepts, and
+from what IREE's GPU pipelines make of their inputs. IMEX, Buddy, TPP-MLIR and Intel's Graph
+Compiler were not looked at while the reader was written.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 The Python API: what the commands do, as functions. Each raises VyreError for bad input.
 
 A caller may have built or edited a module by hand, so it is verified on the way in.
+
+A module keeps the settings that it was loaded with. If `load` had no `target`, each function sees a
+CUDA file as its own target would, and raises if that needs a new reading of a changed module.
 """
 
 from __future__ import annotations

@@ -126,5 +126,5 @@ def test_threads_may_parse_at_once():
 
 def test_the_manual_has_every_op():
     manual = (ROOT / "docs/language.md").read_text(encoding="utf-8")
-    tables = "\n".join(line for line in manual.splitlines() if line.startswith("|"))
-    assert set(re.findall(r"vyre\.\w+", tables)) == OP_NAMES
+    prose = re.sub(r"(?s)```.*?```", "", manual)
+    assert set(re.findall(r"(?<=[` ])vyre\.\w+", prose)) == OP_NAMES

@@ -1,4 +1,9 @@
-"""`--verify-diagnostics`: matches messages against `expected-…` comments, as mlir-opt does."""
+"""
+`--verify-diagnostics`: matches messages against `expected-…` comments, as mlir-opt does.
+
+Every error, warning and remark needs a comment, and every comment a message. A note may have one.
+`-re`, `@+1`, `@above`, `@below` and `@unknown` all work.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The reading of a command line, and the flags of every command that reads kernels."""
+"""
+The reading of a command line, and the flags of every command that reads kernels.
+
+As in mlir-opt, a long flag may have one dash, and a switch may end in `=true`, `=false`, `=1` or
+`=0`.
+"""
 
 from __future__ import annotations
 

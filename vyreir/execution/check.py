@@ -1,4 +1,10 @@
-"""`--check`: runs a kernel before and after a pass, on launches chosen to be awkward."""
+"""
+`--check`: runs a kernel before and after a pass, on launches chosen to be awkward.
+
+A trial is discarded if the original has a sanitizer error, traps, waits in vain, breaks its
+`in_bounds` promise or passes a limit. Some trials replace initial values and flip `i1` parameters,
+so a pointer is tried both null and not. A kernel that rests on a guess is checked as it stands.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Runs a kernel on the CPU, on real data."""
+"""
+Runs a kernel on the CPU, on real data.
+
+Threads take an atomic in turn, lowest first, so a run is repeatable. While threads spin on a
+volatile load or an atomic, the other branches run, and failing that the launch runs again one
+workgroup at a time. A trip that changes nothing, when nothing else can run, is an error at once. A
+loop that counts its trips while it waits runs up to the step limit.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Watches a run for races, divergent barriers, and bad or unwritten addresses."""
+"""
+Watches a run for races, divergent barriers, and bad or unwritten addresses.
+
+A run that races always gets a report, but not every pair of racing lines does. A subgroup barrier
+orders accesses only if all its lanes reach it, and then it orders them all, whatever their masks.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Finds the best layout for one buffer. Families and algebra propose; counting lanes judges."""
+"""
+Finds the best layout for one buffer. Families and algebra propose; counting lanes judges.
+
+The search stops at a layout that reaches the lower bound. Otherwise only the most promising
+candidates are counted in full, so a better layout may exist, and the remark then gives the bound.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,28 @@ The ops of the `vyre` dialect. docs/language.md gives their syntax and meaning.
 
 IRDL states each op's parts, its `check` the rules for their types, and its traits what xDSL's
 passes may do with it. `verifier` has the rules between ops. Make ops with `builder.Builder`.
+
+Importers and passes also use these attributes:
+
+- Kernel: `ptx_target` is the `.target` of the PTX that it was read from. `shared_bytes` is the
+  dynamic shared memory that its CUDA was read with, so written CUDA traps if a launch asks for
+  more.
+- Binding: `variable` names the `__device__` or `__constant__` variable that a file's kernels share.
+  A run gives one array to `may_alias` bindings with the same `typical_array`. `tile_of` marks a
+  tile that `shared-promote` made.
+- Binding, for advice only: `source_name` and `source_element` are the source's name and element
+  type. `source_arrays` lists the members, casts and views through which the source sees it, as in
+  "t[32][32] of 4-byte float at 16; …". A pointer has no first extent there, and a strided memref
+  adds "with strides [64, 1]".
+- For the model of the compiler only: a binding's `source_align` is its declared alignment, and a
+  constant's `known_modulo` says that it came from `blockDim`, which is known only modulo that.
+- Loop: `unroll` becomes `#pragma unroll`. `overflow = "undefined"` promises that the counter does
+  not overflow, so that a writer need not test for it.
+
+`may_fuse` also lets an f32 atomic add in global memory flush subnormals, as PTX's does. The cache
+hint `cv` is volatile, and no other changes a result. In a subgroup of 64, a `ui32` mask names both
+halves alike. The intrinsics `__syncthreads_count`, `_and` and `_or` stand for the whole `vyre.if`
+that gives their value.
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""The ops that stage a tile. A plan counts them in a copy of the kernel; the pass keeps them."""
+"""
+The ops that stage a tile. A plan counts them in a copy of the kernel; the pass keeps them.
+
+An `in_bounds` kernel's loads have no guards, so in CUDA they can follow a pointer below where it
+points, or past 2^32 scalars. Unless its range rules that out, a read of a tile of a `?` buffer is
+wrapped in `vyre.intrinsic "staged"`, with the index and the buffer's length. Written CUDA and MLIR
+compare the two, and read what lies outside from the buffer. The modelled cost omits that test.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,16 @@ Kernels as `gpu.func`s that keep our meaning where MLIR's own ops leave it undef
 
 `function` writes one kernel, and hands its ops to `elementwise`, `arithmetic`, `memory`,
 `subgroup` and `control`. `symbols` has the module's globals, and `emitter` holds the text.
+
+Where MLIR 22 has no direct form:
+
+- Float `rem` is a loop, since the NVVM pipeline cannot lower `arith.remf`.
+- A barrier that returned threads cannot reach is NVVM's or ROCDL's, and is refused for `webgpu`.
+- A step that is no constant is asserted not to be 0, and a counter that wraps needs `scf.while`.
+- Only shared memory of a fixed size keeps its shape, and only if its subscripts stay within it.
+- A float buffer whose atomics need a compare-and-swap is a memref of integers.
+- The cache hint `cs` is `nontemporal`, and the others only travel as attributes.
+- A parameter with `null_of` is an i1 argument, true where the memref stands for a null pointer.
 """
 
 from __future__ import annotations
