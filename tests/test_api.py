@@ -2,6 +2,7 @@
 The names and flags that the docs show keep working. Whatever they do not show may change.
 
 public.txt lists them. After documenting another, refresh it with `python tests/test_api.py`.
+What a release's docs showed is kept with that release's files, and is never refreshed.
 """
 
 import dataclasses
@@ -18,7 +19,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 import vyreir
-from helpers.support import EXAMPLES, ROOT
+from helpers.support import DATA, EXAMPLES, ROOT
 from vyreir.cli.driver import make_parser
 from vyreir.dialect.ops import OP_NAMES
 from vyreir.transforms.registry import PASSES, pass_class
@@ -27,7 +28,8 @@ PINNED = Path(__file__).with_name("public.txt")
 OPS = [name for name in dir(vyreir.ops) if not name.startswith("_")]
 COMMANDS = ("opt", "audit", "run", "translate", "golden")
 SAMPLES = (vyreir.type_named("f32"), vyreir.VyreError())
-PAGE = (ROOT / "docs/python-api.md").read_text()
+PAGE = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("python-api", "extending"))
+PAGE += vyreir.ops.__doc__.replace("\n  ", " ")
 
 
 def signature(function):
@@ -38,12 +40,12 @@ def signature(function):
 
 
 def shown(name):
-    """The members that a class's rows in the page's tables name."""
+    """The members that are named in a class's table row, or in its item in `help(vyreir.ops)`."""
     if name == "Builder":
         # "It has a method for each op of the language."
         ops = {each.removeprefix("vyre.") for each in OP_NAMES} | {"apply", "id"}
         return {each for each in dir(vyreir.Builder) if each.rstrip("_") in ops}
-    rows = re.findall(rf"(?m)^\|[^|\n]*`{name}[`(].*", PAGE)
+    rows = re.findall(rf"(?m)^(?:\|[^|\n]*|- [^:\n]*)`{name}[`(].*", PAGE)
     return set(re.findall(r"`([a-z]\w*)(?:\([^`]*\))?`", "".join(rows)))
 
 
@@ -110,6 +112,46 @@ def test_the_public_names_and_flags_are_the_pinned_ones():
     assert public() == PINNED.read_text()
 
 
+def promises(listing):
+    """Each thing in a listing that a caller may rely on. Defaults may move into the settings."""
+    for line in listing.splitlines():
+        if line.startswith("vyre-"):
+            command, *words = line.partition(" (default")[0].split()
+            flags = [word for word in words if word.startswith("-")]
+            choices = words[-1].split("|") if "|" in words[-1] else []
+            yield from ((command, flag, each) for flag in flags for each in ("", *choices))
+            continue
+        name, _, rest = line.partition("(")
+        if not line.startswith(" "):
+            owner = name
+        yield owner, name
+        by_place, _, by_name = re.sub(r"=(\(\)|[^,)]*)", "", rest).rstrip(")").partition("*, ")
+        by_place, by_name = (re.findall(r"[\w*]+", each) for each in (by_place, by_name))
+        yield from ((owner, name, *each) for each in enumerate(by_place))
+        yield from ((owner, name, each) for each in (*by_place, *by_name))
+
+
+def test_all_that_the_release_showed_is_still_shown():
+    released = (DATA / "release_0.1/public.txt").read_text()
+    assert set(promises(released)) - set(promises(public())) == set()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_kept"),
+    [
+        ("f(a, *, b=1)", "f(a, c=(), *, d=None, b=None)", True),
+        ("f(a, b)", "f(b, a)", False),
+        ("f(a, *, b=1)", "f(a, *, c=1)", False),
+        ("class A\n  x\nclass B", "class A\nclass B\n  x", False),
+        ("vyre-opt --to a|b (default a)", "vyre-opt -t --to a|c|b (default None)", True),
+        ("vyre-opt --to a|b (default a)", "vyre-opt --to a|c (default a)", False),
+        ("vyre-opt -p --pass P (default [])", "vyre-opt --pass P (default [])", False),
+    ],
+)
+def test_a_listing_may_only_grow(old, new, is_kept):
+    assert (set(promises(old)) <= set(promises(new))) == is_kept
+
+
 def test_every_public_name_is_documented():
     for name in vyreir.__all__:
         value = getattr(vyreir, name)
@@ -120,7 +162,7 @@ def test_every_public_name_is_documented():
         _ = vyreir.nothing
 
 
-def test_every_op_class_is_in_the_table_and_has_what_its_row_names():
+def test_every_op_class_is_listed_and_has_the_members_named_there():
     for name in OPS:
         assert re.search(rf"`(ops\.)?{name}\b", PAGE), name
         if inspect.isclass(cls := getattr(vyreir.ops, name)):
