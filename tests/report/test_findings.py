@@ -162,8 +162,7 @@ def test_names_cannot_drive_the_terminal():
 
 @pytest.mark.parametrize("code", RULES)
 def test_the_manual_has_a_failing_and_a_fixed_kernel(code):
-    page = (ROOT / "docs/findings.md").read_text("utf-8")
-    section = page.split(f"\n## {code}\n")[1].split("\n## ")[0]
-    failing, fixed = re.findall(r"```mlir\n(.*?)```", section, re.DOTALL)
-    assert [each.code for each in findings(failing)] == [code]
-    assert [each.code for each in findings(fixed)] == []
+    assert f"\n## {code}\n" in (ROOT / "docs/findings.md").read_text("utf-8")
+    kernels = audit(EXAMPLES / f"findings/{code}.vyre").kernels
+    codes = {each.kernel_id: [found.code for found in each.findings] for each in kernels}
+    assert codes == {"failing": [code], "fixed": []}

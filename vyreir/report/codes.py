@@ -1,4 +1,4 @@
-"""Every finding code. docs/findings.md shows a failing and a fixed kernel for each."""
+"""Every finding code. Each has a section in docs/findings.md, and a file in examples/findings."""
 
 from __future__ import annotations
 
