@@ -2,6 +2,8 @@
 Has `vyre-audit --diff` patch generated CUDA files, and checks each patch in every configuration:
 nvcc must compile it, and on the CPU it must give the original's results. Exits with 1 if one
 does not, and keeps those files in a folder that it names.
+
+The run under g++ also checks bounds, alignment and races, and that the patch saves wavefronts.
 """
 
 import argparse

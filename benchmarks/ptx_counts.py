@@ -2,6 +2,13 @@
 Reads the kernels of after_ptxas.json as PTX, and sets the counts of one workgroup beside the
 recorded ones. Exits with 1 unless every figure as written equals that of the PTX, and every
 compiled worst way that of the machine code.
+
+Compile the kernels yourself, with nvcc 13.0 for sm_80. `cp.async` is priced as a store.
+
+Kernels on libraries have no recorded figures, so sass.py runs their machine code with the same
+arguments. They are cub's block scan, load and exchange, four GEMMs of CUTLASS 4.2, and two matmuls,
+a softmax, a transpose and a Gluon reduction of Triton 3.9. The GEMMs scale by alpha alone: with
+beta, a test of a float chooses between two epilogues, and both are counted.
 """
 
 import argparse

@@ -1,4 +1,15 @@
-"""CUDA's built-ins against nvcc's PTX, and `printf`, `assert` and the clock."""
+"""
+CUDA's built-ins against nvcc's PTX, and `printf`, `assert` and the clock.
+
+Each overload, operator, cast and constant of the prelude gets a kernel, which nvcc compiles for
+sm_90. A separate interpreter of PTX runs it on 64 threads, with NaNs, infinities, subnormals,
+limits and random bits. Results, types, scopes and cache hints must agree with those of the imported
+kernel and of the CUDA that is written back. Only every tenth written kernel is run, unless
+VYRE_BUILT_IN_SEEDS=8 asks for more inputs.
+
+Functions that CUDA does not round exactly may differ by 4 last places. The interpreter gives fast
+ones, such as `__sinf`, without the hardware's error, and any bits for a NaN.
+"""
 
 import os
 from collections import Counter

@@ -1,4 +1,12 @@
-"""An audit's results as values. They hold no IR, and go to JSON and back unchanged."""
+"""
+An audit's results as values. They hold no IR, and go to JSON and back unchanged.
+
+A site's own fields, and the counts and `warnings` of `coalesce`, describe the source as written.
+`findings`, `layouts`, and a site's `compiled`, `emitted` and `merged_into` describe it as compiled.
+A merged run's cost stands at its first access, so the sites sum to the kernel's total. In an
+`example`, global addresses are moved down by whole sectors. A stored report that lacks an added
+field still opens, with that field's default.
+"""
 
 from __future__ import annotations
 

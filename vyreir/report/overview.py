@@ -1,4 +1,9 @@
-"""A report as a whole: what comes first, and the one line that sums it up."""
+"""
+A report as a whole: what comes first, and the one line that sums it up.
+
+Totals grow with the launch, so if any size was assumed, findings are ordered by their share of
+their kernel's memory cost. How often a kernel is launched is not known.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The report as SARIF 2.1.0, which code-scanning services read."""
+"""
+The report as SARIF 2.1.0, which code-scanning services read.
+
+A result's fingerprint survives moved lines. Paths have their links resolved, and count from the
+root of the Git repository, or else from the working folder.
+"""
 
 from __future__ import annotations
 

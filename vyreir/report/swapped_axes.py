@@ -7,6 +7,11 @@ The commonest cure for strided access: let another axis of the workgroup run alo
 
 That only renames threads. Each does what one did before, in a workgroup with the same members, and
 only the subgroups are others. The launch must change too, so this is advice and no pass.
+
+Where the grid's x is over the limit of y and z, only `threadIdx`, `blockDim` and the block are
+swapped, which saves as much but cannot be done with `vyre.global_id`. x and z are swapped if that
+gains more. If `shared-promote` cures every stride it is offered instead, since it leaves the launch
+alone.
 """
 
 from __future__ import annotations

@@ -3,6 +3,19 @@ Tries typical values for the sizes that nobody gave, so that a kernel can be jud
 
 The first guess follows from each parameter's role, and is mended until it passes the kernel's
 guards. That launch gives the figures. Other values then serve only to refute its findings.
+
+    Use                                      Counted at             Also tried at
+    A bound, a divisor or a row's length     1,024; 32 if shared    One less; 48 and 96 if shared
+    A window, as k in `width - k + 1`        33                     32
+    A lone global step, as in `x[i * inc]`   2                      1
+    The lanes' stride among several          1
+    An offset or a lower bound               0
+    A shift, or a fast division's factor     Those of that size     A left shift at 0
+    A flag that decides an index             One value              The other
+
+Sizes are smaller where they are multiplied, and larger where threads split one. A conflict of 8
+ways or more that falls to 2 at another value gets a condition too. Misalignment that another size
+would cure is not reported. Only the first workgroups and trips are followed.
 """
 
 from __future__ import annotations

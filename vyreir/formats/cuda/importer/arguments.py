@@ -1,4 +1,11 @@
-"""What the host passes to a kernel."""
+"""
+What the host passes to a kernel.
+
+A pack `a` gives `a[0]`, `a[1]` and so on. A pointer may overlap others unless it is `__restrict__`,
+and is aligned only as its type requires. Its arithmetic has 64 bits, so written code reaches below
+it, as a halo does, while the interpreter calls that out of range. A pointer `p` that the kernel
+tests gains a parameter `p_is_null`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 For `--nvcc`: kernels that are refused, or not wholly understood, are compiled and read as PTX.
 
 PTX has no launches and no names for parameters, so those still come from the source.
+
+Addresses that depend on data are no reason to compile, since PTX leaves them as unknown. Kernels
+that clang cannot see come from the PTX with no launch. If nvcc fails, the refusals stand. HIP files
+are never compiled.
 """
 
 from __future__ import annotations

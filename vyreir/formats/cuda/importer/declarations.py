@@ -1,4 +1,9 @@
-"""Variables: local ones, shared arrays, device and constant memory, and named constants."""
+"""
+Variables: local ones, shared arrays, device and constant memory, and named constants.
+
+An initialiser that holds an address, or runs a loop, is worked out only for a `const` variable of
+up to 4,096 scalars. Any other leaves a guess.
+"""
 
 from __future__ import annotations
 

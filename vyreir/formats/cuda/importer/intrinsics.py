@@ -1,4 +1,11 @@
-"""The functions that the prelude annotates, and clang's own."""
+"""
+The functions that the prelude annotates, and clang's own.
+
+A function that is no single op becomes plain ops, inside a `vyre.intrinsic` that keeps the call for
+written CUDA. To add one, define it in the prelude with `VYRE_INTRINSIC`, and
+tests/formats/test_cuda_built_ins.py compares it with nvcc. As the PTX manual says, `atomicAdd` of a
+float flushes subnormals in global memory, and keeps them in shared memory.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""What the host code says about a kernel, where it says it with constants."""
+"""
+What the host code says about a kernel, where it says it with constants.
+
+Launches are read as nvcc compiles them for the host, with `__CUDA_ARCH__` undefined. One that a
+constant condition rules out counts only if the kernel has no other. `--arg` and `--block` give the
+values of the variables that a launch passes, so a grid may follow from them. A pointer that is
+passed twice makes its two parameters one array in a run.
+"""
 
 from __future__ import annotations
 

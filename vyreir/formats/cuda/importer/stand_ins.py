@@ -1,4 +1,11 @@
-"""The headers that `prelude/` stands in for. They come first, so a toolkit's own are never read."""
+"""
+The headers that `prelude/` stands in for. They come first, so a toolkit's own are never read.
+
+The stand-in for torch has `Tensor`, packed accessors, `c10::Half` and the `AT_DISPATCH_*` macros,
+each of whose types gives an instance. It has not been compared with torch's own headers. cub's
+storage is declared at least as large as cub's own. Under HIP, hipCUB is cub, and the shuffles and
+votes of a 64-lane wave are opaque.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@ Code whose meaning is not known: a call into a library, or anything that cannot 
 
 It becomes one `vyre.opaque`, which takes every buffer that the code can reach. What it gives is
 unknown, and so is each variable that it may write. The rest of the kernel is lowered as usual.
+
+Besides calls, that is `new` and `delete`, device destructors, several base classes, bit fields that
+are packed or mix types, `__int128`, clang's vector types, lambdas that are mutable and copied or
+outlive their function, a range-`for` over a user's class, and a case label inside a statement.
 """
 
 from __future__ import annotations

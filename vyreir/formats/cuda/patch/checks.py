@@ -1,4 +1,9 @@
-"""Imports the patched file again in every configuration, and compares it with the original."""
+"""
+Imports the patched file again in every configuration, and compares it with the original.
+
+Trial runs take most of the time. Once they have taken many steps, the remaining trials get smaller
+integer arguments, and those that the original does not get through are dropped.
+"""
 
 from __future__ import annotations
 

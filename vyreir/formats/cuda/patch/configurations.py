@@ -1,4 +1,10 @@
-"""A configuration is one instance of a kernel, in one build of the file, under one launch."""
+"""
+A configuration is one instance of a kernel, in one build of the file, under one launch.
+
+Where the file gives no block, one is assumed, and halved while it would take an access past the end
+of an array. The audit's typical sizes decide only gain, so a kernel is also checked without them. A
+`.cu` file is taken to hold all the instances of its templates, and a header is not.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@ Judges a patch's index arithmetic where no compiler is asked.
 
 Wider rows change only constants. Any other layout adds instructions and takes registers, and only
 the compiler knows how many. So a patch that is likely to fail `--nvcc` is left to it.
+
+That is one which may add more instructions than it saves wavefronts, leaves the worst conflict as
+it was, gains little where registers are short, or is near a step of occupancy. These rules were
+fitted to the public kernels of benchmarks/conflicting.py.
 """
 
 from __future__ import annotations

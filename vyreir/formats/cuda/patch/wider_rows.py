@@ -1,4 +1,10 @@
-"""The change that authors make themselves: a few unused elements at the end of each row."""
+"""
+The change that authors make themselves: a few unused elements at the end of each row.
+
+Where a size is left open, rows that are accessed through pointers are not widened, and rows of
+vectors only so that none can cross their end: `N + (N % 4 ? 0 : 4)`. Where the element's type is
+left open, the array does not grow.
+"""
 
 from __future__ import annotations
 

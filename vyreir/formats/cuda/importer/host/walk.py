@@ -1,4 +1,11 @@
-"""Runs a file's host code from its outermost functions, and gathers the launches that it meets."""
+"""
+Runs a file's host code from its outermost functions, and gathers the launches that it meets.
+
+A launch is `<<<…>>>`, `hipLaunchKernelGGL`, or `cudaLaunchKernel` and its variants. A function that
+nothing calls has unknown arguments. Each arm of a branch knows its test, loops are run for a few
+trips, and what a longer one changes is unknown. Assumed sizes must pass the host's assertions. A
+block that is not constant is taken at its cap, as in `min(n, 512)`, or else at a usual size.
+"""
 
 from __future__ import annotations
 
