@@ -26,7 +26,7 @@ from functools import cache
 from typing import NamedTuple
 
 from vyreir.dialect.keywords import Major, Role
-from vyreir.dialect.types import BF16, F16, F32, SI8, SI32, UI8, ValueType
+from vyreir.dialect.types import BF16, F16, F32, SI8, SI32, UI8, ValueType, vector_type
 
 WARP = 32
 REGISTER_BYTES = 4
@@ -180,3 +180,8 @@ def _spread(fragment: Fragment, major: Major, in_shared: bool) -> Spread:
 
 
 _BY_LDMATRIX = ("f16", "si8", "ui8")
+
+
+def register_of(scalar: ValueType) -> ValueType:
+    """As many of the scalars as one register holds."""
+    return vector_type(scalar, REGISTER_BYTES // scalar.bytes)

@@ -70,6 +70,11 @@ class Edit(NamedTuple):
     text: bytes
 
 
+def encoded(text: str) -> bytes:
+    """As an edit holds and counts it."""
+    return text.encode("utf-8", "surrogateescape")
+
+
 def edited(source: Source, edits: Iterable[Edit]) -> Source:
     return Source(source.name, apply_edits(source, edits))
 
@@ -77,7 +82,7 @@ def edited(source: Source, edits: Iterable[Edit]) -> Source:
 def apply_edits(source: Source, edits: Iterable[Edit]) -> bytes:
     """The file with its own encoding, mark and line endings. Tied edits keep their order."""
     codec = source.exact_encoding
-    raw = source.data.decode(codec, "surrogateescape").encode("utf-8", "surrogateescape")
+    raw = encoded(source.data.decode(codec, "surrogateescape"))
     mark = len(raw) - len(re.sub(rb"\A(?:\xef\xbb\xbf)+", b"", raw))
     # For each CRLF, the offset just after it once the text has lost its carriage returns.
     shortened = [m.start() + 1 - mark - count for count, m in enumerate(re.finditer(b"\r\n", raw))]

@@ -14,7 +14,7 @@ from vyreir.formats.cuda.importer.cursors import Node, Position, Tree
 from vyreir.formats.cuda.importer.directives import Directives, names_in
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import blank_comments, split
-from vyreir.formats.patching import Edit
+from vyreir.formats.patching import Edit, encoded
 
 # Text that needs no parentheses as an operand of anything, of a product, and of a sum.
 SIMPLE = re.compile(rb"[\w.]+")
@@ -40,10 +40,6 @@ def real_path(tree: Tree, file: int) -> str:
     if file not in paths:
         paths[file] = os.path.realpath(tree.path(file))
     return paths[file]
-
-
-def encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
 
 
 def is_decimal(text: bytes) -> bool:

@@ -15,7 +15,7 @@ from vyreir.formats.cuda.patch.accounting import (
     written_bounds,
 )
 from vyreir.formats.cuda.patch.changes import Change, Room, TextEdits
-from vyreir.formats.cuda.patch.code import PRODUCT, SIMPLE, SUM, Span, encoded, is_decimal
+from vyreir.formats.cuda.patch.code import PRODUCT, SIMPLE, SUM, Span, is_decimal
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.flow import Site, holds_address, subscripted
 from vyreir.formats.cuda.patch.launch_sizes import block_bytes, launch_edits
@@ -23,7 +23,7 @@ from vyreir.formats.cuda.patch.leading_dimensions import edit_strides
 from vyreir.formats.cuda.patch.placement import place_above, unused_name
 from vyreir.formats.cuda.patch.steps import Moved, Role, Steps
 from vyreir.formats.cuda.patch.tiles import Tile, cost
-from vyreir.formats.patching import Edit, Obstacle
+from vyreir.formats.patching import Edit, Obstacle, encoded
 from vyreir.layout.layouts import Layout, Padding, Parts, Repadded, Xor
 from vyreir.layout.scores import is_less
 from vyreir.layout.search import Buffer, Search, Strategy

@@ -18,11 +18,11 @@ from typing import NamedTuple
 from vyreir.analysis.intervals import MOST_ALIGNED
 from vyreir.dialect.navigation import location_of
 from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.patch.code import SUM, Code, Span, encoded
+from vyreir.formats.cuda.patch.code import SUM, Code, Span
 from vyreir.formats.cuda.patch.flow import Site
 from vyreir.formats.cuda.patch.guessed_values import GuessedValues, addends_of
 from vyreir.formats.cuda.patch.tiles import Tile
-from vyreir.formats.patching import Edit
+from vyreir.formats.patching import Edit, encoded
 from vyreir.layout.layouts import Layout, Padding, Xor
 
 # A loop that strides by less changes too many of a layout's bits to save arithmetic.

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from xdsl.ir import SSAValue
 
 from vyreir.dialect import ops
-from vyreir.dialect.fragments import PTX_TYPES, REGISTER_BYTES, Fragment
+from vyreir.dialect.fragments import PTX_TYPES, Fragment, register_of
 from vyreir.dialect.keywords import Direction, Major, Role
 from vyreir.dialect.op_rules import Invalid
-from vyreir.dialect.types import F32, UI32, ValueType, type_of, vector_type
+from vyreir.dialect.types import F32, UI32, ValueType, type_of
 from vyreir.formats.source_text.expressions import Expr, Operand, binary, call, name
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ class TensorWriter:
         is_factor = fragment.role != Role.ACCUMULATOR
         variable = body.names.claim(_ROLES[fragment.role])
         body.line(f"{_WMMA}fragment<{', '.join(parts + [_WMMA + major] * is_factor)}> {variable};")
-        type = _register_type(fragment)
+        type = register_of(fragment.type)
         values = [each for r in registers for each in body.scalars(self._as(r, type), type)]
         if values and is_factor and fragment.element == "f16":
             values *= _HALVES_HELD // len(values)
@@ -164,7 +164,7 @@ class TensorWriter:
         return variable
 
     def _take_apart(self, fragment: Fragment, variable: str) -> None:
-        type = _register_type(fragment)
+        type = register_of(fragment.type)
         for number, result in enumerate(self._op.results):
             if self._body.schedule.is_used(result):
                 parts = [
@@ -203,7 +203,3 @@ class TensorWriter:
 
 def _group(count: int) -> str:
     return f"{{{', '.join('#' * count)}}}"
-
-
-def _register_type(fragment: Fragment) -> ValueType:
-    return vector_type(fragment.type, REGISTER_BYTES // fragment.type.bytes)

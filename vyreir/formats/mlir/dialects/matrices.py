@@ -15,10 +15,10 @@ from math import prod
 
 from xdsl.ir import SSAValue
 
-from vyreir.dialect.fragments import ELEMENTS, REGISTER_BYTES, Fragment
+from vyreir.dialect.fragments import ELEMENTS, REGISTER_BYTES, Fragment, register_of
 from vyreir.dialect.keywords import CacheHint, Major, Role, Space
 from vyreir.dialect.ops.tensor import COPY_SIZES
-from vyreir.dialect.types import UI32, ValueType, type_of, vector_type
+from vyreir.dialect.types import UI32, ValueType, type_of
 from vyreir.formats.mlir.dialects import arith
 from vyreir.formats.mlir.dialects.access import element_of
 from vyreir.formats.mlir.importer.scalars import Scalar, Scalars, as_index, as_plain
@@ -55,7 +55,7 @@ def _element(
 def _register(scalar: ValueType) -> ValueType:
     if scalar.bytes > REGISTER_BYTES or scalar.kind == "bool":
         raise text.Unsupported(f"a register does not hold {scalar}")
-    return vector_type(scalar, REGISTER_BYTES // scalar.bytes)
+    return register_of(scalar)
 
 
 def _registers(scope: Scope, value: Value, spelled: str) -> list[SSAValue]:

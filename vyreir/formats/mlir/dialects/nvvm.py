@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from vyreir.dialect.fragments import ELEMENTS, REGISTER_BYTES, Fragment
+from vyreir.dialect.fragments import ELEMENTS, Fragment, register_of
 from vyreir.dialect.keywords import Major, Role, Space
-from vyreir.dialect.types import UI32, type_of, vector_type
+from vyreir.dialect.types import UI32, type_of
 from vyreir.formats.mlir.dialects.llvm import as_address
 from vyreir.formats.mlir.dialects.matrices import element_in
 from vyreir.formats.mlir.importer.scalars import as_plain
@@ -42,7 +42,7 @@ def _as_result(scope: Scope, op: Op, registers: Sequence[SSAValue]) -> Value:
     inner = re.fullmatch(r"!llvm\.struct<(\(.*\))>", spelled)
     for n, type in enumerate(map(text.value_type, text.items(inner[1]) if inner else [spelled])):
         register = registers[n % len(registers)]
-        wanted = vector_type(type.scalar, REGISTER_BYTES // type.scalar.bytes)
+        wanted = register_of(type.scalar)
         whole = register if type_of(register) is wanted else scope.builder.bitcast(register, wanted)
         scalars = [scope.builder.extract(whole, n) for n in range(wanted.width)]
         parts.append(shaped(scalars, type.shape))

@@ -31,7 +31,7 @@ _ONLY_COMPUTES = re.compile(
     r"|gpu\.(?:cluster_|subgroup_mma_)|nvvm\.read\.ptx\.sreg\."
 )
 _MAKE_MEMORY = ("memref.alloc", "hal.interface.binding.subspan")
-_SYMBOL = re.compile(rf"{text.STRING}|(@(?:{text.STRING}|[\w$.-]+))")
+_SYMBOL = re.compile(rf"{text.STRING}|({text.SYMBOL})")
 
 
 def opaque(scope: Scope, op: Op, args: list[Value]) -> list[Value]:

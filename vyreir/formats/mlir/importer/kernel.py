@@ -155,9 +155,7 @@ def _elements_made(op: Op) -> int:
 
 def _arguments(scope: Scope, op: generic.Op, launch: Launch) -> list[Value]:
     """The block's arguments are the function's, then workgroup memory, then private memory."""
-    arguments, attributes = op.regions[0][0].args, op.attributes
-    signature = attributes.get("function_type", "()")
-    own = len(text.items(signature[: text.end_of_item(signature, 1, ")") + 1]))
+    arguments, attributes, own = op.regions[0][0].args, op.attributes, op.parameter_count
     shared = text.integer(attributes.get("workgroup_attributions", "0"))
     marks: dict[int, str] = {}
     for first, key in ((0, "arg"), (own, "workgroup_attrib"), (own + shared, "private_attrib")):

@@ -88,6 +88,17 @@ class Op:
     def where(self) -> Location:
         return (self.loc and first_line(self.loc)) or self.position
 
+    @property
+    def symbol(self) -> str:
+        """The name that it defines, if it is a function, a global or a module."""
+        return string(self.attributes.get("sym_name", ""))
+
+    @property
+    def parameter_count(self) -> int:
+        """Of a function. Any further arguments of its first block are attributions."""
+        signature = self.attributes.get("function_type", "()")
+        return len(items(signature[: end_of_item(signature, 1, ")") + 1]))
+
     def children(self) -> list[Op]:
         return [op for region in self.regions for block in region for op in block.ops]
 

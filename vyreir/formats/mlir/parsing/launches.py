@@ -46,10 +46,6 @@ class Function:
     """All the ops of its part of the file."""
 
 
-def _symbol(op: Op) -> str:
-    return text.string(op.attributes.get("sym_name", ""))
-
-
 def kernel_functions(root: Op) -> list[Function]:
     """Those marked as kernels or, in a file with none, the uncalled ones that read a thread id."""
     functions = list(_functions(root))
@@ -71,7 +67,7 @@ def kernel_functions(root: Op) -> list[Function]:
                 by_path[path].launches.append(launch)
     for op in root.walk():
         if op.name in _IREE_LAUNCHES and "workgroup_size" in op.attributes:
-            symbol = text.string(op.attributes.get("function_ref", "")) or _symbol(op)
+            symbol = text.string(op.attributes.get("function_ref", "")) or op.symbol
             for function in (each for each in found if each.symbol == symbol):
                 function.launches.append(_dispatch(op))
     return found
@@ -94,12 +90,12 @@ def _tells_threads_apart(op: Op) -> bool:
 def _functions(root: Op) -> Iterator[Function]:
     for module in root.walk():
         if module.name in _MODULES:
-            symbols = {_symbol(op): op for op in module.children() if "sym_name" in op.attributes}
+            symbols = {op.symbol: op for op in module.children() if "sym_name" in op.attributes}
             for op in module.children():
                 if op.name in _FUNCTIONS and any(op.regions):
-                    symbol = _symbol(op) or "kernel"
+                    symbol = op.symbol or "kernel"
                     name = text.string(op.attributes.get("vyre.name", "")) or symbol
-                    yield Function(symbol, name, op, _symbol(module), symbols, root=root)
+                    yield Function(symbol, name, op, module.symbol, symbols, root=root)
 
 
 def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
@@ -114,7 +110,7 @@ def _launches(host: Op) -> Iterator[tuple[tuple[str, ...], Launch]]:
             for inner in (each for region in op.regions for each in region):
                 yield from visit(inner)
             if op.name == "gpu.launch_func":
-                path = re.findall(rf"@(?:{text.STRING}|[\w$.-]+)", op.attributes.get("kernel", ""))
+                path = re.findall(text.SYMBOL, op.attributes.get("kernel", ""))
                 yield tuple(map(text.string, path[-2:])), _launch(op, known, origins)
             for result in op.results:
                 known.pop(result.name, None)

@@ -18,6 +18,7 @@ from vyreir.dialect.types import I1, SCALARS, SI64, UI8, UI32, ValueType
 from vyreir.syntax.spelling import unquote
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+SYMBOL = rf"@(?:{STRING}|[\w$.-]+)"
 SKIPPED = rf"{STRING}|//[^\n]*"
 """A string or a comment, which a search of the text passes over."""
 DYNAMIC = -(2**63)

@@ -24,6 +24,7 @@ from vyreir.formats.patching import Obstacle, quick_checker
 from vyreir.hardware.requests import IDLE, Ints
 from vyreir.hardware.targets import Target
 from vyreir.layout.layouts import Layout
+from vyreir.layout.traffic import placed
 
 # A stage in a pipeline cannot spend half a minute on a matrix product. One trial is always run.
 _ENOUGH_STEPS = 20_000
@@ -49,7 +50,7 @@ class Kernel:
         """As written, which can be told without importing anything."""
         sites = [each for each in _sites(self.facts, binding) if each.addresses != "unknown"]
         after = (
-            count(s.target, s.access, _moved(s.requests.indices, layout), s.requests.weights)
+            count(s.target, s.access, placed(s.requests.indices, layout), s.requests.weights)
             for s in sites
         )
         return sum(each.wavefronts for each in after) > sum(s.counts.wavefronts for s in sites)
@@ -100,6 +101,6 @@ def _touched(site: Site, layout: Layout | None) -> set[bytes]:
     return {row.tobytes() for rows in scalars for row in rows}
 
 
-def _moved(indices: Ints, layout: Layout | None, scalar: int = 0) -> Ints:
+def _moved(indices: Ints, layout: Layout | None, scalar: int) -> Ints:
     places = layout.apply(indices + scalar) if layout else indices + scalar
     return np.where(indices == IDLE, IDLE, places).astype(np.int64)

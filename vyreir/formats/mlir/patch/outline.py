@@ -11,7 +11,6 @@ from vyreir.dialect.collecting import grouped, preorder
 from vyreir.formats.mlir.parsing import text
 from vyreir.formats.mlir.parsing.generic import Block, Op
 
-_SYMBOL = re.compile(rf"@(?:{text.STRING}|[\w$.-]+)")
 _CONSTANTS = ("arith.constant", "index.constant")
 
 
@@ -69,20 +68,17 @@ class Outline:
         return self._references[declaration.position]
 
     def _find_references(self, declaration: Op) -> Iterator[Op]:
-        name = _name(declaration)
+        name = declaration.symbol
 
         def in_scope(parent: Op) -> list[Op]:
-            return [op for op in parent.children() if name not in map(_name, op.children())]
+            """A nested module that defines the name again hides this one."""
+            return [op for op in parent.children() if all(e.symbol != name for e in op.children())]
 
         for table in self._root.walk():
             if table.regions and any(
                 op.position == declaration.position for op in table.children()
             ):
                 for op in preorder(table, in_scope):
-                    symbols = _SYMBOL.findall(" ".join(op.attributes.values()))
+                    symbols = re.findall(text.SYMBOL, " ".join(op.attributes.values()))
                     if name in map(text.string, symbols):
                         yield op
-
-
-def _name(op: Op) -> str:
-    return text.string(op.attributes.get("sym_name", ""))

@@ -30,7 +30,7 @@ from vyreir.formats.mlir.parsing.generic import Op
 from vyreir.formats.mlir.patch.accesses import checked_axes, reindexed, stays_in_row
 from vyreir.formats.mlir.patch.outline import Outline
 from vyreir.formats.mlir.patch.placement import Placement, placed
-from vyreir.formats.mlir.patch.spelling import Replacement, respelled
+from vyreir.formats.mlir.patch.spelling import Replacement, respelled, unknown_spelling
 from vyreir.formats.mlir.patch.subscripts import NewOps, Subscripts
 from vyreir.formats.mlir.patch.tiles import ACCESSES, CASTS, Array, Tile, Use, Window, row_major
 from vyreir.formats.patching import Obstacle
@@ -77,10 +77,10 @@ def _require_all_users(tiles: Sequence[Tile], outline: Outline) -> None:
     )
     seen = {(op.position, position) for _, op, position in named}
     for tile, op, position in named:
-        for other in outline.references(symbol := tile.symbol(op)):
+        for other in outline.references(declaration := tile.symbol(op)):
             if (other.position, position) not in seen:
-                name = text.string(symbol.attributes["sym_name"])
-                raise Obstacle(f"'{name}' is also used by code that was not read", other.where)
+                reason = f"'{declaration.symbol}' is also used by code that was not read"
+                raise Obstacle(reason, other.where)
 
 
 class _Rewrite:
@@ -246,7 +246,7 @@ class _Rewrite:
         """`type` is what the tree says that `written` is."""
         old = text.memref_type(type)
         if respelled(written.text, old.shape) != written.text:
-            raise Obstacle(f"this '{op.name}' is written in a way that is not known", op.where)
+            raise unknown_spelling(op)
         shape, layout = self._shape(old, window), self._layout(old, window, op, has_layout)
         self._agree(op, written.start, (shape, layout))
         if shape == old.shape and layout is None:

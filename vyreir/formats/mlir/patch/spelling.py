@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from vyreir.diagnostics import Source
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.mlir.parsing.generic import Op
 from vyreir.formats.mlir.parsing.text import SKIPPED, end_of_item, integers, is_memref, items
-from vyreir.formats.patching import Edit, Obstacle
+from vyreir.formats.patching import Edit, Obstacle, encoded
 
 T = TypeVar("T")
 
@@ -58,6 +58,10 @@ def respelled(
     return f"memref<{', '.join([element, layout, *rest[had_layout:]])}>"
 
 
+def unknown_spelling(op: Op) -> Obstacle:
+    return Obstacle(f"this '{op.name}' is written in a way that is not known", op.where)
+
+
 class Spelling:
     def __init__(self, source: Source) -> None:
         self.source, self.text = source, source.text
@@ -80,7 +84,7 @@ class Spelling:
 
     def _nth(self, op: Op, found: Iterator[T], position: int) -> T:
         if (wanted := next(islice(found, position, None), None)) is None:
-            raise Obstacle(f"this '{op.name}' is written in a way that is not known", op.where)
+            raise unknown_spelling(op)
         return wanted
 
     def operand(self, op: Op, position: int) -> Replacement:
@@ -116,7 +120,7 @@ class Spelling:
                 at = found.end()
                 if found[1] == "{":
                     at = end_of_item(self.text, at, "}")
-                elif found[1] and (type := self._type_at(found.start())):
+                elif found[1] and (type := self._type_at(found.start(), self._aliases)):
                     at = type.end
                     yield type
 
@@ -125,25 +129,25 @@ class Spelling:
     def declared_type(self, function: Op, earlier: int) -> Replacement:
         """Of a memref argument or attribution, after so many others."""
         found = (each for each in _DECLARED.finditer(self.text, self.start(function)) if each[1])
-        types = (self._type_at(each.start(1)) for each in found)
+        types = (self._type_at(each.start(1), self._aliases) for each in found)
         return self._nth(function, filter(None, types), earlier)
 
-    def _type_at(self, start: int) -> Replacement | None:
+    def _type_at(self, start: int, aliases: Mapping[str, Replacement]) -> Replacement | None:
         """Its text is what any alias stands for."""
         if not (word := re.compile(_TYPE).match(self.text, start)):
             return None
         if word[0].startswith("memref"):
             end = end_of_item(self.text, word.end(), ">") + 1
             return Replacement(start, end, self.text[start:end])
-        meant = self._aliases.get(word[0])
+        meant = aliases.get(word[0])
         return meant and Replacement(start, word.end(), meant.text)
 
     @cached_property
     def _aliases(self) -> dict[str, Replacement]:
         """What stands after the `=` of each alias for a memref."""
-        aliases = self.__dict__["_aliases"] = {}
+        aliases: dict[str, Replacement] = {}
         for found in _ALIASES.finditer(self.text):
-            if found[2] and (type := self._type_at(found.end())):
+            if found[2] and (type := self._type_at(found.end(), aliases)):
                 aliases[found[1]] = type
         return aliases
 
@@ -201,11 +205,7 @@ class Spelling:
         for start, end, new in sorted(chain(*by_old.values()), key=lambda each: each[:2]):
             if start < done:
                 raise Obstacle("this text would need two edits", self.source.locate(start))
-            first = size + len(_bytes(self.text[done:start]))
-            done, size = end, first + len(_bytes(self.text[start:end]))
-            edits.append(Edit(first, size, _bytes(new)))
+            first = size + len(encoded(self.text[done:start]))
+            done, size = end, first + len(encoded(self.text[start:end]))
+            edits.append(Edit(first, size, encoded(new)))
         return edits
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")

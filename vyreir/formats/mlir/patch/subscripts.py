@@ -15,7 +15,7 @@ from vyreir.formats.mlir.importer.affine_maps import affine_map
 from vyreir.formats.mlir.parsing.generic import Op
 from vyreir.formats.mlir.patch.outline import Outline, index_constant
 from vyreir.formats.mlir.patch.placement import Placement
-from vyreir.formats.mlir.patch.spelling import VALUE, Replacement, Spelling
+from vyreir.formats.mlir.patch.spelling import VALUE, Replacement, Spelling, unknown_spelling
 from vyreir.formats.mlir.patch.tiles import Sum, Window, row_major
 from vyreir.formats.patching import Obstacle
 from vyreir.layout.formula import Formula
@@ -100,7 +100,7 @@ class NewOps:
                 kinds.setdefault(value, symbol)
             operands = sorted(kinds, key=lambda value: bool(kinds[value]))
         if len(operands) != len(inputs):
-            raise Obstacle(f"this '{at.name}' is written in a way that is not known", at.where)
+            raise unknown_spelling(at)
         symbols = f"[{', '.join(operands[count:])}]" * (count < len(operands))
         subscripts: list[int | str] = []
         for result in results:

@@ -147,8 +147,7 @@ class Tile:
         if self._argument is None:
             return None
         function, spelling = self.function.op, self._spelling
-        signature = function.attributes.get("function_type", "()")
-        own = len(text.items(signature[: text.end_of_item(signature, 1, ")") + 1]))
+        own = function.parameter_count
         if self._argument < own:
             raise Obstacle("it is an argument, whose layout its caller knows too", function.where)
         first = own if spelling.is_written_as(function, "gpu.launch") else 0

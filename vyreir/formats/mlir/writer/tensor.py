@@ -15,7 +15,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from vyreir.dialect import ops
-from vyreir.dialect.fragments import PTX_TYPES, REGISTER_BYTES, Fragment
+from vyreir.dialect.fragments import PTX_TYPES, Fragment, register_of
 from vyreir.dialect.keywords import CacheHint, Major, Role
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.types import F16, F32, SI32, UI32, ValueType, type_of, vector_type
@@ -118,7 +118,7 @@ class Tensors:
         emit, (access,), count = self._emit, op.memory_accesses(), len(op.registers)
         transposed, scalar = op.transposed is not None, access.binding.buffer.element
         if not needs_address(access):
-            row = vector_type(scalar, REGISTER_BYTES // scalar.bytes)
+            row = register_of(scalar)
             place, memref = self._memory.subscripted(access.binding, self._subscripts(access))
             marks = f"numTiles = {count} : i32, transpose = {str(transposed).lower()}"
             type = f"vector<{count}x{row.width}x{spell(scalar)}>"
@@ -204,7 +204,7 @@ class Tensors:
     def _vector(self, fragment: Fragment, registers: Sequence[SSAValue]) -> tuple[Named, str]:
         """A row is one register, or two values of an accumulator."""
         emit, scalar = self._emit, fragment.type
-        register = vector_type(scalar, REGISTER_BYTES // scalar.bytes)
+        register = register_of(scalar)
         cast = self._as(registers, [register] * len(registers))
         if fragment.role == Role.ACCUMULATOR and register.width == 1:
             cast = [emit.pack(cast[n : n + 2], vector_type(scalar, 2)) for n in (0, 2)]
