@@ -101,9 +101,16 @@ def test_bad_text(text, message, offset):
         "fma.rn.f32 %f1, 0f3F800000, 0fFF800000, %tid.x;",
         "lop3.b32 a, 0xFFFFFFFFFFFFFFFF, -999999999999999999, 0, 0x1e;",
         "add.u32 a, 010, 18446744073709551615;",
+        "st.v2.u32 [a], {0, -7};",
         "mov.b32 a, [b+010]; // bra L;\n.loc 1 2 3 // ret\nL: bra L;// a, b;\n\tbra L;",
     ],
 )
 def test_a_plain_instruction_is_read_as_any_other(text):
     """A comment before its semicolon sends it through the grammar's rules."""
     assert parse(text.replace(";", "    ;")) == parse(text.replace(";", "/**/;"))
+
+
+@pytest.mark.parametrize("text", ["{0, -7,255}", "{ 0, -7, 0xFF }", "{00, -7, 0377}"])
+def test_the_numbers_of_a_table(text):
+    [table] = parse(f".global .b8 table[3] = {text};").statements
+    assert table.initial == Group("{", (0, -7, 255))

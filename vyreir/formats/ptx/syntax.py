@@ -290,6 +290,9 @@ class _Reader(Transformer[Token, Any]):
     def vector(self, items: tuple[Operand, ...]) -> Group:
         return Group("{", items)
 
+    def numbers(self, text: Token) -> Group:
+        return Group("{", tuple(map(int, text[1:-1].split(","))))
+
     def address(self, items: tuple[Operand, ...]) -> Group:
         return Group("[", items)
 
