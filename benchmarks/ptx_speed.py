@@ -1,4 +1,11 @@
-"""The audit of PTX: beside ptxas and cuxray, and with ten times the instructions."""
+"""
+The audit of PTX: beside ptxas and cuxray, and with ten times the instructions.
+
+The figures of docs/ptx.md are for `--rounds 1 FILE:BLOCK...` with no `--arg`. The files are the 16
+that hold the kernels of after_ptxas.json, each with its first kernel's block, and one each of cub,
+CUTLASS, Triton and Numba. Unlike cuxray, the audit also counts global memory, and traces a kernel
+again for each size that it tries. With no files, a generated kernel is grown in six ways.
+"""
 
 import argparse
 import compileall
