@@ -157,7 +157,7 @@ def format_of(source: Source) -> str:
     for language, row in NOT_READ.items():
         is_named = source.name.lower().endswith(row.suffixes)
         if is_named or (shown in (None, "cuda") and _shows(source, row.telltale)):
-            advice = "kernels are read from CUDA C++, HIP, MLIR, .vyre files and descriptors"
+            advice = "kernels are read from CUDA C++, HIP, PTX, MLIR, .vyre files and descriptors"
             raise VyreError.at(Location(source.name), f"{language} is not read", advice)
     return shown or "vyre"
 

@@ -1,7 +1,8 @@
 """
 What several writers need before they write: a copy of the kernel in plainer ops.
 
-`masks` spells out member masks, and `shared` clears shared memory.
+`addresses` fits indices to the language's buffers, `masks` spells out member masks, and `shared`
+clears shared memory.
 """
 
 from collections.abc import Callable

@@ -37,7 +37,7 @@ from vyreir.formats.cuda.importer.instances import MOST_INSTANCES
 from vyreir.formats.cuda.importer.kernel import Lowered, parameter_names
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.unit import Unit
-from vyreir.formats.cuda.machine.compiler import Compiler, real_path
+from vyreir.formats.cuda.machine.compiler import Compiler, listed_path
 from vyreir.formats.cuda.machine.entries import Entries, Entry
 from vyreir.formats.drafting.pointers import Leaf
 from vyreir.formats.host import HostCall
@@ -127,7 +127,7 @@ def _compile(
     known = {os.path.realpath(source.name): source.name}
 
     def named(listed: str) -> str:
-        path = real_path(source, listed)
+        path = listed_path(source, listed)
         return known.get(path) or shown_header(path, source.name)
 
     return Entries(ptx.text, named), ptx.symbols

@@ -115,7 +115,7 @@ class Compiler(NamedTuple):
         flags = [*_common(options), *entries, "-Xptxas=-v", "-cubin", copy.name, "-o", cubin.name]
         remarks = _run([self.nvcc, *flags], source, scratch, cubin)
         listing = _run([self.nvdisasm, "-c", "-gi", "-ndf", cubin.name], source, scratch, cubin)
-        found = read_listing(listing, remarks, cache(partial(real_path, source)))
+        found = read_listing(listing, remarks, cache(partial(listed_path, source)))
         if not all(symbol in found for symbol in ptx.symbols):
             message = "cannot read what ptxas and nvdisasm say of this file's kernels"
             raise VyreError.at(Location(source.name), message, "--nvcc is tested with CUDA 13.0")
@@ -158,7 +158,8 @@ def in_toolkit_types(code: str) -> str:
     return re.sub(r"\b(?:__bf16|std::bfloat16_t)\b", "__nv_bfloat16", code)
 
 
-def real_path(source: Source, listed: str) -> str:
+def listed_path(source: Source, listed: str) -> str:
+    """The real path of a file that nvcc's output names."""
     if os.path.basename(listed) == _COPY:
         return os.path.realpath(source.name)
     return os.path.realpath(os.path.join(os.path.dirname(source.name), listed))

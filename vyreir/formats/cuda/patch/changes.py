@@ -99,8 +99,8 @@ class TextEdits:
 class Room:
     """The shared memory that each configuration has left, after the changes that are made."""
 
-    def __init__(self, tiles: Sequence[Tile], made: Iterable[Change], wishes: BankPad) -> None:
-        self._tiles, self._wishes = tiles, wishes
+    def __init__(self, tiles: Sequence[Tile], made: Iterable[Change], bank_pad: BankPad) -> None:
+        self._tiles, self._bank_pad = tiles, bank_pad
         self._made = {tile: layout for each in made for tile, layout in each.layouts.items()}
 
     def why_not(self, layouts: Layouts, ops: int = 0) -> str | None:
@@ -112,7 +112,7 @@ class Room:
                 return "a wmma fragment would have no one ldm, or lose its alignment"
             if tile.growth(layout) and (reason := self._why_no_growth(tile, layouts)):
                 return reason
-            strategy = self._wishes.strategy
+            strategy = self._bank_pad.strategy
             if strategy != "auto" and tile.keeps_order(layout) != (strategy == "pad"):
                 return f"the strategy is '{strategy}'"
             if not tile.keeps_merges(layout):
@@ -132,7 +132,7 @@ class Room:
         asked = config.launch.shared_bytes if config.launch else None
         unused = 0 if config.lowered.dynamic else asked or 0
         used = facts.shared_bytes + unused + sum(map(padded_size, growths))
-        limit, wished = facts.target.static_shared_bytes, self._wishes.budget
+        limit, wished = facts.target.static_shared_bytes, self._bank_pad.budget
         limit = limit if wished is None else min(limit, wished + unused)
         return Budget(facts.target, facts.kernel.threads, used, limit)
 
@@ -156,7 +156,7 @@ class Room:
         if after.used > after.target.static_shared_bytes:
             return f"it would pass the limit of shared memory in {config}"
         if after.used > after.limit:
-            return f"it would pass the budget of {self._wishes.budget} bytes in {config}"
+            return f"it would pass the budget of {self._bank_pad.budget} bytes in {config}"
         lost = before.lost_occupancy(after.used - before.used)
         # Any other tile can take a swizzle, which costs no memory.
         rank = scored(after.target, tile.cost(layouts[tile]), lost).rank

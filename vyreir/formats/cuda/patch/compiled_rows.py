@@ -293,7 +293,7 @@ class _Pad:
         return best
 
     def _cost(self, launched: _Launched, extra: int) -> float:
-        padding, total = self._padding(launched, extra), 0.0
+        padding, prices, total = self._padding(launched, extra), launched.facts.target.weights, 0.0
         sites = [launched.facts.compiled[each.access] for each in launched.sites(self._label)]
         if any(padding.extra % each.written.access.value_type.bytes for each in sites):
             return np.inf
@@ -305,7 +305,8 @@ class _Pad:
                 indices, weights = part.requests
                 moved = np.where(indices == IDLE, IDLE, padding.apply(indices * unit) // unit)
                 counts = site.counts_of(part._replace(requests=Requests(moved, weights)))
-                total += counts.wavefronts + counts.requests / 4
+                total += counts.wavefronts * prices.wavefronts
+                total += counts.requests * prices.instructions
         return total
 
     def checked(self, compiled: Callable[[dict[str, Source]], FromPtx]) -> _Reading:

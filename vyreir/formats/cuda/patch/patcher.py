@@ -35,7 +35,7 @@ from vyreir.formats.cuda.patch.code import real_path
 from vyreir.formats.cuda.patch.configurations import Reader
 from vyreir.formats.cuda.patch.family import Family, users_of
 from vyreir.formats.cuda.patch.flow import Flow, Functions
-from vyreir.formats.cuda.patch.index_function import index_functions
+from vyreir.formats.cuda.patch.index_search import index_functions
 from vyreir.formats.cuda.patch.machine_check import Withheld
 from vyreir.formats.cuda.patch.recount import shared_counts
 from vyreir.formats.cuda.patch.rotated_rows import flipped_rows, rotated_rows
@@ -132,12 +132,12 @@ class _Patcher:
         source: Source,
         options: ReadOptions,
         target: Target,
-        wishes: BankPad,
+        bank_pad: BankPad,
         compiler: Compiler | None,
         includers: Reach | None,
     ) -> None:
         options = options._replace(target=target.name)
-        self._wishes, self._compiler, self._includers = wishes, compiler, includers
+        self._bank_pad, self._compiler, self._includers = bank_pad, compiler, includers
         self._original, self._main = import_file(source, options), os.path.realpath(source.name)
         self._reader = Reader(source, options, target, self._original.asked)
         if options.kernel is None:
@@ -306,7 +306,7 @@ class _Patcher:
             made = (edit for each in self._done for own in each.edits.values() for edit in own)
             edits = chain(made, *(change.edits for change in changes))
             names = {name for edit in edits for name in names_in(edit.text)}
-            room = Room(tiles, changes, self._wishes)
+            room = Room(tiles, changes, self._bank_pad)
             for change in _candidates(family, group, room, names, obstacles):
                 try:
                     if checks:
