@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeGuard
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -19,8 +20,15 @@ from vyreir.formats.patching import Edit, Request, apply_edits, quick_checker
 from vyreir.hardware.targets import Target, get_target
 from vyreir.syntax.printer import print_kernel
 from vyreir.transforms.bank_pad.rewrite import BankPad
-from vyreir.transforms.base import target_of
+from vyreir.transforms.base import KernelPass, target_of
 from vyreir.transforms.pipeline import Pipeline
+
+
+class _Outcome(NamedTuple):
+    is_changed: bool
+    where: Location | None
+    """Of the first kernel that changed."""
+    remarks: list[Diagnostic]
 
 
 @dataclass
@@ -46,7 +54,7 @@ class Keeper:
                 return source
             if self.format == "descriptor":
                 data = self._written_anew(source, each)
-            elif isinstance(each, BankPad) and type(each).run is BankPad.run:
+            elif _is_bank_pad(each):
                 data = self._patched(source, each)
             else:
                 return self._unchanged(source, each)
@@ -84,8 +92,7 @@ class Keeper:
                     )
         return data
 
-    def _run(self, module: ModuleOp, each: ModulePass) -> tuple[Location | None, list[Diagnostic]]:
-        """The place of a kernel that it changed, if any, and its remarks."""
+    def _run(self, module: ModuleOp, each: ModulePass) -> _Outcome:
         before = {print_kernel(kernel): location_of(kernel) for kernel in kernels(module)}
         remarks: list[Diagnostic] = []
         Pipeline(
@@ -93,40 +100,44 @@ class Keeper:
         ).run(each)
         after = set(map(print_kernel, kernels(module)))
         places = (at for text, at in before.items() if text not in after)
-        return None if after == set(before) else next(places, None) or Location(""), remarks
+        return _Outcome(after != set(before), next(places, None), remarks)
 
     def _unchanged(self, source: Source, each: ModulePass) -> Source:
-        changed, remarks = self._run(self._read(source), each)
-        if changed:
+        is_changed, where, remarks = self._run(self._read(source), each)
+        if is_changed:
             advice = (
                 "only 'bank-pad' edits source text; run others to get .vyre text, and translate it"
             )
-            raise _cannot_put_back(each, changed, advice)
+            raise _cannot_put_back(each, where, advice)
         for remark in remarks:
             self.report(remark)
         return source
 
     def _written_anew(self, source: Source, each: ModulePass) -> bytes:
-        module = self._read(source)
+        module, data = self._read(source), source.data
         original = module.clone()
-        changed, remarks = self._run(module, each)
-        if not changed:
-            text = None
-        elif each.name == "vec-pack" or each.name.startswith("analyze-"):
-            advice = "a descriptor is written without vectors or records; write .vyre text"
-            raise _cannot_put_back(each, changed, advice)
-        else:
+        is_changed, where, remarks = self._run(module, each)
+        if is_changed:
+            if isinstance(each, KernelPass) and each.only_adds:
+                advice = f"a descriptor is written without {each.only_adds}; write .vyre text"
+                raise _cannot_put_back(each, where, advice)
             try:
                 text = formats.write(module, self.format, self._target, self.report)
             except VyreError as error:
-                refusal = _cannot_put_back(each, changed)
+                refusal = _cannot_put_back(each, where)
                 raise VyreError(*refusal.diagnostics, *error.diagnostics) from None
             checker = quick_checker(KernelFacts(only_kernel(original), self._target))
             if isinstance(checker, Checker):
                 checker.check(each.name, only_kernel(self._read_again(Source(source.name, text))))
+            data = source.encode_alike(text)
         for remark in remarks:
             self.report(remark)
-        return source.data if text is None else source.encode_alike(text)
+        return data
+
+
+def _is_bank_pad(each: ModulePass) -> TypeGuard[BankPad]:
+    """A patcher stands in for `BankPad.run`, so a subclass counts unless it overrides that."""
+    return isinstance(each, BankPad) and type(each).run is BankPad.run
 
 
 def with_parts(source: Source, parts: Sequence[Source | None]) -> bytes:
@@ -135,14 +146,18 @@ def with_parts(source: Source, parts: Sequence[Source | None]) -> bytes:
     markers = [*SPLIT_LINE.findall(source.text), ""]
     for old, new, marker in zip(source.split(SPLIT_LINE), parts, markers, strict=True):
         if new is None or new.text != old.text:
-            text = b"\n" + new.data.removeprefix(b"\n") if start and new else new and new.data
+            text = new.data if new else b""
+            if start:  # after a marker, whose line has to end
+                text = b"\n" + text.removeprefix(b"\n")
             edits.append(Edit(start, start + len(old.data), text or b"\n"))
         start += len(old.data) + len(marker)
     return apply_edits(source, edits)
 
 
-def _cannot_put_back(each: ModulePass, where: Location, advice: str | None = None) -> VyreError:
+def _cannot_put_back(
+    each: ModulePass, where: Location | None, advice: str | None = None
+) -> VyreError:
     message = (
         f"what '{each.name}' changes in this kernel cannot be put back into the input's format"
     )
-    return VyreError.at(where if where.file else None, message, advice)
+    return VyreError.at(where, message, advice)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -61,6 +61,9 @@ class KernelPass(ModulePass):
     """Overrides `--target`, which `xdsl-opt` does not have."""
     as_written: bool = field(default=False, kw_only=True)
     """Count the accesses of the source, as if no optimising compiler came after."""
+
+    only_adds: ClassVar[Literal["vectors", "records"] | None] = None
+    """If that is all that the pass does, a format that lacks them cannot hold its result."""
 
     @abstractmethod
     def run(self, kernel: KernelOp, context: PassContext) -> bool | None:

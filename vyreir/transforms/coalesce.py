@@ -150,6 +150,7 @@ class AnalyzeCoalesce(KernelPass):
     """Attach the pattern and sectors to each global access; 0 sectors stands for unknown."""
 
     name = "analyze-coalesce"
+    only_adds = "records"
 
     def run(self, kernel: ops.KernelOp, context: PassContext) -> bool:
         return apply_once(RecordCoalescing(context.facts(kernel)), kernel)

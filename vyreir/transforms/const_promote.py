@@ -206,6 +206,7 @@ class AnalyzeConstPromote(WithinBudget):
     """Mark each binding that is a candidate for constant memory."""
 
     name = "analyze-const-promote"
+    only_adds = "records"
 
     def run(self, kernel: ops.KernelOp, context: PassContext) -> bool:
         return apply_once(RecordConstCandidates(context.facts(kernel), self.budget, None), kernel)

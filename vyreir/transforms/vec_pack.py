@@ -119,6 +119,7 @@ class VecPack(PlannedPass[PackPlan]):
     """Merge adjacent loads, and adjacent stores, into vector accesses."""
 
     name = "vec-pack"
+    only_adds = "vectors"
     pattern = PackAccesses
 
     def plan(self, facts: KernelFacts) -> list[PackPlan]:
@@ -251,6 +252,7 @@ class AnalyzeVecPack(KernelPass):
     """Mark each load that is part of a chain of neighbouring loads."""
 
     name = "analyze-vec-pack"
+    only_adds = "records"
 
     def run(self, kernel: ops.KernelOp, context: PassContext) -> bool:
         return apply_once(RecordChains(context.facts(kernel)), kernel)

@@ -152,6 +152,7 @@ class AnalyzeBankConflict(KernelPass):
     """Attach ways and wavefronts to each shared access; 0 stands for unknown."""
 
     name = "analyze-bank-conflict"
+    only_adds = "records"
 
     def run(self, kernel: ops.KernelOp, context: PassContext) -> bool:
         return apply_once(RecordBankConflicts(context.facts(kernel)), kernel)

@@ -95,6 +95,7 @@ class AnalyzeSharedPromote(WithinBudget):
     """Mark each binding that is a candidate for a shared tile."""
 
     name = "analyze-shared-promote"
+    only_adds = "records"
 
     def run(self, kernel: KernelOp, context: PassContext) -> bool:
         return apply_once(RecordSharedCandidates(context.facts(kernel), self.budget, None), kernel)
