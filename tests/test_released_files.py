@@ -3,29 +3,35 @@ Files that release 0.1.0 wrote open whole. Never refresh them: users have files 
 
 Each `.generic.mlir` is the generic form of the `.vyre` beside it, and `marked.mlir` is what
 `vyre-translate --to mlir` made of `marked.vyre`.
+
+`unreleased` has the formats and fields that are newer. The next release names that folder.
 """
 
 import json
+import os
+import shutil
 
+import jsonschema
 import numpy as np
 import pytest
 
 import vyreir
-from helpers.support import DATA, program
+from helpers.commands import vyre
+from helpers.support import DATA, EXAMPLES, ROOT, SCRIPTS, package, program
 from vyreir.dialect.navigation import only_kernel
 
-RELEASE = DATA / "release_0.1"
+RELEASE, NEWER = DATA / "release_0.1", DATA / "unreleased"
 
 
 @pytest.mark.parametrize("suffix", [".vyre", ".generic.mlir"])
-@pytest.mark.parametrize("name", ["every_op", "analysed"])
-def test_text_keeps_every_op_attribute_and_location(name, suffix):
+@pytest.mark.parametrize("stem", [RELEASE / "every_op", RELEASE / "analysed", NEWER / "newer_ops"])
+def test_text_keeps_every_op_attribute_and_location(stem, suffix):
     said = []
-    module = vyreir.load(RELEASE / f"{name}{suffix}", report=said.append)
+    module = vyreir.load(stem.with_suffix(suffix), report=said.append)
     assert said == []
-    assert vyreir.print_module(module, debuginfo=True) == (RELEASE / f"{name}.vyre").read_text()
+    assert vyreir.print_module(module, debuginfo=True) == stem.with_suffix(".vyre").read_text()
     printed = vyreir.print_module(module, generic=suffix != ".vyre", debuginfo=True)
-    assert printed == (RELEASE / f"{name}{suffix}").read_text()
+    assert printed == stem.with_suffix(suffix).read_text()
 
 
 def holds(ours, stored):
@@ -37,8 +43,13 @@ def holds(ours, stored):
     return ours == stored
 
 
-def test_a_report_keeps_every_field():
-    text = (RELEASE / "report.json").read_text()
+@pytest.mark.parametrize(
+    "path", [RELEASE / "report.json", NEWER / "report.json", NEWER / "as_written.json"]
+)
+def test_a_report_keeps_every_field(path):
+    text = path.read_text()
+    schema = json.loads((ROOT / "vyreir/report/report.schema.json").read_text())
+    jsonschema.validate(json.loads(text), schema)
     assert holds(json.loads(vyreir.Report.from_json(text).to_json()), json.loads(text))
 
 
@@ -60,3 +71,43 @@ def test_mlir_keeps_what_its_vyre_attributes_say():
     for module in (original, back):
         result = vyreir.run(module, {"the source": source, "table": table})
         assert result.outputs["dst"].tolist() == np.maximum(source - 3, -7).tolist()
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    package("clang")
+    monkeypatch.chdir(shutil.copytree(NEWER / "project", tmp_path / "project"))
+    return tmp_path / "project"
+
+
+def test_settings_and_a_baseline_keep_their_meaning(project):
+    done = vyre("audit", ".", "--format", "json")
+    assert done.status == 0, done.err
+    report = vyreir.Report.from_json(done.out)
+    flip, spread = report.kernels
+    assert (flip.target, flip.as_written, flip.grid) == ("sm_80", True, (2, 1, 1))
+    assert flip.const_buffer_promote.budget_bytes == 4096
+    assert flip.shared_mem_promote.budget_bytes == 16384
+    assert (spread.workgroup, spread.grid) == ((64, 1, 1), (3, 2, 1))
+    assert spread.coalesce.sites[0].pattern.stride == 4
+    assert [(each.code, each.silenced) for each in (*flip.findings, *spread.findings)] == [
+        ("W-BANK-CONFLICT", True),
+        ("W-COALESCE-STRIDED", True),
+    ]
+    assert [(each.kernel_id, each.silenced) for each in report.errors] == [("broken", True)]
+
+
+def test_a_baseline_is_written_back_as_it_was(project):
+    """So its hashes of lines, which tell a new access from an old one, are still ours."""
+    (project / "baseline.json").unlink()
+    assert vyre("audit", ".", "--write-baseline", "baseline.json").status == 0
+    assert (project / "baseline.json").read_text() == (NEWER / "project/baseline.json").read_text()
+
+
+def test_a_golden_is_still_known_by_its_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(SCRIPTS), prepend=os.pathsep)
+    shutil.copy(EXAMPLES / "custom_pass/lit.cfg.py", tmp_path)
+    text = (NEWER / "golden.vyre").read_text()
+    (tmp_path / "k.vyre").write_text(text.replace("local_id x{{", "local_id y{{"))
+    assert vyre("golden", tmp_path).status == 0
+    assert (tmp_path / "k.vyre").read_text() == text
