@@ -248,3 +248,33 @@ def test_a_fault_of_a_guessed_block_has_a_condition(tmp_path, body, code, is_bet
         for kernel in json.loads(done.out)["kernels"]
     ]
     assert conditions == [["when blocks are 16 threads wide" if is_between_rows else None], [None]]
+
+
+UNRAVEL = """
+__device__ unsigned fastdiv(unsigned v, uint3 d) { return (__umulhi(v, d.x) + v) >> d.y; }
+__global__ void unravel(float *b, const float *a, uint3 row, uint3 plane, unsigned ld, unsigned h) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, z = fastdiv(i, plane);
+  unsigned y = fastdiv(i - z * plane.z, row), x = i - z * plane.z - y * row.z;
+  x -= fastdiv(x, row) * row.z;
+  if (y < h) b[i] = a[(z * h + y) * ld + x];
+}
+unsigned log2_up(unsigned);
+uint3 prepare(unsigned d) {
+  unsigned shift = log2_up(d);
+  return make_uint3((1ull << 32) * ((1ull << shift) - d) / d + 1, shift, d);
+}
+void go(float *b, float *a, unsigned w, unsigned h, unsigned ld) {
+  unravel<<<w * h / 128, 128>>>(b, a, prepare(w), prepare(w * h), ld, h);
+}
+"""
+
+
+def test_the_parts_of_a_fast_division_agree_with_its_divisor(tmp_path):
+    package("clang")
+    (path := tmp_path / "k.cu").write_text(UNRAVEL)
+    (kernel,) = json.loads(vyre("audit", str(path), "--format", "json", "-j1").out)["kernels"]
+    values = {n: int(v) for n, v in (each.split("=") for each in kernel["assumed_arguments"])}
+    assert values["plane.z"] > values["row.z"] >= 32
+    for name in ("row", "plane"):
+        assert (values[f"{name}.x"], 1 << values[f"{name}.y"]) == (1, values[f"{name}.z"])
+    assert kernel["findings"] == []

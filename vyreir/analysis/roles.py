@@ -232,7 +232,8 @@ class Roles:
             return _minus(a if kind == "sub" else (), b)
         if kind in ("shl", "shr", "mul_high") and number is None:
             if kind == "mul_high":
-                self._mark((*right, *_names(a, _Index.NONE)), Role.MULTIPLIER)
+                for side in (each for each in (a, b) if not any(term.kind for term in each)):
+                    self._mark(_names(side, _Index.NONE), Role.MULTIPLIER)
             else:
                 self._mark(right, Role.SHIFT)
             if kind == "shl":

@@ -20,6 +20,7 @@ would cure is not reported. Only the first workgroups and trips are followed.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import ChainMap, Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -53,6 +54,7 @@ Values = Mapping[str, Number]
 _LARGEST_POWER, _SMALLEST_POWER, _PRODUCT_POWER = 10, 5, 28
 # `width - k + 1` is then a whole number of warps.
 _WINDOW = 33
+_SHIFTS = range(33)
 _MOST_TRIALS, _FEWEST_TRIALS, _MOST_WORK = 24, 3, 60_000
 
 
@@ -149,7 +151,22 @@ class Trials:
                 op.attributes = attributes
 
     def _with_ties(self, values: Values) -> Values:
-        return self._call.tied({**self._known, **values}) | self._known
+        everything = {**self._known, **values}
+        for shift, multiplier in self._fast_divisions:
+            everything[shift] = _shift_for(multiplier, shift, everything)
+        return self._call.tied(everything) | self._known
+
+    @cached_property
+    def _fast_divisions(self) -> list[tuple[str, Term]]:
+        """Each shift that the host finds in a way that was not followed, with its multiplier."""
+        role_of, ties = self._role_of, self._call.ties
+        return [
+            (leaf, term)
+            for name, term in ties.items()
+            if role_of.get(name) == Role.MULTIPLIER
+            for leaf in preorder(term, _operands)
+            if isinstance(leaf, str) and role_of.get(leaf) == Role.SHIFT and leaf not in ties
+        ]
 
     def _grid_matters(self) -> bool:
         """Whether a workgroup's place decides who runs an access, or the grid's size an index."""
@@ -435,6 +452,16 @@ _OF_THE_GRID = (ops.WorkgroupIdOp, ops.GlobalIdOp, ops.NumWorkgroupsOp)
 
 def _operands(term: object) -> list[object]:
     return list(term[1:]) if isinstance(term, (list, tuple)) else []
+
+
+def _shift_for(multiplier: Term, shift: str, values: Values) -> Number:
+    """The least at which the multiplier is positive: the logarithm of the divisor, rounded up."""
+
+    def is_enough(count: int) -> bool:
+        return (evaluate(multiplier, {**values, shift: count}) or 0) > 0
+
+    least = bisect_left(_SHIFTS, True, key=is_enough)
+    return least if least in _SHIFTS else values.get(shift, 0)
 
 
 def _site_of(facts: KernelFacts, access: ops.Access) -> AnySite:
