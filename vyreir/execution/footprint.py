@@ -92,22 +92,27 @@ def _growth(runs: list[_Run], row: int, span: int) -> float:
     """
     pieces, seen, made = [], 0, 0.0
     for visits, depth in runs:
-        lanes = np.broadcast_arrays(*(each.indices[row % len(each.indices)] for each in visits))
+        lanes = np.stack(np.broadcast_arrays(*(v.indices[row % len(v.indices)] for v in visits)))
+        active = np.count_nonzero(lanes != IDLE, axis=1)
+        seen += int(active.sum())
+        made += float(active @ [each.spans[depth] for each in visits])
         gaps = [b.trips[depth] - a.trips[depth] for a, b in pairwise(visits)]
-        for visit, gap, here, there in zip(
-            visits, [*gaps, 1], lanes, [*lanes[1:], lanes[-1]], strict=True
-        ):
-            is_active = here != IDLE
-            ends = np.where(there == IDLE, here, there)[is_active]
-            pieces.append([here[is_active], ends, np.full(len(ends), float(gap))])
-            seen, made = seen + len(ends), made + len(ends) * visit.spans[depth]
+        pieces.append(_progressions(lanes // span, [*gaps, 1]))
     if not seen:
         return 1.0
-    starts, ends, gaps_of_lanes = map(np.concatenate, zip(*pieces, strict=True))
-    starts, ends = starts // span, ends // span
-    steps = np.maximum(np.rint(np.abs(ends - starts) / gaps_of_lanes), 1).astype(np.int64)
+    starts, ends, steps = map(np.concatenate, zip(*pieces, strict=True))
     filled = _covered(np.minimum(starts, ends), np.maximum(starts, ends), steps)
     return min(max(filled / int(distinct_addresses(starts[None])[0]), 1.0), made / seen)
+
+
+def _progressions(lanes: Ints, gaps: list[int]) -> tuple[Ints, Ints, Ints]:
+    """From each active lane's index in one trip to that in the next, with the step between."""
+    # A lane that always goes with its neighbour adds nothing.
+    lanes = lanes[:, np.append(True, (lanes[:, 1:] != lanes[:, :-1]).any(axis=0))]
+    later = np.concatenate([lanes[1:], lanes[-1:]])
+    ends, is_active = np.where(later == IDLE, lanes, later), lanes != IDLE
+    steps = np.maximum(np.rint(np.abs(ends - lanes) / np.array(gaps, float)[:, None]), 1)
+    return lanes[is_active], ends[is_active], steps[is_active].astype(np.int64)
 
 
 def _covered(lows: Ints, highs: Ints, steps: Ints) -> int:
@@ -117,11 +122,11 @@ def _covered(lows: Ints, highs: Ints, steps: Ints) -> int:
     >>> _covered(np.array([0, 20, 1]), np.array([30, 50, 11]), np.array([10, 10, 10]))
     8
     """
-    order = np.lexsort((lows, lows % steps, steps))
-    lows, highs, steps = lows[order], highs[order], steps[order]
-    is_new = np.diff(steps, prepend=0) | np.diff(lows % steps, prepend=0) != 0
+    kinds = np.unique(steps)
+    firsts, phases = np.divmod(lows, steps)
     # Each family of progressions is moved past the one before, so that one sweep does for all.
-    shifts = np.cumsum(is_new) * float((highs // steps).max() + 1)
-    firsts, ends = lows // steps + shifts, highs // steps + shifts + 1
-    reached = np.concatenate([[0], np.maximum.accumulate(ends)[:-1]])
-    return int(np.maximum(ends - np.maximum(firsts, reached), 0).sum())
+    room = float(highs.max() + 2 * kinds[-1])
+    shifts = np.searchsorted(kinds, steps) * room + phases * (highs.max() // steps + 2)
+    # A union of intervals stays the same however their starts and ends are paired.
+    starts, ends = np.sort(firsts + shifts), np.sort(highs // steps + shifts + 1)
+    return int((np.minimum(ends, np.append(starts[1:], np.inf)) - starts).sum())
