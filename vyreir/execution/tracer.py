@@ -18,7 +18,7 @@ from xdsl.ir import Operation
 
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array
-from vyreir.dialect.navigation import yielded
+from vyreir.dialect.navigation import walk, yielded
 from vyreir.execution.dataless import Addressing
 from vyreir.execution.dependence import Dependence
 from vyreir.execution.engine import Values
@@ -57,7 +57,7 @@ def trace(
         prepared[traps] = Addressing(kernel, dependence or Dependence(kernel), traps)
     addressing = prepared[traps]
     if isinstance(guesses, DictionaryAttr):
-        return _Glance(addressing, target, guesses.data).run()
+        return _Glance(addressing, target, guesses.data, is_quick).run()
     choices = like.choices if like else None
     if choices is None:
         with suppress(_TooLong):
@@ -114,13 +114,18 @@ def first_workgroups(grid: ops.Dims) -> ops.Dims:
 class _Glance(Recorder):
     """Follows the first workgroups, and the first trips of the loops that are long or guessed."""
 
-    def __init__(self, addressing: Addressing, target: Target, guessed: Container[str]) -> None:
+    def __init__(
+        self, addressing: Addressing, target: Target, guessed: Container[str], is_quick: bool
+    ) -> None:
         kernel, (width, height, _) = addressing.kernel, addressing.grid
         corner = product(*map(range, first_workgroups(addressing.grid)))
         numbers = sorted((z * height + y) * width + x for x, y, z in corner)
         weights = np.full(len(numbers), prod(kernel.grid_size) / len(numbers))
         super().__init__(addressing, target, numbers, weights)
-        values = (each.result for each in kernel.params if each.label.data in guessed)
+        values = [each.result for each in kernel.params if each.label.data in guessed]
+        if is_quick:
+            # The trips of a loop that strides by the grid are as alike as workgroups are.
+            values += (op.result for op in walk(kernel) if isinstance(op, ops.NumWorkgroupsOp))
         self._guessed = addressing.dependence.decided_by(values)
         self._traps: set[Operation] = set()
         if len(numbers) < prod(addressing.grid):
