@@ -9,7 +9,10 @@ import vyreir
 from helpers.commands import vyre
 from helpers.projects import audited, write
 from helpers.support import package
+from vyreir import formats
+from vyreir.diagnostics import Source
 from vyreir.dialect.navigation import kernels
+from vyreir.formats.options import ReadOptions
 
 TILE = """template <class T, int W> __global__ void flip(T *p) {
   __shared__ T t[32][W];
@@ -200,3 +203,32 @@ def test_one_instance_speaks_for_the_rest_unless_all_are_asked_for(body, said):
     write({"k.cu": kernel + "void go(int n) { k<1><<<1, 32>>>(0, n); k<2><<<1, 32>>>(0, n); }"})
     runs = (vyre("audit", "k.cu", *flags) for flags in ([], ["--verbose"]))
     assert [(each.out + each.err).count(said) for each in runs] == [1, 2]
+
+
+def test_an_instance_keeps_in_registers_what_the_one_before_needed_in_memory():
+    """The second starts with the first one's hints, and its index must not become data."""
+    text = """template <int N> __global__ void k(float *p, int i) {
+      int at[2] = {(int)threadIdx.x, (int)threadIdx.x * 32};
+      if (N == 1) at[i] = 0;
+      p[at[1]] = 0;
+    }
+    void run(float *p, int i) { k<1><<<1, 32>>>(p, i); k<2><<<1, 32>>>(p, i); }
+    """
+    write({"k.cu": text})
+    codes = {k["kernel_id"]: [f["code"] for f in k["findings"]] for k in audited("k.cu")}
+    assert codes == {"k<1>": ["N-DATA-DEPENDENT"], "k<2>": ["W-COALESCE-STRIDED"]}
+
+
+def test_an_instance_has_the_elements_that_it_would_have_alone():
+    text = """template <int N> __global__ void k(int *p, int i) {
+      int own[4];
+      own[i] = p[0];
+      if (N == 1) ((char *)own)[i] = 0;
+      p[threadIdx.x] = own[1];
+    }
+    void run(int *p, int i) { k<1><<<1, 32>>>(p, i); k<2><<<1, 32>>>(p, i); k<3><<<1, 32>>>(p, i); }
+    """
+    options = ReadOptions(every_launch=True)
+    module = formats.read(Source("k.cu", text), "cuda", options, lambda said: None)
+    own = [b for k in kernels(module) for b in k.bindings if b.label.data == "own"]
+    assert [each.buffer.length for each in own] == [16, 4, 4]

@@ -232,6 +232,9 @@ class Flow:
     def _expect(self, key: Hashable, counters: Sequence[Cell]) -> None:
         memory = self.memory
         earlier = memory.cells_named(memory.lessons.carried.get(key, ()))
+        # A loop that makes no trip has no counters, and folds away only if it carries none.
+        if counters and key not in memory.lessons.carried:
+            earlier = memory.hinted_cells(key)
         values = ((cell, memory.get(cell)) for cell in (*earlier, *counters))
         self._carried[key] = {cell: each.type for cell, each in values if isinstance(each, Value)}
         self._expected[key] = set(self._carried[key])

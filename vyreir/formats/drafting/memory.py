@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI32, UI8, UI32, UI64, ValueType, vector_type
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes, Draft, Refusal, Value
+from vyreir.formats.drafting.hints import NO_HINTS, Hints, Need, element_for
 from vyreir.formats.drafting.pointers import (
     VOLATILE,
     Aggregate,
@@ -78,6 +79,11 @@ class Memory:
         self.draft, self.lessons, self._branch = draft, lessons, branch
         self.has_addresses = False
         self.buffers: dict[Hashable, Buffer] = {}
+        self.hints = NO_HINTS
+        self.in_the_text: Callable[[Hashable], Hashable] = lambda key: key
+        self._by_text: dict[Hashable, Variable] = {}
+        self._needs: dict[Buffer, Need] = {}
+        """Of each local object in memory that cells might have held."""
         self._variables: dict[Hashable, Variable] = {}
         self._numbers: dict[Target, int] = {None: 0}
         self._nulls: dict[Buffer, Value] = {}
@@ -113,14 +119,48 @@ class Memory:
 
     def allocate(self, key: Hashable, name: str, type: CxxType) -> Place:
         """A local object that holds nothing yet. `key` is the same each time it is lowered."""
-        if self.needs_buffer(key, type):
-            buffer = self.buffer(key, name or "temporary", "private", type, type.size)
-            return Place(Pointer(buffer), type)
-        return Place(Pointer(self.variable(key, name, type.leaves)), type)
+        is_small = type.leaf_count <= _MOST_CELLS
+        hint = (
+            self.hints.needs.get(self.in_the_text(key)) if is_small and self.hints.needs else None
+        )
+        if not (hint and _holds_only_numbers(type)) and not self.needs_buffer(key, type):
+            return Place(Pointer(self.variable(key, name, type.leaves)), type)
+        buffer = self.buffer(key, name or "temporary", "private", type, type.size)
+        if buffer not in self._needs and is_small and _holds_only_numbers(type):
+            declared = type.narrowest or UI8
+            self._needs[buffer] = Need({e.offset: e for e in type.leaves}, declared, declared)
+            if hint and hint.declared is declared and key not in self.lessons.elements:
+                buffer.element = hint.element
+        return Place(Pointer(buffer), type)
+
+    def wrongly_hinted(self) -> set[Hashable]:
+        """The objects that would have been kept otherwise without their hints."""
+        return self.hints.needs.keys() & {
+            self.in_the_text(buffer.key)
+            for buffer, need in self._needs.items()
+            if not (need.is_in_memory and need.element is buffer.element)
+        }
+
+    def hinted_cells(self, loop: Hashable) -> list[Cell]:
+        names = self.hints.carried.get(self.in_the_text(loop), ())
+        cells = ((self._by_text[at], offset) for at, offset in names if at in self._by_text)
+        return [cell for cell in cells if (value := self.get(cell)) and is_visible(value)]
+
+    def next_hints(self) -> Hints:
+        text = self.in_the_text
+        return Hints(
+            {text(each.key): need for each, need in self._needs.items() if need.is_in_memory},
+            {
+                text(loop): [(text(key), offset) for key, offset in cells]
+                for loop, cells in self.lessons.carried.items()
+            },
+        )
 
     def variable(self, key: Hashable, name: str, leaves: list[Leaf]) -> Variable:
         if key not in self._variables:
             self._variables[key] = Variable(key, name, {leaf.offset: leaf for leaf in leaves})
+            if self.hints.carried:
+                self._by_text[self.in_the_text(key)] = self._variables[key]
         variable = self._variables[key]
         self._clock += 1
         variable.born = self._clock
@@ -392,8 +432,10 @@ class Memory:
             raise Refusal("this goes through a pointer that is null or was never set")
         if buffer.narrowest_access is None or type.scalar.bytes < buffer.narrowest_access.bytes:
             buffer.narrowest_access = type.scalar
-        if type.bytes < buffer.element.bytes or (buffer.element is I1 and type is not I1):
-            self._learn_element(buffer, UI8 if buffer.element is I1 else type.scalar)
+        if need := self._needs.get(buffer):
+            need.note(pointer.offset, type)
+        if (element := element_for(type, buffer.element)) is not buffer.element:
+            self._learn_element(buffer, element)
         return buffer, subscripts(self.draft, buffer, pointer)
 
     def which(self, pointer: Pointer) -> Value:
@@ -433,6 +475,10 @@ class Memory:
                 self._learn_element(buffer, used)
             if (buffer.bytes or 0) // buffer.element.bytes > UI32.maximum:
                 raise Refusal(f"'{buffer.name}' has over {UI32.maximum:,} elements", at=buffer.at)
+
+
+def _holds_only_numbers(type: CxxType) -> bool:
+    return type.narrowest is not None and all(leaf.scalar for leaf in type.leaves)
 
 
 def _may_be_in_cells(place: Place) -> bool:

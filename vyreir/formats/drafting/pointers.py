@@ -113,10 +113,12 @@ class Offset(NamedTuple):
         return cls(constant, (), abs(value.modulus * factor) if constant else 0)
 
     def plus(self, other: Offset, sign: int = 1) -> Offset:
-        terms = dict(self.terms)
-        for value, factor in other.terms:
-            terms[value] = terms.get(value, 0) + sign * factor
-        kept = tuple((value, factor) for value, factor in terms.items() if factor)
+        kept = self.terms
+        if other.terms:
+            terms = dict(kept)
+            for value, factor in other.terms:
+                terms[value] = terms.get(value, 0) + sign * factor
+            kept = tuple((value, factor) for value, factor in terms.items() if factor)
         constant = self.constant + sign * other.constant
         return Offset(constant, kept, gcd(self.modulus, other.modulus) if constant else 0)
 

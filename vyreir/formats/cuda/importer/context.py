@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from vyreir.dialect.types import I1, SI32, ValueType
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
-from vyreir.formats.cuda.importer.cxx_types import CxxType, is_volatile
+from vyreir.formats.cuda.importer.cxx_types import CxxType
 from vyreir.formats.cuda.importer.edges import converted
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, PastALimit, Value
@@ -68,6 +68,7 @@ class Context:
         self.soundness, self.unit, self.types = soundness, soundness.unit, soundness.unit.types
         self.draft = Draft()
         self.memory = Memory(self.draft, lessons, lambda *parts: self.flow.branch(*parts))
+        self.memory.in_the_text = self._in_the_text
         self.flow: Flow = Flow(self.memory)
         self.frame = Frame(kernel)
         self.globals: dict[Node, Place] = {}
@@ -86,6 +87,8 @@ class Context:
         self._rules = rules
         self._users_files = (self.unit.main_file, kernel.position.file)
         self._paths = lessons.paths
+        self._chains: dict[Hashable, int] = {}
+        """For each path, a number that goes by the text alone."""
         self._only_read: Hashable = None
 
     @property
@@ -97,7 +100,16 @@ class Context:
         return node, self.frame.path
 
     def path_through(self, call: Hashable) -> int:
-        return self._paths.setdefault((call, self.frame.path), len(self._paths) + 1)
+        path = self._paths.setdefault((call, self.frame.path), len(self._paths) + 1)
+        if path not in self._chains:
+            self._chains[path] = hash(self._in_the_text((call, self.frame.path)))
+        return path
+
+    def _in_the_text(self, key: Hashable) -> Hashable:
+        """Alike in all instances of a template. Two keys may share it, so it serves only hints."""
+        if isinstance(key, tuple):
+            return tuple(map(self._in_the_text, key))
+        return key.spot if isinstance(key, Node) else self._chains.get(key, key)
 
     def position_of(self, node: Node) -> Position | None:
         """None in a header, whose ops are located where the user's file led to them."""
@@ -133,7 +145,7 @@ class Context:
 
     def _qualified(self, place: Place, node: Node) -> Result:
         """An access is volatile if the expression that names the object has such a type."""
-        if is_volatile(node.raw_type):
+        if node.is_volatile:
             return place._replace(attributes=VOLATILE)
         if place.attributes is not VOLATILE:
             return place

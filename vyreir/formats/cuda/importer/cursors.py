@@ -236,7 +236,10 @@ class Node:
         return self.kind.startswith(("macro", "inclusion"))
 
     def child(self, kind: str) -> Node | None:
-        return next((child for child in self.children if child.kind == kind), None)
+        for child in self.children:
+            if child.kind == kind:
+                return child
+        return None
 
     def walk(self) -> Iterator[Node]:
         """This node and all below it, in reading order."""
@@ -254,6 +257,10 @@ class Node:
         return call("getCanonicalType", call("getCursorType", cursor))
 
     @cached_property
+    def is_volatile(self) -> bool:
+        return bool(call("isVolatileQualifiedType", self.raw_type))
+
+    @cached_property
     def referenced(self) -> Node | None:
         return self.related("getCursorReferenced")
 
@@ -261,7 +268,7 @@ class Node:
     def definition(self) -> Node | None:
         return self.related("getCursorDefinition")
 
-    @property
+    @cached_property
     def parent(self) -> Node | None:
         """The scope that it is declared in."""
         return self.related("getCursorSemanticParent")
@@ -283,7 +290,7 @@ class Node:
         """The declaration that it stands for, if it is just a name."""
         return self.referenced if self.kind == "DeclRefExpr" else None
 
-    @property
+    @cached_property
     def callee(self) -> Node | None:
         """Of a call, unless it goes through a pointer. `referenced` of `f(1)(2)` is `f`."""
         callee = self.referenced if self.kind == "CallExpr" else None
@@ -423,7 +430,7 @@ class Node:
     def position(self) -> Position:
         return position(call("getCursorLocation", self.cursor))
 
-    @property
+    @cached_property
     def spot(self) -> int:
         """Clang's own number for its location, which tells apart the tokens of one macro."""
         return int(call("getCursorLocation", self.cursor).int_data)

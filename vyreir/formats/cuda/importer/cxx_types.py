@@ -449,9 +449,13 @@ class Types:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._known: dict[int, CxxType] = {}
+        self._of_nodes: dict[Node, CxxType] = {}
 
     def of(self, node: Node) -> CxxType:
-        return self._known.get(node.raw_type.data[0]) or self.of_raw(node.raw_type)
+        if (type := self._of_nodes.get(node)) is None:
+            raw = node.raw_type
+            type = self._of_nodes[node] = self._known.get(raw.data[0]) or self.of_raw(raw)
+        return type
 
     def of_raw(self, raw: Any) -> CxxType:
         raw = call("getCanonicalType", raw)

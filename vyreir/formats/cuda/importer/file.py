@@ -28,6 +28,7 @@ from vyreir.formats.cuda.importer.launches import Launch, launch_bounds
 from vyreir.formats.cuda.importer.missing_headers import UnreadHeaders, missing_header_notes
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.cuda.importer.sizes import first_past_the_limit, past_the_limit_as_typed
+from vyreir.formats.drafting.hints import NO_HINTS
 from vyreir.formats.options import ReadOptions
 
 _USUAL_THREADS = 256
@@ -118,6 +119,7 @@ class Importer:
         if last := first_past_the_limit(self._functions):
             raise VyreError.at(self.unit.locate(last.position), TOO_MANY_OPS, _HOW_OPS_COUNT)
         self._unread = UnreadHeaders(selection.mentions)
+        self._hints = NO_HINTS
         self._assumed: dict[_Assumption, dict[str, Choice]] = {}
 
     def notes(self) -> list[Diagnostic]:
@@ -189,7 +191,8 @@ class Importer:
         self._assumed.setdefault(_Assumption(message, advice), {})[choice.name] = choice
 
     def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:
-        lowered = lower_kernel(self.selection.soundness, function, name, block, shared_bytes)
+        soundness = self.selection.soundness
+        lowered = lower_kernel(soundness, function, name, block, shared_bytes, self._hints)
         self._unread.add_guesses(lowered)
         return lowered
 

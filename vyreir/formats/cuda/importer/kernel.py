@@ -28,6 +28,7 @@ from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.cuda.importer.unreachable import drop_unreachable_edges
 from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.emit import Emitter
+from vyreir.formats.drafting.hints import NO_HINTS, Hints
 from vyreir.formats.drafting.memory import Lessons
 from vyreir.formats.drafting.pointers import Buffer
 from vyreir.formats.drafting.subscripts import sign_wrapping_subscripts
@@ -42,6 +43,8 @@ class Lowered(NamedTuple):
     """By the name of their binding."""
     functions: list[Node]
     """The kernel and all that it calls."""
+    hints: Hints = NO_HINTS
+    """For the next instance or launch."""
 
     @property
     def dynamic(self) -> Buffer | None:
@@ -49,19 +52,22 @@ class Lowered(NamedTuple):
         return next((each for each in self.buffers.values() if each.key == DYNAMIC_SHARED), None)
 
 
-def lower_kernel(
-    soundness: Soundness, function: Node, name: str, block: Dims, shared_bytes: int | None
-) -> Lowered:
-    """Raises a Refusal that has its position."""
+def _drafted(
+    soundness: Soundness, function: Node, block: Dims, shared_bytes: int | None, hints: Hints
+) -> tuple[Context, list[Buffer]]:
+    """The first draft that teaches nothing new, and its parameters."""
     lessons = Lessons()
     while True:
         context = Context(soundness, function, lessons, RULES)
+        context.memory.hints = hints
         context.shared_bytes, context.passes_over = shared_bytes, True
         learned = lessons.count
         try:
             with _deep_recursion():
                 parameters = _run(context, function, block)
         except Refusal as refusal:
+            if any(hints):
+                return _drafted(soundness, function, block, shared_bytes, NO_HINTS)
             if isinstance(refusal, PastALimit) and lessons.count == learned:
                 _give_up_recursion(context, refusal)
             # After a lesson the draft is nonsense, and so may the refusal be.
@@ -70,6 +76,22 @@ def lower_kernel(
                 raise
         if lessons.count == learned:
             break
+    if wrong := context.memory.wrongly_hinted():
+        needs = {place: each for place, each in hints.needs.items() if place not in wrong}
+        return _drafted(soundness, function, block, shared_bytes, hints._replace(needs=needs))
+    return context, parameters
+
+
+def lower_kernel(
+    soundness: Soundness,
+    function: Node,
+    name: str,
+    block: Dims,
+    shared_bytes: int | None,
+    hints: Hints,
+) -> Lowered:
+    """Raises a Refusal that has its position."""
+    context, parameters = _drafted(soundness, function, block, shared_bytes, hints)
     location = location_attr(soundness.unit.locate(function.position))
     flags = {"in_bounds": UnitAttr(), "may_fuse": UnitAttr()}
     kernel = new_kernel(name, block, None, flags, location)
@@ -83,7 +105,7 @@ def lower_kernel(
     sign_wrapping_subscripts(kernel, (v for b, v in emitter.bindings.items() if b.is_small))
     if context.reads_block_size:
         kernel.attributes["fixed_workgroup"] = UnitAttr()
-    lowered = Lowered(kernel, emitter.labels, list(context.called))
+    lowered = Lowered(kernel, emitter.labels, list(context.called), context.memory.next_hints())
     if lowered.dynamic and shared_bytes is not None:
         kernel.attributes["shared_bytes"] = IntegerAttr(shared_bytes, i64)
     _require_valid(kernel, function)

@@ -47,8 +47,9 @@ class EveryLaunch(Importer):
     def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:
         if (key := (function, shared_bytes, block)) not in self._lowered:
             self._lowered[key] = super()._lower(function, name, shared_bytes, block)
+            self._hints = self._lowered[key].hints
         lowered = self._lowered[key]
-        return lowered._replace(kernel=lowered.kernel.clone()) if self._has_many else lowered
+        return lowered._replace(kernel=lowered.kernel.clone()) if self._may_share else lowered
 
     def _likely_shape(self, lowered: Lowered, threads: int) -> Dims:
         self._has_guessed = True
@@ -77,8 +78,12 @@ class EveryLaunch(Importer):
         if isinstance(function, Node) and len({each.launch.block for each in found}) > 1:
             most = min(self._bound(function) or most, most)
         found = [each for each in found if prod(each.launch.block or ()) <= most] or found
-        self._has_many = len(found) > 1
-        found = self._distinct(choice, found) if self._has_many else found
+        self._may_share = False
+        if len(found) > 1:
+            found = self._distinct(choice, found)
+            # A launch writes its values into its kernel, so two of one size need a copy each.
+            sizes = {size for each in found if (size := self._sizes(choice, each))[0]}
+            self._may_share = len(found) > max(len(sizes), 1)
         left_out = self._left_out.get(choice.name, 0) + len(found[MOST_LAUNCHES:])
         kernels = [self._launched(choice, each) for each in found[:MOST_LAUNCHES]]
         kernels = kernels or super().kernels(choice)
