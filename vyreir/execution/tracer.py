@@ -32,7 +32,7 @@ _EXACT_WORK = 400_000
 _EXACT_THREADS = 1 << 16
 _QUICK_LIMITS = 25_000, 1 << 13
 _GLANCE_WORK = 20_000
-_FEW_TRIPS, _SHORT_LOOP = 8, 64
+_FEW_TRIPS, _SHORT_LOOP, _SHORT_STRIDING = 8, 64, 32
 
 ASSUMED = "assumed"
 """The attribute of a kernel that names the parameters whose values are guesses."""
@@ -122,11 +122,10 @@ class _Glance(Recorder):
         numbers = sorted((z * height + y) * width + x for x, y, z in corner)
         weights = np.full(len(numbers), prod(kernel.grid_size) / len(numbers))
         super().__init__(addressing, target, numbers, weights)
-        values = [each.result for each in kernel.params if each.label.data in guessed]
-        if is_quick:
-            # The trips of a loop that strides by the grid are as alike as workgroups are.
-            values += (op.result for op in walk(kernel) if isinstance(op, ops.NumWorkgroupsOp))
+        values = (each.result for each in kernel.params if each.label.data in guessed)
         self._guessed = addressing.dependence.decided_by(values)
+        sizes = (op.result for op in walk(kernel) if isinstance(op, ops.NumWorkgroupsOp))
+        self._by_grid = addressing.dependence.decided_by(sizes) if is_quick else set()
         self._traps: set[Operation] = set()
         if len(numbers) < prod(addressing.grid):
             for access, site in self.sites.items():
@@ -146,7 +145,9 @@ class _Glance(Recorder):
     def _first_trips(self, step: Step, total: int | None) -> Iterator[tuple[int, float]]:
         op = step.op
         bounds = op.operands[:3] if total is not None else yielded(op.regions[0].block)[:1]
-        is_open = any(each in self._guessed for each in bounds) or (total or 0) > _SHORT_LOOP
+        # The trips of a loop that strides by the grid are as alike as workgroups are.
+        short = _SHORT_STRIDING if any(each in self._by_grid for each in bounds) else _SHORT_LOOP
+        is_open = any(each in self._guessed for each in bounds) or (total or 0) > short
         # Halving or doubling a size takes more trips than that to show all that it does.
         most = _FEW_TRIPS * (1 + (total is None)) if is_open else _SHORT_LOOP
         limit = _GLANCE_WORK if is_open else _EXACT_WORK
