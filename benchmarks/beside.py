@@ -1,4 +1,8 @@
-"""Times the audit beside that of another checkout, such as the last release's."""
+"""
+Times the audit beside that of another checkout, such as the last release's.
+
+The target is at most 1.3 times release 0.1.0. On a busy machine a ratio moves by about 0.05.
+"""
 
 import argparse
 import compileall

@@ -5,6 +5,15 @@ one workgroup of each of some public kernels.
 The kernels of after_ptxas.json come with their figures. Those of each --list
 are compiled here, and sass.py runs their machine code. Exits with 1 if, among the first, a worst
 way differs, or fewer than nine in ten have their wavefronts within 5%.
+
+CHECKOUTS has each project as OWNER+NAME. The recorded figures price an asynchronous copy as a
+store, and for them the model does the same. Kernels whose accesses depend on data are left out.
+The known misses, in wavefronts from source and from machine code:
+- siboehm sgemm2DBlocktiling on sm_80, 21,504 for 23,552: ptxas loads the first column of `As` word
+  by word, and then again in its vectors.
+- Rodinia needle_cuda_shared_1, 538 for 610: `17 * (m - x) + x` is aligned only once multiplied out.
+- Rodinia srad_cuda_2, 116 for 89: nvcc joins accesses in different branches.
+- leimao gemm_v06, 147,712 for 41,984: nvcc drops loads that overrun its private arrays.
 """
 
 import argparse

@@ -3,6 +3,15 @@ Has `vyre-audit --diff` patch each kernel of a list, and compiles it before and 
 `cuxray solve`. The counts are of one workgroup, whose machine code sass.py runs.
 Exits with 1 if a patch adds over 10% to the shared instructions or costs occupancy, or if cuxray
 clears a kernel that the patch does not.
+
+It needs cuxray 0.6.0 on PATH. Give the kernels their authors' blocks and small problems. Every
+load gives zero. cuxray follows only some addresses, so it may see no conflict, and it may give two
+lines of one array different swizzles, which no layout can do. Otherwise its swizzles are tried on
+every modelled access whose address is known, as if nvcc kept its merges. So one may clear a kernel
+and not pay: that of NVIDIA's bitonic sorts splits their 8-byte loads.
+
+The estimate of executed instructions that --nvcc goes by was within 5% in 64 of 71 compilations of
+such kernels, and at worst 25% off.
 """
 
 import argparse

@@ -1,4 +1,10 @@
-"""How time and memory grow with ten times the input, along each way in which an input can grow."""
+"""
+How time and memory grow with ten times the input, along each way in which an input can grow.
+
+Each factor is from the quickest of 3 runs, forked once the imports are made. The fixed cost that
+remains makes linear growth read a little under 10. The memory is that of the whole process.
+The extremes are single runs, whose peak memory cannot read below this script's own.
+"""
 
 import contextlib
 import io

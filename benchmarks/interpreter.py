@@ -1,4 +1,9 @@
-"""`vyre-run` beside Oclgrind, on the same kernels in OpenCL C."""
+"""
+`vyre-run` beside Oclgrind, on the same kernels in OpenCL C.
+
+Net time is less each tool's time on an empty kernel. Ours is a small difference, so the ratios are
+rough.
+"""
 
 from measuring import EXAMPLES, interleaved, table
 

@@ -101,7 +101,7 @@ def plain_xdsl_opt(scratch):
 
 
 def table(heading, *rows):
-    """In Markdown, ready for docs/performance.md."""
+    """In Markdown."""
     for row in (heading, ["---"] * len(heading), *rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()

@@ -1,4 +1,10 @@
-"""What the rewrites save. Every figure is modelled, for sm_90."""
+"""
+What the rewrites save. Every figure is modelled, for sm_90.
+
+The counts are as written and with no cache, so the sectors that remain include those that the cache
+serves. Layouts are chosen for the accesses as compiled, so conflicts as written may remain:
+matmul_nt has none once its loads are merged. The histogram's wavefronts are for seeded data.
+"""
 
 import json
 import subprocess

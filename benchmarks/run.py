@@ -1,4 +1,4 @@
-"""Measures vyreir beside its peers, and prints the tables of docs/performance.md."""
+"""Measures vyreir beside its peers, for the figures of docs/performance.md."""
 
 import argparse
 import compileall

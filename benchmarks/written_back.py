@@ -2,6 +2,10 @@
 The machine instructions of CUDA that is read and written back with no pass, beside the original's.
 
 `python benchmarks/written_back.py FILE...` compares other files.
+
+nvcc compiles both for sm_90. The counts are static, with subroutines and without padding. Two
+things come back longer. A division by a variable gains 3 to 5 instructions, which define it for 0.
+A signed sum wraps, so nvcc cannot fold the 1 of `p[i + 1][j - 1]` into the address of `p[i][j]`.
 """
 
 import argparse
