@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from vyreir.dialect.collecting import preorder, reachable
+from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import I1, MAX_VECTOR_BYTES, SI32, SI64, UI8, UI32, UI64, ValueType
 from vyreir.formats.drafting.draft import Refusal, Value
@@ -161,9 +161,8 @@ class Addresses:
 
     def settle(self) -> None:
         """Now that loops are closed and every store is known, so is every root."""
-        top, buffers = Value("kernel", UI32), self.memory.buffers.values()
-        top.regions = [self.draft.root]
-        for op in preorder(top, lambda op: [each for inner in op.regions for each in inner.ops]):
+        buffers = self.memory.buffers.values()
+        for op in self.draft.root.walk():
             if op.op == "use":
                 self._check(op, op.detail)
             elif op.op == "pin":

@@ -160,9 +160,5 @@ def _hoist(draft: Draft, value: Value, inner: tuple[Region, Region]) -> None:
 
 
 def _can_return(region: Region) -> bool:
-    return any(
-        op.op == "return"
-        or (op.op == "trap" and op.detail != ENDLESS)
-        or any(map(_can_return, op.regions))
-        for op in region.ops
-    )
+    ends = (op for op in region.walk() if op.op in ("return", "trap"))
+    return any(op.detail != ENDLESS for op in ends)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import Attribute
 
 from vyreir.diagnostics.limits import MAX_NESTING, MAX_OPS, TOO_DEEP, TOO_MANY_OPS
+from vyreir.dialect.collecting import preorder
 from vyreir.dialect.identities import Folder, Term
 from vyreir.dialect.literals import Number
 from vyreir.dialect.types import I1, ValueType
@@ -52,6 +53,11 @@ class Region:
         self.ops: list[Value] = []
         self.yields: list[Value] = []
         self.is_open = False
+
+    def walk(self) -> Iterator[Value]:
+        """Its ops and all those within them, in reading order."""
+        for op in self.ops:
+            yield from preorder(op, lambda op: [each for inner in op.regions for each in inner.ops])
 
 
 class Value:

@@ -12,7 +12,7 @@ from vyreir.dialect.types import UI64, ValueType
 from vyreir.formats.drafting.draft import Position
 from vyreir.formats.ptx import instructions
 from vyreir.formats.ptx.lines import Lines, in_ptx
-from vyreir.formats.ptx.machine import TYPES, register_type
+from vyreir.formats.ptx.step import TYPES, register_type
 from vyreir.formats.ptx.syntax import (
     Block,
     Directive,

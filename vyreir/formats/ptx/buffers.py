@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from pycxxfilt import demangle
 
-from vyreir.dialect.collecting import grouped, preorder, reachable
+from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import SI32, SI64, UI8, UI64, ValueType, integer_type
 from vyreir.formats.drafting.addresses import Addresses, address_bits, sources
@@ -24,9 +24,9 @@ from vyreir.formats.drafting.draft import Region, Value
 from vyreir.formats.drafting.made import opaque
 from vyreir.formats.drafting.memory import Memory
 from vyreir.formats.drafting.pointers import Buffer, Offset, Pointer
-from vyreir.formats.ptx.drafted import Action, Use
 from vyreir.formats.ptx.effects import SPACES
-from vyreir.formats.ptx.machine import REGISTER_TYPES
+from vyreir.formats.ptx.machine import Action, Use
+from vyreir.formats.ptx.step import REGISTER_TYPES
 from vyreir.formats.ptx.sums import Sums
 from vyreir.formats.ptx.syntax import PtxError, Variable
 
@@ -130,9 +130,7 @@ class Buffers:
         return list(op.results)
 
     def settle(self) -> None:
-        top, self._sums = Value("kernel", UI8), Sums()
-        top.regions = [self._draft.root]
-        everything = list(preorder(top, lambda op: [e for r in op.regions for e in r.ops]))
+        everything, self._sums = list(self._draft.root.walk()), Sums()
         waiting = [op for op in everything if op.op == "waiting"]
         uses = [use for op in waiting for use in op.detail.uses]
         stored = [each for op in waiting for each in op.args]

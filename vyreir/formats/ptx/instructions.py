@@ -14,7 +14,8 @@ from typing import NamedTuple
 from vyreir.dialect.fragments import ELEMENTS
 from vyreir.dialect.types import UI32
 from vyreir.formats.ptx import effects, values
-from vyreir.formats.ptx.machine import SINK, Machine, Step, Unmodelled, V
+from vyreir.formats.ptx.machine import Machine
+from vyreir.formats.ptx.step import SINK, Step, Unmodelled
 from vyreir.formats.ptx.syntax import Group, Instruction, Name, PtxError, names_in
 
 
@@ -98,8 +99,8 @@ TABLE: dict[str, Row] = {
     "bar.warp.sync": _row(effects.warp_barrier, 1),
     **dict.fromkeys(("fence", "membar"), _row(effects.fence, 0, effects.SCOPES, "sc acq_rel")),
     "nanosleep": _row(lambda step: None, 1, "u32"),  # It may sleep for no time at all.
-    "exit": _row(lambda step: step.machine.end("return"), 0),
-    "trap": _row(lambda step: step.machine.end("trap"), 0),
+    "exit": _row(lambda step: step.draft.effect("return", detail=""), 0),
+    "trap": _row(lambda step: step.draft.effect("trap", detail=""), 0),
 }
 
 _VALUE_OPCODES = """abs activemask add addc and bfe bfi bfind bmsk brev clz cnot copysign cos
@@ -113,7 +114,7 @@ _HAVE_NO_RESULT = ("bar", "barrier", "bra", "brx", "nanosleep", "pmevent", "setm
 _TAKE_DESCRIPTORS = ("wgmma", "tcgen05")
 
 
-def run(machine: Machine[V], instruction: Instruction) -> None:
+def run(machine: Machine, instruction: Instruction) -> None:
     """Whatever its guard says. Branches and labels are the caller's."""
     step, words = Step(machine, instruction), instruction.words
     length = next((n for n in (3, 2, 1) if ".".join(words[:n]) in TABLE), 0)
@@ -155,7 +156,7 @@ def destination(instruction: Instruction) -> str | None:
     return instruction.operands[0].text
 
 
-def _stand_in(step: Step[V]) -> None:
+def _stand_in(step: Step) -> None:
     machine, instruction, written = step.machine, step.instruction, results(step.instruction)
     # One with effects may also read its results, as `wgmma` does.
     given = step.operands[bool(written) and not has_effects(instruction) :]
@@ -167,9 +168,9 @@ def _stand_in(step: Step[V]) -> None:
             found = [step.raw(operand)]
         args += found
         if step.opcode in _TAKE_DESCRIPTORS:  # their brackets are for tensor memory
-            addresses += [each for each in found if step.folder.view(each).type.bits == 64]
+            addresses += [each for each in found if each.type.bits == 64]
         elif isinstance(operand, Group) and operand.mark == "[":
-            addresses += found[:1] or [step.folder.const(0)]
+            addresses += found[:1] or [step.draft.const(0)]
     types = [UI32 if each.text == SINK else machine.type_of(each.text) for each in written]
     made = machine.opaque(
         str(instruction), args, types, addresses if has_effects(instruction) else None

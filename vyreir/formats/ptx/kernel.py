@@ -13,7 +13,7 @@ from vyreir.dialect.locations import location_attr
 from vyreir.dialect.ops import Dims, KernelOp
 from vyreir.dialect.signatures import AXES
 from vyreir.dialect.types import I1, UI32, UI64, ValueType
-from vyreir.formats.drafting.draft import Draft, Refusal, Region, Value
+from vyreir.formats.drafting.draft import Attributes, Draft, Refusal, Region, Value
 from vyreir.formats.drafting.emit import Emitter
 from vyreir.formats.drafting.flow import Flow
 from vyreir.formats.drafting.made import opaque
@@ -22,12 +22,12 @@ from vyreir.formats.drafting.pointers import Pointer, is_visible
 from vyreir.formats.ptx import instructions
 from vyreir.formats.ptx.blocks import HARMLESS, Argument, BasicBlock, Graph, Placed, Register
 from vyreir.formats.ptx.buffers import DYNAMIC, Buffers, demangled
-from vyreir.formats.ptx.drafted import Action, DraftMachine, Use
 from vyreir.formats.ptx.effects import SPACES
 from vyreir.formats.ptx.lines import Lines, in_ptx
 from vyreir.formats.ptx.loops import close_loop
-from vyreir.formats.ptx.machine import Marks, Step
+from vyreir.formats.ptx.machine import Action, Machine, Use
 from vyreir.formats.ptx.special import special_register
+from vyreir.formats.ptx.step import Step
 from vyreir.formats.ptx.sums import Sums
 from vyreir.formats.ptx.syntax import Function, PtxError, Variable
 from vyreir.formats.structuring import structure
@@ -73,7 +73,7 @@ def _refuse_second_entry(block: BasicBlock) -> None:
     raise PtxError(message, block.label.offset if block.label else None)
 
 
-class _Thread(DraftMachine):
+class _Thread(Machine):
     """The `Machine` of the table of instructions, and the `Emitter` of the structuriser."""
 
     _placed: Placed
@@ -248,7 +248,7 @@ class _Thread(DraftMachine):
         space: str | None,
         type: ValueType,
         operands: Sequence[Value],
-        marks: Marks,
+        marks: Attributes,
         kind: str = "",
     ) -> Value:
         may_be_parameter = op == "load" and space in (None, Space.PRIVATE)

@@ -6,7 +6,8 @@ import re
 
 from vyreir.dialect.fragments import WARP
 from vyreir.dialect.types import I1, UI32, UI64
-from vyreir.formats.ptx.machine import Machine, V
+from vyreir.formats.drafting.draft import Value
+from vyreir.formats.ptx.machine import Machine
 
 _UNKNOWN = {
     UI64: r"%(clock64|globaltimer|gridid|current_graph_exec|pm\d_64)",
@@ -16,18 +17,18 @@ _UNKNOWN = {
 }
 
 
-def special_register(machine: Machine[V], name: str) -> V | None:
+def special_register(machine: Machine, name: str) -> Value | None:
     """Those of time and of the hardware's places are opaque."""
-    folder = machine.folder
+    draft = machine.draft
     if name == "WARP_SZ":
-        return folder.const(WARP)
+        return draft.const(WARP)
     if found := re.fullmatch("%lanemask_(eq|lt|le|gt|ge)", name):
-        one = folder.const(1)
-        own = folder.apply("shl", one, machine.read("%laneid"))
-        below = folder.apply("sub", own, one)
+        one = draft.const(1)
+        own = draft.apply("shl", one, machine.read("%laneid"))
+        below = draft.apply("sub", own, one)
         mask = {"eq": own, "lt": below, "ge": below}.get(found[1])
-        mask = folder.apply("or", below, own) if mask is None else mask
-        return folder.apply("not", mask) if found[1] in ("gt", "ge") else mask
+        mask = draft.apply("or", below, own) if mask is None else mask
+        return draft.apply("not", mask) if found[1] in ("gt", "ge") else mask
     for type, names in _UNKNOWN.items():
         if re.fullmatch(names, name, re.VERBOSE):
             return machine.opaque(name, [], [type], None)[0]

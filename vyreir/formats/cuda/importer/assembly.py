@@ -23,10 +23,10 @@ from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.memory import Cell
 from vyreir.formats.drafting.pointers import Place, Pointer, is_visible
 from vyreir.formats.ptx import instructions
-from vyreir.formats.ptx.drafted import Action, DraftMachine, Use
 from vyreir.formats.ptx.instructions import destination
-from vyreir.formats.ptx.machine import Step, register_type
+from vyreir.formats.ptx.machine import Action, Machine, Use
 from vyreir.formats.ptx.special import special_register
+from vyreir.formats.ptx.step import Step, register_type
 from vyreir.formats.ptx.syntax import (
     Block,
     Directive,
@@ -66,7 +66,7 @@ def parsed(text: str) -> Block:
     return parse("".join(" " if at in unpaired else each for at, each in enumerate(text)))
 
 
-class _Statement(DraftMachine):
+class _Statement(Machine):
     """The `Machine` of the table of instructions. Each register is a cell of the draft."""
 
     def __init__(self, context: Context, node: Node) -> None:
