@@ -126,6 +126,30 @@ def test_settings_give_an_mlir_kernel_its_launch(table):
     assert vyre("opt", "k.mlir").out == by_flags.out
 
 
+@pytest.mark.parametrize(
+    ("array", "launch", "checked"),
+    [
+        ("extern __shared__ float t[]", "b, bytes", "blocks of 32 x 32\n"),
+        ("__shared__ float t[1024]", "dim3(16, 16)", "and 'k' in blocks of 16 x 16\n"),
+    ],
+)
+def test_a_patch_takes_the_settings_as_it_takes_flags(array, launch, checked):
+    package("clang")
+    source = f"""__global__ void k(float* o, int n) {{
+      {array};
+      t[threadIdx.y * blockDim.x + threadIdx.x] = threadIdx.x;
+      __syncthreads();
+      o[threadIdx.y * n + threadIdx.x] = t[threadIdx.x * blockDim.x + threadIdx.y];
+    }}
+    void run(float* o, int n, dim3 b, int bytes) {{ k<<<1, {launch}>>>(o, n); }}"""
+    write({"k.cu": source})
+    flags = "--block", "32,32", "--shared-bytes", "4096", "--arg", "n=32"
+    by_flags = vyre("audit", "k.cu", "--diff", *flags)
+    assert "t_index" in by_flags.out and checked in by_flags.err
+    write({"vyre.toml": "block = [32, 32]\nshared-bytes = 4096\nargs = { n = 32 }"})
+    assert vyre("audit", "k.cu", "--diff") == by_flags
+
+
 def test_no_output_replaces_the_settings():
     write({"vyre.toml": "jobs = 1", "k.vyre": TRANSPOSE})
     assert "would overwrite the settings" in vyre("audit", ".", "-o", "vyre.toml").err

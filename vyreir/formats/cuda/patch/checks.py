@@ -122,7 +122,7 @@ class Checks:
                     indices = moved(indices, tile, layouts[tile])
                 if _rows(indices) != _rows(new.requests.indices):
                     fault = _PAST_THE_ROW if tile in trusted else "an access would be misplaced"
-                    is_given = config.launch or self._family.reader.options.block
+                    is_given = config.launch or config.options.block
                     advice = None if is_given else "if the block is wrong, add --block X,Y,Z"
                     raise Obstacle(f"{fault} in {config}", where, advice)
             elif (

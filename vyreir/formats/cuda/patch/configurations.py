@@ -93,10 +93,11 @@ class Reader:
         """By instance, the constant blocks that the audit finds, through wrappers too."""
         options = self.options._replace(kernel=None, defines=defines, every_launch=True)
         selection = Selection(self.source, options)
+        named = ((instance_name(kernel), kernel, met) for kernel, met in selection.met.items())
         return grouped(
-            (instance_name(kernel), each.launch.block)
-            for kernel, met in selection.met.items()
-            for each in variants(selection.unit, kernel, met, options, lambda: 0)
+            (name, each.launch.block)
+            for name, kernel, met in named
+            for each in variants(selection.unit, kernel, met, options.for_kernel(name), lambda: 0)
             if each.launch.block and not each.is_block_assumed
             if prod(each.launch.block) <= MAX_THREADS
         )
@@ -108,7 +109,9 @@ class Reader:
 
     def facts(self, lowered: Lowered, overrides: bool) -> KernelFacts:
         """The user's `--arg` fills what the launch leaves open, or `overrides` the launch."""
-        kernel, options = lowered.kernel, self.options._replace(block=None, spare_args=True)
+        kernel = lowered.kernel
+        options = self.options.for_kernel(kernel.sym_name.data)
+        options = options._replace(block=None, per_kernel=(), spare_args=True)
         given = {each.label.data for each in kernel.params if each.default is not None}
         if overrides:
             assumed = self.assumed.get(kernel.sym_name.data, {})
@@ -184,6 +187,7 @@ class Configuration:
     def __post_init__(self) -> None:
         self.name, self.kernel = self.choice.name, self.lowered.functions[0]
         self.unit = self.build.selection.unit
+        self.options = self.build.importer.options(self.choice)
 
     @cached_property
     def functions(self) -> Functions:
@@ -198,7 +202,7 @@ class Configuration:
         return shown(self.facts.kernel.workgroup_size)
 
     def __str__(self) -> str:
-        is_given = (self.launch and self.launch.block) or self.unit.options.block
+        is_given = (self.launch and self.launch.block) or self.options.block
         is_met = self.facts.kernel.workgroup_size in self.build.blocks_met(self.choice)
         blocks = "blocks" if is_given or is_met else "assumed blocks"
         return f"'{self.name}' in {blocks} of {self.block}{self.build.under}"
@@ -206,7 +210,7 @@ class Configuration:
 
 def configurations(build: Build, choice: Choice, is_audited: bool) -> Iterator[Configuration]:
     """One for each launch that differs. An instance that is not launched gets the likeliest."""
-    options, asked, unsized = build.reader.options, None, None
+    options, asked, unsized = build.importer.options(choice), None, None
     launches = {each.values: each for each in build.selection.launches_of(choice)}
     sure = {each.block for each in launches.values()}
     others = [each for each in dict.fromkeys(build.blocks_met(choice)) if each not in sure]
