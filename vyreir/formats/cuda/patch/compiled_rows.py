@@ -40,6 +40,7 @@ from vyreir.formats.cuda.machine.executions import Profile
 from vyreir.formats.cuda.machine.listing import MachineCode
 from vyreir.formats.cuda.patch.code import Code, real_path
 from vyreir.formats.cuda.patch.machine_check import Comparison, Measure
+from vyreir.formats.cuda.patch.notes import NOT_PATCHED, PATCHED, heading, is_about
 from vyreir.formats.cuda.patch.patcher import Patch
 from vyreir.formats.cuda.patch.recount import shared_counts
 from vyreir.formats.host import HostCall
@@ -68,7 +69,11 @@ def pad_compiled(
     files, gains, advice = dict(patch.files), [*patch.gains], [*patch.advice]
     main = os.path.realpath(source.name)
     wanted = ((qualified_name(kernel), label) for kernel, label in sorted(conflicts))
-    arrays = grouped(e for e in wanted if not any(_says(n, "patched", *e) for n in patch.gains))
+    arrays = grouped(
+        (kernel, label)
+        for kernel, label in wanted
+        if not any(is_about(note, PATCHED, label, kernel) for note in patch.gains)
+    )
     if not arrays:
         return patch
 
@@ -86,26 +91,22 @@ def pad_compiled(
             before = _Reading(latest, kernel, target)
             for label in filter(before.conflicts, dict.fromkeys(labels)):
                 # The source's reasons are those that led here, such as a call that is not read.
-                advice = [each for each in advice if not _says(each, "no patch for", kernel, label)]
+                advice = [each for each in advice if not is_about(each, NOT_PATCHED, label, kernel)]
                 try:
                     pad = _Pad(before, label, may_edit)
                     after = pad.checked(compiled)
                 except Obstacle as obstacle:
-                    message = f"no patch for '{label}' in '{kernel}': {obstacle.reason}"
-                    at = _before(patch, obstacle.at or before.at)
+                    message = f"{heading(NOT_PATCHED, label, kernel)}: {obstacle.reason}"
+                    at = _unpatched(patch, obstacle.at or before.at)
                     advice.append(Diagnostic("note", message, at))
                     continue
-                gains += (e._replace(location=_before(patch, pad.at)) for e in pad.notes(after))
+                gains += (e._replace(location=_unpatched(patch, pad.at)) for e in pad.notes(after))
                 files[pad.path] = files.get(pad.path, (pad.source,))[0], pad.patched
                 before, latest = after, after.importer
     return Patch(files, gains, advice)
 
 
-def _says(note: Diagnostic, words: str, kernel: str, label: str) -> bool:
-    return bool(re.match(re.escape(f"{words} '{label}' in '{kernel}") + "['<.]", note.message))
-
-
-def _before(patch: Patch, at: Location) -> Location:
+def _unpatched(patch: Patch, at: Location) -> Location:
     """A place in the patched text, as it is in the user's, since a patch may add lines."""
     if not (texts := patch.files.get(os.path.realpath(at.file))):
         return at

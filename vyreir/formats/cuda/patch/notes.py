@@ -15,7 +15,18 @@ from vyreir.formats.cuda.patch.configurations import Configuration, Reader, reac
 from vyreir.formats.cuda.patch.family import Family
 from vyreir.formats.cuda.patch.recount import recounted, shared_counts
 
+PATCHED, NOT_PATCHED = "patched", "no patch for"
 _LARGEST_SIZE = 1 << 16
+
+
+def heading(outcome: str, label: str, kernel: str) -> str:
+    return f"{outcome} '{label}' in '{kernel}'"
+
+
+def is_about(note: Diagnostic, outcome: str, label: str, kernel: str) -> bool:
+    """Whether it has that heading, for any instance or overload of the kernel."""
+    start = heading(outcome, label, kernel).removesuffix("'")
+    return note.message.startswith((f"{start}'", f"{start}<", f"{start}."))
 
 
 def gains(change: Change, after: Mapping[Configuration, KernelFacts]) -> Iterator[Diagnostic]:
@@ -29,7 +40,7 @@ def gains(change: Change, after: Mapping[Configuration, KernelFacts]) -> Iterato
             old = shared_counts(config.facts, memory.label)
             new = recounted(config.facts, after[config], change.layouts, memory.label)
             message = (
-                f"patched '{memory.label}' in '{config.name}' to use {change.summary}: "
+                f"{heading(PATCHED, memory.label, config.name)} to use {change.summary}: "
                 f"{old.ways}-way to {new.ways}-way, {old.wavefronts} to {new.wavefronts} "
                 f"modelled wavefronts, {sum(growth):+} bytes"
             )

@@ -340,7 +340,7 @@ class _Patcher:
             advice += f"{figures}, for {all_of(sizes)}"
         elif plan.reason and plan.binding.buffer.length and not (obstacle.at or advice):
             reason = "; ".join([plan.reason, *plan.caveats])
-        message = f"no patch for '{label}' in '{name}': {reason}"
+        message = f"{notes.heading(notes.NOT_PATCHED, label, name)}: {reason}"
         where = obstacle.at or location_of(plan.binding)
         return Diagnostic("note", message, where, advice)
 
