@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import math
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,9 +30,11 @@ def _divide(a: Any, b: Any) -> Any:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-_PLAIN = "+ add - sub * mul & and_ | or_ ^ xor ~ invert < lt <= le > gt >= ge == eq != ne ! not_"
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{symbol: getattr(operator, name) for symbol, name in re.findall(r"(\S+) (\S+)", _PLAIN)},
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "!": operator.not_,
+    "&": operator.and_, "|": operator.or_, "^": operator.xor, "~": operator.invert,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "==": operator.eq, "!=": operator.ne,
     **{name: getattr(math, name) for name in ("ceil", "floor", "sqrt", "log2", "pow")},
     **{each.__name__: each for each in (int, float, abs, min, max)},
     "/": _divide,
@@ -42,7 +43,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ">>": lambda a, b: a >> b % 64,
     "&&": lambda a, b: bool(a and b),
     "||": lambda a, b: bool(a or b),
-}
+}  # fmt: skip
 
 
 def evaluate(term: Term, values: Mapping[Any, Number]) -> Number | None:

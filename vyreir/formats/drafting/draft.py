@@ -126,7 +126,7 @@ class Draft(Folder[Value]):
             self.region, self._known = region, known
 
     def forget(self) -> None:
-        """Before ops are put among those that are there, since none may use a later one."""
+        """Stops sharing earlier values. Call it before ops are put ahead of them."""
         self._known = {}
 
     def count_work(self) -> None:

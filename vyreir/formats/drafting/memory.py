@@ -54,6 +54,8 @@ MOST_CHOSEN_POINTERS = 8
 
 @dataclass
 class Lessons:
+    """What earlier drafts of a kernel found out too late. A rise in `count` means another draft."""
+
     in_memory: set[Hashable] = field(default_factory=set)
     elements: dict[Hashable, ValueType] = field(default_factory=dict)
     flat: set[Hashable] = field(default_factory=set)
@@ -125,7 +127,7 @@ class Memory:
         )
         if not (hint and _holds_only_numbers(type)) and not self.needs_buffer(key, type):
             return Place(Pointer(self.variable(key, name, type.leaves)), type)
-        buffer = self.buffer(key, name or "temporary", "private", type, type.size)
+        buffer = self.buffer(key, name or "temporary", Space.PRIVATE, type, type.size)
         if buffer not in self._needs and is_small and _holds_only_numbers(type):
             declared = type.narrowest or UI8
             self._needs[buffer] = Need({e.offset: e for e in type.leaves}, declared, declared)
@@ -305,7 +307,7 @@ class Memory:
         return [self.number((held, leaf.offset)) for leaf in leaves]
 
     def _in_each_object(self, place: Place, action: Callable[[Place], None]) -> None:
-        """That the place may be in, so that variables can stay in their cells."""
+        """Branches on which object or element the place is, so that variables stay in cells."""
 
         def at(one: Pointer) -> None:
             if isinstance(target := one.target, Variable):

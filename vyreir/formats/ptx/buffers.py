@@ -33,6 +33,7 @@ from vyreir.formats.ptx.syntax import PtxError, Variable
 DYNAMIC = "dynamic shared memory"
 _MERGES = ("select", "result", "carried")
 _KEEP_ROOTS = (*_MERGES, "add", "sub", "and", "or", "xor", "min", "max", "cast", "copy", "shuffle")
+_MAY_BE_POINTERS = ("param", "awaited", "extract")
 _LOADED = Value("loaded", UI64)
 """The one root of all pointers that come from memory."""
 _SMALL = 1 << 24
@@ -161,11 +162,10 @@ class Buffers:
     def _find_roots(self, wanted: list[Value]) -> None:
         needed = reachable(wanted, _carriers)
         users = grouped((source, value) for value in needed for source in _carriers(value))
-        is_wide = {"param": 64, "awaited": 64, "extract": 64}
         starts = grouped(
             (each if each.op in ("address", "param") else _LOADED, each)
             for each in needed
-            if each.op == "address" or is_wide.get(each.op) == each.type.bits
+            if each.op == "address" or (each.op in _MAY_BE_POINTERS and each.type.bits == 64)
         )
         self._roots = grouped(
             (value, root)

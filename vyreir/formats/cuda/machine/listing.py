@@ -78,11 +78,11 @@ class MachineCode(NamedTuple):
     """The position of the instruction after each."""
     registers: int
     shared_bytes: int
-    """Static ones."""
+    """Without dynamic shared memory."""
     local_bytes: int
     """A thread's stack frame, which has its spills and the arrays that are not in registers."""
     spilled_bytes: int
-    """Of the stores and loads in its text."""
+    """Moved by its spill stores and spill loads, each instruction counted once."""
 
     @property
     def shared_instructions(self) -> int:
@@ -92,7 +92,7 @@ class MachineCode(NamedTuple):
 def read_listing(
     listing: str, remarks: str, real_path: Callable[[str], str]
 ) -> dict[str, MachineCode]:
-    """By their symbols."""
+    """The machine code of each kernel, by its symbol."""
     said = _parts(_ENTRY, remarks)
     found = {}
     for symbol, text in _parts(_SECTION, listing).items():

@@ -30,14 +30,14 @@ def obstacle_at(tile: Tile, node: Node, reason: str) -> Obstacle:
 
 
 def out_of_reach(tile: Tile, node: Node) -> Obstacle:
-    """Of a subscript whose text was not found."""
+    """Why the text of a subscript was not found: a macro hides it, or it is in another file."""
     code = tile.memory.family.code
     is_here = code.holds(node) or code.offset(node, node.position) is not None
     return obstacle_at(tile, node, IN_THE_WAY if is_here else f"it is indexed in {_OUT_OF_REACH}")
 
 
 def require_whole_runs(tile: Tile) -> None:
-    """Only wider rows leave neighbours together beyond a vector."""
+    """Refuses a copy longer than a vector, whose bytes only wider rows would keep adjacent."""
     for size in tile.flow.runs:
         if int(size.constant or 0) > tile.span * tile.scalar_bytes or tile.flow.is_open(size):
             raise obstacle_at(tile, size, "this copy needs more than a vector in one piece")

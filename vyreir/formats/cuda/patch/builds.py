@@ -100,7 +100,7 @@ class Builds:
         return False
 
     def taken(self, selection: Selection) -> Taken:
-        """By another build. In host functions, the host's parse of it counts too."""
+        """The branches that a build takes. In host functions, its parse for the host counts too."""
         taken = set(self._active_in(selection.mentions))
         if selection.host:
             hosts = [f.extent for f in self._unit.functions if not f.is_on_device]
@@ -142,7 +142,7 @@ class Builds:
 
 
 def _archs_round(number: int) -> list[int]:
-    """The nearest below it, at it and above it."""
+    """Values of `__CUDA_ARCH__` to try: the number, and the nearest targets on each side."""
     known = sorted({target.cuda_arch for target in TARGETS.values() if target.cuda_arch})
     below = max((each for each in known if each < number), default=number - 10)
     above = min((each for each in known if each > number), default=number + 10)

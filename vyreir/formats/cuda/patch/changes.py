@@ -29,7 +29,7 @@ class Change(NamedTuple):
     trusted_lines: Mapping[Tile, set[tuple[str, int]]] = {}
     """For a change to a tile's rows: accesses on other lines must be proved to keep to theirs."""
     ops: int = 0
-    """Those that it adds to each index."""
+    """How many operations it adds to each index."""
 
     def cost(self, tiles: Iterable[Tile]) -> float:
         return cost({tile: self.layouts.get(tile) for tile in tiles}, self.ops)
@@ -44,8 +44,9 @@ def trusted_lines(
     tile: Tile, is_on_a_row: Callable[[Site], bool], is_followed: Callable[[Site], bool]
 ) -> set[tuple[str, int]]:
     """
-    Where the edit follows each access into the next row, or C++ keeps the access in its own. But
-    `tile[0][i]` is an idiom for the whole array, and of code that did not run nothing is known.
+    The lines whose accesses need no proof that they stay in their row: either the edit follows
+    them into the next row, or C++ forbids leaving it. The second does not count for `tile[0][i]`,
+    which is an idiom for the whole array, nor for code that did not run.
     """
     idle = (location_of(each.op) for each in tile.traced if not len(each.requests.indices))
     unseen = {where[:2] for where in idle if where}

@@ -36,7 +36,7 @@ _OVERLOADS = {
 
 
 def function_of(layout: Layout) -> Layout:
-    """What the function does. A pad is taken away where its argument is written."""
+    """The part of a layout that the function applies. An old pad is dropped in its argument."""
     return layout.inner if isinstance(layout, Repadded) else layout
 
 

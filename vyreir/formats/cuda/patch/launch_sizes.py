@@ -23,13 +23,13 @@ _OPENING = re.compile(rb"\w+(?:\s|\\\n)*(?:<[^;{}]*?>(?:\s|\\\n)*)??<<<")
 _QUERY = re.compile(rb"\bcuda(?:Func|Occupancy)\w+\s*\([^;]*$")
 _COUNT_TIMES_SIZE = re.compile(rb"([1-9]\d*)\s*\*\s*sizeof\s*\([\w\s]+\)")
 _OPEN_ARGUMENTS = re.compile(rb"\w\s*<(?![<=])[^>?]*$")
-# Of a layout's blocks. A padding does not grow until its first row is full.
+# Blocks to try a layout on, since a padding does not grow until its first row is full.
 _MANY = 1 << 20
 _MAY_ASK = "so it may ask for too little dynamic memory"
 
 
 def needed_bytes(tile: Tile, layout: Layout, asked: int) -> int:
-    """By a launch that asks for so many today."""
+    """The dynamic memory that a launch needs under the layout, if it asks for `asked` today."""
     length = max(asked // tile.scalar_bytes - tile.start, 0)
     return max((tile.start + layout.size(length)) * tile.scalar_bytes, asked)
 

@@ -29,7 +29,7 @@ from vyreir.layout.layouts import Layout
 
 # A thread with arrays of so many words is unrolled around them, and ptxas has no slack left.
 _MANY_WORDS = 32
-# Tuned matrix products take at least the first beside their arrays, and patched up to the second.
+# The registers that a tuned matrix product takes beside its arrays: at least, and once patched.
 _OTHER_REGISTERS = 20, 40
 # Of the shared wavefronts: what such a kernel must save, and what makes up for any doubt.
 _LEAST_SHARE, _AMPLE_SHARE = 0.1, 0.5
@@ -42,7 +42,7 @@ _Laid = tuple[Tile, Layout, int]
 def doubt_about(
     changes: Sequence[Change], after: Mapping[Configuration, KernelFacts]
 ) -> Withheld | None:
-    """It blames the last change."""
+    """Why the changes are unlikely to pay, if they are. The reason names the last of them."""
     laid = ((t.config, (t, each, c.ops)) for c in changes if c.ops for t, each in c.layouts.items())
     for config, own in grouped(laid).items():
         # Swizzles are the custom beside tensor instructions, which the rules were not fitted to.
@@ -96,7 +96,7 @@ def _doubt_of_registers(facts: KernelFacts, share: float) -> str | None:
 
 
 def _arithmetic(tile: Tile, layout: Layout, ops: int) -> float:
-    """An address that had a constant offset also needs a sum. A warp's first one is let off."""
+    """The instructions added: `ops` and one sum for each address but a warp's first."""
     traffic, facts = tile.buffer.under(layout), tile.config.facts
     if tile.keeps_order(layout):
         # Under a padding, a loop's steps mostly stay constants.

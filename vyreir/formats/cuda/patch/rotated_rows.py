@@ -25,8 +25,8 @@ _OPS = 3
 
 class Turned(Layout):
     """
-    The subscript that numbers the rows starts again in each plane of the array. As the remainder is
-    spelled, a compiler cannot see through it, so it has a grain of one element.
+    A rotation as the edited text does it, with the rows numbered from 0 in each plane. A compiler
+    cannot merge accesses across the `%` in that text, so its grain is one element.
     """
 
     def __init__(self, layout: Rotation, plane: int | None, scalars: int) -> None:

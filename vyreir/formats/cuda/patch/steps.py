@@ -44,7 +44,7 @@ _Term = tuple[Node, int]
 
 
 class _Division(NamedTuple):
-    """Of one text. The greatest speaks for all its uses."""
+    """The roles in one subscript. If instances divide it differently, the greatest is taken."""
 
     is_merged: bool = False
     terms: tuple[Role, ...] = ()
@@ -54,9 +54,9 @@ class _Division(NamedTuple):
     hidden: tuple[Moved, ...] = ()
     """Counters that are added inside a variable, a macro or parentheses."""
     most: float = 0
-    """That the step can be."""
+    """The largest value of the step."""
     multiple: int = MOST_ALIGNED
-    """Of the start, or of the step if that is rounder."""
+    """A power of two that divides the start, or the step if that has a larger one."""
 
 
 class Cut(NamedTuple):
@@ -123,7 +123,7 @@ class Steps:
             yield "ijk", f"k & {self._period - 1} ? {name}(i + k, j) : {otherwise}"
 
     def arguments(self, moved: Sequence[Moved]) -> bytes:
-        """Those after the first."""
+        """The text of a call's arguments after the first. `overloads` defines what this uses."""
         step, rows = (
             b" + ".join(t for r, t in moved if r is role) for role in (Role.STEP, Role.ROWS)
         )

@@ -206,7 +206,7 @@ class _Rows:
         return site.is_subscript and is_row and self._type(row).kind == "array"
 
     def _is_in_a_row(self, site: Site) -> bool:
-        """But `tile[0][i]` is an idiom for the whole array."""
+        """As `_is_on_a_row`, but not `tile[0][i]`, which is an idiom for the whole array."""
         return self._is_on_a_row(site) and site.has_moved
 
     def _runs_through_rows(self, site: Site) -> bool:

@@ -119,7 +119,7 @@ def _without_map(spelling: Spelling, op: Op) -> Iterator[Replacement]:
 
 
 def checked_axes(transfer: Op) -> set[int | None]:
-    """Those along which it stops at the memref's end."""
+    """The axes along which a transfer is not promised to be in bounds."""
     along = affine_map(transfer.attributes["permutation_map"]).positions()
     promises = text.items(transfer.attributes.get("in_bounds", "[]")) or ["false"] * len(along)
     return {axis for axis, promise in zip(along, promises, strict=False) if promise != "true"}

@@ -47,7 +47,7 @@ class Kernel:
         return quick_checker(self.facts, _ENOUGH_STEPS)
 
     def loses(self, binding: BindingOp, layout: Layout) -> bool:
-        """As written, which can be told without importing anything."""
+        """Whether the layout adds wavefronts as written, which can be told without an import."""
         sites = [each for each in _sites(self.facts, binding) if each.addresses != "unknown"]
         after = (
             count(s.target, s.access, placed(s.requests.indices, layout), s.requests.weights)

@@ -88,7 +88,7 @@ class Spelling:
         return wanted
 
     def operand(self, op: Op, position: int) -> Replacement:
-        """As it stands."""
+        """Where an operand is written, with its present text."""
         names = (each for each in _VALUES.finditer(self.text, self.start(op)) if each[1])
         found = self._nth(op, names, self._written_order(op).index(position))
         return Replacement(*found.span(), found[0])

@@ -22,7 +22,7 @@ The name of one op, in which `{sign}` stands for `s` or `u`. Or a function that 
 
 class Spelling(NamedTuple):
     integers: Lowering | None = None
-    """And on i1."""
+    """It serves i1 too."""
     floats: Lowering | None = None
     takes_vectors: bool = False
     """If not, a vector is taken apart."""
