@@ -123,3 +123,8 @@ def test_a_faulty_printer_fails_the_round_trip(old, new, said, monkeypatch):
     done = opt("--grid 4,4 --verify-roundtrip")
     assert (done.status, done.out) == (1, "")
     assert "round trip through the custom form" in done.err and said in done.err
+
+
+def test_a_quoted_option_reaches_its_pass_as_it_was_written():
+    done = vyre("opt", KERNEL, "-p", 'cse , bank-pad{ target = "a,  (b)" }')
+    assert "unknown target 'a,  (b)'" in done.err

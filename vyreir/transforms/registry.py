@@ -43,6 +43,7 @@ PASSES = {
 _ANCHORS = ("builtin.module", "any", "gpu.module", "gpu.func", "func.func", "vyre.kernel")
 _NESTING = re.compile(r"""\{(?:"(?:[^"\\]|\\.)*+"|[^"}])*+\}|(?<![^,(])([\w.-]++)\(|\)(?![^,)])""")
 
+_SPACES = re.compile(r'("(?:[^"\\]|\\.)*+")|\s*+([,{}=()])\s*+|\s++')
 _TYPE_WORDS: dict[object, str] = {
     int: "an integer",
     bool: "true or false",
@@ -93,11 +94,13 @@ class PassRegistry:
 
 
 def _without_spare_spaces(pipeline: str) -> str:
-    """xDSL allows a space between options only."""
-    text = " ".join(pipeline.split())
-    for mark in ",{}=()":
-        text = text.replace(f" {mark}", mark).replace(f"{mark} ", mark)
-    return text
+    """
+    xDSL allows a space between options only. A quoted value keeps its own.
+
+    >>> _without_spare_spaces(' cse , say{ text = "a,  b"  n=1 }')
+    'cse,say{text="a,  b" n=1}'
+    """
+    return _SPACES.sub(lambda found: found[1] or found[2] or " ", pipeline.strip())
 
 
 def _unnested(pipeline: str) -> str:
