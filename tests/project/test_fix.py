@@ -8,7 +8,7 @@ import pytest
 
 from helpers.commands import vyre
 from helpers.projects import LAUNCH, conflicting, write
-from helpers.support import compiler, package, program
+from helpers.support import EXAMPLES, compiler, package, program
 
 HEADER = conflicting(launched=False)
 USER = '#include "../k.cuh"\n' + LAUNCH % "k"
@@ -253,3 +253,10 @@ def test_a_conflict_of_an_explicit_instance_alone_is_fixed():
     write({"k.cu": kernel + host})
     done, changed = fixed("k.cu")
     assert done.status == 0 and b"t[32][33]" in changed["k.cu"]
+
+
+def test_a_location_that_is_no_path_or_an_unread_language_does_not_stop_it():
+    text = vyre("opt", "--print-debuginfo", EXAMPLES / "transpose.vyre").out
+    write({"k.vyre": text.replace("transpose.vyre", "a\\00b"), "k.cl": "__kernel void k() {}"})
+    done = vyre("audit", "--fix", "k.vyre", "k.cl")
+    assert "W-BANK-CONFLICT" in done.out and "is not read" in done.err

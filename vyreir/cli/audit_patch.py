@@ -53,13 +53,15 @@ class Patches:
         """Each file with a conflict that no earlier one had, and the files of those kernels."""
         seen: set[tuple[str, str, str]] = set()
         for outcome, source in ((each, each.source) for each in outcomes if each.source):
+            if not outcome.kernels or (self._job.format or formats.format_of(source)) != "cuda":
+                continue
             conflicts = {
                 (kernel.kernel_id, finding.binding, os.path.realpath(kernel.location.file))
                 for kernel in outcome.kernels
                 for finding in kernel.open_findings
                 if finding.code == "W-BANK-CONFLICT" and kernel.location
             }
-            if conflicts <= seen or (self._job.format or formats.format_of(source)) != "cuda":
+            if conflicts <= seen:
                 continue
             seen |= conflicts
             if outcome.unsure:
