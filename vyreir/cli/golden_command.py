@@ -6,6 +6,7 @@ import argparse
 import os
 from collections.abc import Sequence
 from importlib.util import find_spec
+from shlex import quote
 from typing import TYPE_CHECKING
 
 from vyreir.cli.console import Console
@@ -76,7 +77,8 @@ def _refresh(source: Source, suites: Suites, args: argparse.Namespace, console: 
     if args.check:
         diff, _ = diff_of({os.path.realpath(path): (source, Source(path, data))})
         write_output(diff.decode("utf-8", "surrogateescape"), None)
-        raise VyreError.at(Location(path), "the checks are stale", f"run 'vyre-golden {path}'")
+        advice = f"run 'vyre-golden {path}'" if quote(path) == path else "run it without --check"
+        raise VyreError.at(Location(path), "the checks are stale", advice)
     # The test reads itself as `%s`, so it can only be tried in its place.
     write_files({path: data})
     passes = False

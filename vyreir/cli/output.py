@@ -59,9 +59,10 @@ def write_files(contents: Mapping[str, bytes]) -> None:
             draft = os.path.join(os.path.dirname(final), f".vyre-{os.urandom(6).hex()}.tmp")
             with open(draft, "xb") as file:
                 staged[draft] = final
+                # Before it holds anything, since the file may be private.
+                if mode is not None:
+                    os.chmod(draft, stat.S_IMODE(mode))
                 file.write(data)
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
         for draft, path in staged.items():
             os.replace(draft, path)
     except OSError as error:

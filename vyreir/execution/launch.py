@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Collection, Mapping
 from math import prod
+from shlex import quote
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ def prepare_launch(
         name = param.label.data
         if (value := param.typical) is None:
             message = f"the parameter '{name}' has no value"
-            raise VyreError.at(location_of(param), message, f"add --arg {name}=VALUE")
+            raise VyreError.at(location_of(param), message, f"add --arg {quote(name)}=VALUE")
         args[name] = value
     bindings = {
         b.label.data: b for b in kernel.bindings if b.is_external or b.buffer.length is None
