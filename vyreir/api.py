@@ -118,11 +118,12 @@ def run_passes(
     from vyreir.transforms.registry import PassRegistry
 
     verify(module)
-    target = _settings_of(module, target=target).target
-    retarget(module, target)
+    settings = _settings_of(module, target=target)
+    retarget(module, settings.target)
     parsed = [PassRegistry().parse(each) if isinstance(each, str) else [each] for each in passes]
     remarks: list[Diagnostic] = []
-    pipeline = Pipeline(module, get_target(target), remarks.append, remarks=True, check=check)
+    machine, as_written = get_target(settings.target), settings.as_written
+    pipeline = Pipeline(module, machine, remarks.append, True, check, as_written)
     for each in chain.from_iterable(parsed):
         pipeline.run(each)
     return remarks

@@ -211,3 +211,20 @@ def test_a_comment_in_python_silences_too():
     text = "x = n // 2\ny = tl.load(p)  # vyre-audit: ignore W-COALESCE-STRIDED\n"
     (ignore,) = ignores_in(Source("k.py", text.encode()), pytest.fail)
     assert ignore.code == "W-COALESCE-STRIDED" and ignore.path.endswith("k.py:2")
+
+
+def test_a_switch_that_is_turned_off_wins_over_its_setting():
+    write({"vyre.toml": "as-written = true", "k.vyre": TRANSPOSE})
+    assert audited("k.vyre")[0]["as_written"]
+    assert not audited("k.vyre", "--as-written=false")[0]["as_written"]
+    assert not audited("k.vyre", "--as-written", "--as-written=0")[0]["as_written"]
+    assert audited("k.vyre", "--as-written=0", "--as-written")[0]["as_written"]
+
+
+def test_the_api_runs_passes_as_written_where_the_command_does():
+    write({"k.vyre": (ROOT / "examples/matmul_nt.vyre").read_text()})
+    as_compiled = vyre("opt", "-p", "optimize-memory", "k.vyre").out
+    write({"vyre.toml": "as-written = true"})
+    vyreir.run_passes(module := vyreir.load("k.vyre"), "optimize-memory")
+    as_written = vyre("opt", "-p", "optimize-memory", "k.vyre").out
+    assert vyreir.print_module(module) == as_written != as_compiled

@@ -54,7 +54,8 @@ class Console:
         """Gives each flag that was left out its setting. Those are the nearest to all inputs."""
         flags = {key: each for key, each in vars(args).items() if key in Settings._fields}
         common = os.path.commonpath(list(map(os.path.abspath, paths)))
-        self.resolver = Resolver(args.config, {k: v for k, v in flags.items() if v is not False})
+        given = {k: v for k, v in flags.items() if v is not False or k in args.switched_off}
+        self.resolver = Resolver(args.config, given)
         self.settings = self.settings_at(
             common if os.path.isabs(paths[0]) else os.path.relpath(common)
         )

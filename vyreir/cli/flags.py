@@ -19,7 +19,7 @@ from vyreir.formats import INPUT_FORMATS
 from vyreir.formats.options import launch_dims
 from vyreir.hardware.targets import DEFAULT_TARGET, TARGETS
 
-_SWITCH_VALUES = {"=true": True, "=1": True, "=false": False, "=0": False}
+_SWITCH_VALUES = {"": True, "=true": True, "=1": True, "=false": False, "=0": False}
 
 
 class UsageError(VyreError):
@@ -33,6 +33,8 @@ class Parser(argparse.ArgumentParser):
     """It gets each unknown flag as a value, for the command to look up."""
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        """The result's `switched_off` has the switches whose last word ends in `=false`."""
+        self._switches: dict[str, bool] = {}
         end = argv.index("--") if "--" in argv else len(argv)
         words = [each for word in argv[:end] for each in self._respelled(word)]
         args, spare = self.parse_known_intermixed_args([*words, *argv[end:]])
@@ -40,6 +42,8 @@ class Parser(argparse.ArgumentParser):
             self.unknown(options[0])
         if spare:
             self.error(f"unexpected argument '{spare[0]}'")
+        args.switched_off = [dest for dest, is_on in self._switches.items() if not is_on]
+        vars(args).update(dict.fromkeys(args.switched_off, False))
         return args
 
     def _respelled(self, word: str) -> list[str]:
@@ -51,6 +55,7 @@ class Parser(argparse.ArgumentParser):
         known = self._option_string_actions
         if action := known.get(f"--{name}"):
             if action.nargs == 0 and (is_on := _SWITCH_VALUES.get(value.lower())) is not None:
+                self._switches[action.dest] = is_on
                 return [f"--{name}"] * is_on
             return [f"--{name}{value}"]
         # `-pcse` and `-DN=4` are short flags with their values. `-optimize-memory` names no file.
@@ -59,6 +64,21 @@ class Parser(argparse.ArgumentParser):
         if self.open_flag:
             return [f"{self.open_flag}={word}"]
         return [f"-{word}" if word[:2] in known else word]
+
+    def pipeline(self, word: str, passes: Collection[str]) -> str:
+        """What a value of `--pass` stands for. It may be a flag, such as `--bank-pad=budget=0`."""
+        if not word.startswith("-"):
+            # To argparse, a mistyped `-print-…` is `-p rint-…`, and a pass may begin with p too.
+            name = re.split("[=,{(]", word)[0]
+            stem = re.match(r"\w+-", name)
+            is_mistyped = stem and any(each.startswith(f"--p{stem[0]}") for each in self.flags())
+            if name in passes or not (is_mistyped or f"p{name}" in passes):
+                return word
+            word = f"-p{word}"
+        name, _, options = word.lstrip("-").partition("=")
+        if name not in passes:
+            self.unknown(word, [f"--{each}" for each in passes])
+        return name + (options if options.startswith("{") else f"{{{options}}}")
 
     def alias(self, flag: str, *spellings: str) -> None:
         """Other tools' names for a flag, which `--help` leaves out."""

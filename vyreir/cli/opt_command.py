@@ -81,7 +81,7 @@ def main(args: argparse.Namespace, console: Console) -> int:
     passes: list[ModulePass] = []
     if args.passes or args.load or args.list_passes:
         registry = _registry(args.load, console)
-        pipelines = [_pipeline(each, registry.names, args.parser) for each in args.passes]
+        pipelines = [args.parser.pipeline(each, registry.names) for each in args.passes]
         if args.list_passes:
             if args.input != "-":
                 console.destinations.protect(args.input)
@@ -118,21 +118,6 @@ def main(args: argparse.Namespace, console: Console) -> int:
         for step, seconds in [*job.seconds.items(), ("total", sum(job.seconds.values()))]:
             console.say(f"{seconds * 1000:10.1f} ms  {step}")
     return SUCCESS
-
-
-def _pipeline(word: str, passes: Sequence[str], parser: Parser) -> str:
-    """What a value of `--pass` stands for. It may be a flag, such as `--bank-pad=budget=0`."""
-    if not word.startswith("-"):
-        # To argparse, a mistyped `-print-…` is `-p rint-…`, and a pass may begin with p too.
-        name = re.split("[=,{(]", word)[0]
-        is_flag = f"p{name}" in passes or name.startswith(("rint-", "ass-"))
-        if name in passes or not is_flag:
-            return word
-        word = f"-p{word}"
-    name, _, options = word.lstrip("-").partition("=")
-    if name not in passes:
-        parser.unknown(word, [f"--{each}" for each in passes])
-    return name + (options if options.startswith("{") else f"{{{options}}}")
 
 
 def _keeps_format(args: argparse.Namespace, source: Source, format: str) -> bool:
