@@ -254,7 +254,10 @@ def _read(
     )
     options = settings.reading(options)._replace(on_include=read.included.append)
     format = format or formats.format_of(source)
-    module = formats.read(source, format, options, said.append if report is None else report)
+    report = said.append if report is None else report
+    for warning in settings.missing_folders():
+        report(warning)
+    module = formats.read(source, format, options, report)
     if errors := [each for each in said if each.severity == "error"]:
         raise VyreError(*errors)
     if target is None:

@@ -29,6 +29,7 @@ class Console:
         self.has_errors = False
         self.settings, self.resolver = Settings(), Resolver(None, {})
         self._status = ""
+        self._warned: set[Diagnostic] = set()
 
     def open(self, path: str) -> Source:
         """An input that no output may replace."""
@@ -72,6 +73,8 @@ class Console:
         if settings.source and settings.source.name not in self.sources:
             self.destinations.protect(settings.source.name, "the settings in")
             self.sources[settings.source.name] = settings.source
+        self.report_all(new := [e for e in settings.missing_folders() if e not in self._warned])
+        self._warned.update(new)
         return settings
 
     def read_options(self, args: argparse.Namespace) -> ReadOptions:

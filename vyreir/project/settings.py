@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vyreir.diagnostics import Source
+from vyreir.diagnostics import Diagnostic, Location, Source
 from vyreir.formats.options import KernelOptions, ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET
 from vyreir.project.files import Rules
@@ -45,6 +45,16 @@ class Settings(NamedTuple):
     """With the table that gives each."""
     source: Source | None = None
     """The settings file."""
+    folders_at: Mapping[str, Location] = {}
+    """Where it names each of its `include_dirs`."""
+
+    def missing_folders(self) -> list[Diagnostic]:
+        """Clang passes over such a folder, and the header may then be found somewhere else."""
+        missing = (each for each in self.include_dirs if each and not os.path.isdir(each))
+        return [
+            Diagnostic("warning", f"there is no include folder '{each}'", self.folders_at.get(each))
+            for each in dict.fromkeys(missing)
+        ]
 
     def reading(self, options: ReadOptions) -> ReadOptions:
         return options._replace(

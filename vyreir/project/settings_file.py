@@ -36,6 +36,8 @@ def settings_in(source: Source, is_shared: bool) -> Settings | None:
     launches.sort(key=lambda each: "<" not in each[0].name)
     if common := {key: found.pop(key) for key in KernelOptions._fields if key in found}:
         launches.append((KernelOptions(**common), table))
+    folders = found.pop("include_dirs", {})
+    found |= {"include_dirs": list(folders), "folders_at": folders}
     return Settings(**found, launches=launches, source=source)
 
 
@@ -141,7 +143,7 @@ _KEYS: dict[str, Callable[[Value], Any]] = {
     "target": lambda value: _choice(value, TARGETS),
     "format": lambda value: _choice(value, REPORT_FORMATS),
     "fail-on": _gravity,
-    "include-dirs": lambda value: [_path(each) for each in value.items()],
+    "include-dirs": lambda value: {_path(each): each.location for each in value.items()},
     "defines": lambda value: [_text(each) for each in value.items()],
     "exclude": _rules,
     "ignore": lambda value: [each for item in value.items() for each in _ignores(item)],
