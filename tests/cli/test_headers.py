@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import vyreir
 from helpers.commands import vyre
 from helpers.support import package
 from vyreir.formats.cuda.compile_commands import Database
@@ -246,3 +247,37 @@ def test_the_branch_that_leaves_out_a_kernel_is_named(other, status):
     done = vyre("audit", ".", "--verbose")
     assert done.status == status
     assert "the #ifdef at k.cu:2:1 leaves out a kernel: try -D FAST" in done.err
+
+
+def test_an_include_folder_that_does_not_exist_gets_one_warning():
+    settings = 'include-dirs = ["inc", "gone"]\n'
+    write({"a.cu": USER, "sub/b.cu": USER, "inc/sizes.h": pitch(33), "vyre.toml": settings})
+    expected = [
+        "vyre-audit: warning: there is no include folder 'typo'",
+        "vyre.toml:1:25: warning: there is no include folder 'gone'",
+    ]
+    said = audited(".", "-I", "typo", "-I", "inc", "-j1")[1]
+    assert [line for line in said.splitlines() if "warning" in line] == expected
+    assert "no include folder 'typo'" in vyre("opt", "a.cu", "-I", "typo").err
+    vyreir.load("a.cu", include_dirs=["a.cu"], report=(reported := []).append)
+    assert reported[0].message == "there is no include folder 'a.cu'"
+
+
+HALVES = """#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+template <class T, int N> __global__ void k(T *p) { p[threadIdx.x * N] = p[0]; }
+void go(half *p, __nv_bfloat16 *q) { k<half, 64><<<1, 32>>>(p); k<nv_bfloat16, 64><<<1, 32>>>(q); }
+"""
+
+
+@pytest.mark.parametrize("spelled", ["k<half, 64>", "k<__half,64>", "k<__fp16, 64>"])
+def test_an_instance_has_the_toolkits_types_in_its_name_and_answers_to_any_spelling(spelled):
+    write({"k.cu": HALVES, "vyre.toml": f'[[kernel]]\nname = "{spelled}"\nblock = [64]\n'})
+    kernels, said = audited("k.cu", f"--ignore=W-COALESCE-STRIDED:{spelled}")
+    assert [each["kernel_id"] for each in kernels] == ["k<__half, 64>", "k<__nv_bfloat16, 64>"]
+    assert [each["workgroup"][0] for each in kernels] == [64, 32]
+    assert "warning" not in said
+    write({"k.vyre": vyre("opt", "k.cu").out})
+    for file in ("k.cu", "k.vyre"):
+        [only] = audited(file, "--kernel", spelled)[0]
+        assert only["kernel_id"] == "k<__half, 64>"

@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyreir.diagnostics import Location, VyreError, did_you_mean
 from vyreir.dialect.builder import Builder, dims_attr
+from vyreir.dialect.kernel_names import comparable
 from vyreir.dialect.literals import literal, parse_number
 from vyreir.dialect.navigation import kernels, location_of, walk
 from vyreir.dialect.op_rules import check_launch, refused_at
@@ -37,10 +38,12 @@ def unknown_kernel(name: str, known: list[str], where: Location) -> VyreError:
 
 def wanted_among(known: Collection[str], options: ReadOptions, where: Location) -> list[str]:
     """Where one command line serves many files, each need have only some of its kernels."""
-    missing = [name for name in options.kernels if name not in known]
+    spelled = {comparable(name): name for name in known}
+    wanted = [e if e in known else spelled.get(comparable(e), e) for e in options.kernels]
+    missing = [name for name in wanted if name not in known]
     if missing and not (options.spare_args and len(missing) < len(options.kernels)):
         raise unknown_kernel(missing[0], list(known), where)
-    return [name for name in known if name in (options.kernels or known)]
+    return [name for name in known if name in (wanted or known)]
 
 
 def select_kernels(module: ModuleOp, options: ReadOptions, where: Location) -> None:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from vyreir.diagnostics import Source, VyreError
-from vyreir.dialect.kernel_names import qualified_name
+from vyreir.dialect.kernel_names import comparable, qualified_name
 from vyreir.dialect.ops import Dims
 from vyreir.hardware.targets import DEFAULT_TARGET
 
@@ -41,7 +41,7 @@ class KernelOptions(NamedTuple):
         """
         if self.name is None:
             return True
-        name, whole = ("".join(each.split()) for each in (self.name, kernel))
+        name, whole = comparable(self.name), comparable(kernel)
         return any(f"::{each}".endswith(f"::{name}") for each in (whole, qualified_name(whole)))
 
 

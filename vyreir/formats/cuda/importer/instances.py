@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from vyreir.dialect.collecting import grouped, reachable
+from vyreir.dialect.kernel_names import in_toolkit_types
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import Unit
@@ -46,7 +47,7 @@ def instance_name(function: Node | Refusal) -> str:
     name = re.escape(function.name)
     head = re.search(rf"\b{name}(<.*?>)\(", function.printed)
     shown = head[1] if head else call("getCursorDisplayName", function.cursor)
-    return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", shown)
+    return function.qualified_name + re.sub(r"\b(\d+)[UL]+\b", r"\1", in_toolkit_types(shown))
 
 
 def arguments_in(name: str) -> set[tuple[int, str]]:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.dialect.collecting import grouped, reachable
+from vyreir.dialect.kernel_names import in_toolkit_types
 from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
 from vyreir.formats.cuda.importer.instances import instance_name
 from vyreir.formats.cuda.importer.mentions import Mentions
@@ -254,7 +255,7 @@ class Soundness:
 
 
 def _plain(instance: str) -> str:
-    return re.sub(r"\(anonymous namespace\)::|(?<=\d)[UL]+\b", "", instance)
+    return re.sub(r"\(anonymous namespace\)::|(?<=\d)[UL]+\b", "", in_toolkit_types(instance))
 
 
 def _place(error: ClangError) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
+from vyreir.dialect.kernel_names import in_toolkit_types
 from vyreir.formats.cuda.machine.listing import MachineCode, read_listing
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import get_target
@@ -145,17 +146,6 @@ def _mirrored(tree: str, folder: str, options: ReadOptions) -> tuple[str, ReadOp
     first = [inside(e) if os.path.exists(inside(e)) else e for e in options.pre_includes]
     folders = [*map(inside, folders[1:]), *folders]
     return inside(folder), options._replace(include_dirs=folders, pre_includes=first)
-
-
-def in_toolkit_types(code: str) -> str:
-    """
-    Our headers make 16-bit floats clang's own types.
-
-    >>> in_toolkit_types("f<__fp16, __bf16>(half*, std::bfloat16_t, __half)")
-    'f<__half, __nv_bfloat16>(__half*, __nv_bfloat16, __half)'
-    """
-    code = re.sub(r"(?<=[<( ])(?:__fp16|half)\b(?![<(]|::)", "__half", code)
-    return re.sub(r"\b(?:__bf16|std::bfloat16_t)\b", "__nv_bfloat16", code)
 
 
 def listed_path(source: Source, listed: str) -> str:

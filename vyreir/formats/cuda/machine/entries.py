@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import grouped, reachable
-from vyreir.dialect.kernel_names import qualified_name
+from vyreir.dialect.kernel_names import in_toolkit_types, qualified_name
 from vyreir.dialect.locations import first_line, location_attr
 from vyreir.dialect.ops import KernelOp
-from vyreir.formats.cuda.machine.compiler import in_toolkit_types
 from vyreir.formats.options import ReadOptions
 from vyreir.formats.ptx.buffers import demangled
 from vyreir.formats.ptx.lines import is_library

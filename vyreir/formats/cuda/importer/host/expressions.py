@@ -9,6 +9,7 @@ from types import NoneType
 from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.kernel_names import comparable
 from vyreir.dialect.types import I1
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, VARIABLES, Node, Position, call
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through, is_const
@@ -206,12 +207,12 @@ class Expressions:
     def _instance_spelled(self, node: Node, named: Node) -> Function | None:
         """Within braces or in a template, libclang shows `k<1>` as it was written."""
         file, start, end = node.extent
-        written = b"".join(self.unit.code(file)[start:end].split()).decode("utf-8", "replace")
+        written = comparable(self.unit.code(file)[start:end].decode("utf-8", "replace"))
         count = call("getNumOverloadedDecls", named.cursor)
         templates = [call("getOverloadedDecl", named.cursor, number) for number in range(count)]
         own = {each.definition or each for each in self.unit.tree.nodes(templates)}
         for each in (each for template in own for each in self.instances.get(template, ())):
-            if f"::{''.join(instance_name(each).split())}".endswith(f"::{written}"):
+            if f"::{comparable(instance_name(each))}".endswith(f"::{written}"):
                 return Function(each, node.position)
         if len(own) != 1:
             return None
