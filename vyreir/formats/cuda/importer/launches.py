@@ -14,7 +14,8 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped
@@ -69,10 +70,11 @@ def find_launches(
     for function in (*unit.declarations, *wrappers):
         host = _Host(soundness, function, HostChanges(mentions, function, callees))
         patterns = instantiated if function not in wrappers else ()
-        for call, is_reached in host.calls(marks[function.extent.file], patterns):
+        for path in host.calls(marks[function.extent.file], patterns):
+            call = path[-1]
             for kernel, naming in host.kernels_named(call.operands[0].bare()):
                 if not is_known(kernel, call.position):
-                    launch = host.launch(call, kernel, naming, is_reached)
+                    launch = host.launch(call, kernel, naming, host.reaches(path))
                     found.setdefault(kernel, []).append(launch)
     return found
 
@@ -119,24 +121,29 @@ class _Host:
         self._values = HostValues(soundness, function, changes.may_change)
         self._likely_values = HostValues(soundness, function, changes.is_seen_to_change)
         """If functions that nothing declares leave their arguments alone."""
+        self._ruled_out = cache(self._branch_not_taken)
 
-    def calls(self, marks: list[int], left_out: Container[Extent]) -> Iterator[tuple[Node, bool]]:
-        """Each launch, and whether it can be reached."""
-        pending = [(self.function, True)]
+    def calls(self, marks: list[int], left_out: Container[Extent]) -> Iterator[list[Node]]:
+        """Each launch, after the nodes that lead to it."""
+        path: list[Node] = []
+        pending = [(self.function, 0)]
         while pending:
-            node, is_reached = pending.pop()
+            node, depth = pending.pop()
+            path[depth:] = [node]
             first = bisect_left(marks, node.extent.start)
             if first == len(marks) or marks[first] > node.extent.end or node.extent in left_out:
                 continue
             second = node.operands[1].bare() if len(node.operands) > 1 else None
             if second and second.kind == "CallExpr" and second.name in CONFIGURE:
-                yield node, is_reached
+                yield [*path]
             else:
-                dead = self._ruled_out(node)
-                pending += ((each, is_reached and each not in dead) for each in node.children[::-1])
+                pending += ((each, depth + 1) for each in node.children[::-1])
 
-    def _ruled_out(self, node: Node) -> list[Node]:
-        """The branch that a constant condition does not take."""
+    def reaches(self, path: Sequence[Node]) -> bool:
+        return not any(inner in self._ruled_out(outer) for outer, inner in pairwise(path))
+
+    def _branch_not_taken(self, node: Node) -> list[Node]:
+        """By a constant condition."""
         if node.kind not in ("IfStmt", "ConditionalOperator") or not node.operands:
             return []
         test, *arms = node.children[node.children.index(node.operands[0]) :]
