@@ -230,6 +230,16 @@ def test_a_changed_interface_is_pointed_out():
     assert caveats(read("back.json", exported(module))) == []
 
 
+@pytest.mark.parametrize(("rights", "warnings"), [("read_write", 1), ("read_only", 0)])
+def test_bindings_that_may_share_written_memory_are_pointed_out(rights, warnings):
+    text = f"""%a = vyre.binding "a" slot 0 global read_only {{may_alias}} : memref<32xui32>
+      %b = vyre.binding "b" slot 1 global {rights} {{may_alias}} : memref<32xui32>
+      %t = vyre.local_id x %0 = vyre.load %a[%t] : ui32 %1 = vyre.load %b[%t] : ui32"""
+    found = [each.message for each in caveats(read("k.vyre", wrapped(text)))]
+    said = "'a' and 'b' may be the same memory, but a descriptor's buffers are distinct"
+    assert found == [said] * warnings
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -15,7 +15,8 @@ import json
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyreir.diagnostics import Diagnostic
+from vyreir.diagnostics import Diagnostic, all_of
+from vyreir.dialect.keywords import Rights
 from vyreir.dialect.navigation import location_of, only_kernel
 from vyreir.dialect.types import F32
 from vyreir.formats.descriptor.writer.emitter import list_text
@@ -52,6 +53,13 @@ def caveats(module: ModuleOp) -> list[Diagnostic]:
             message = f"'{each.label.data}' becomes a buffer of U32 with the same bytes"
             advice = "F32 would flush subnormals, which only a kernel with flush_subnormals does"
             found.append(Diagnostic("warning", message, location_of(each), advice))
+    aliased = [each for each in kernel.bindings if each.may_alias and each.touches]
+    written = [each for each in aliased if each.rights != Rights.READ_ONLY]
+    if written and len(aliased) > 1:
+        names = all_of(f"'{each.label.data}'" for each in aliased)
+        message = f"{names} may be the same memory, but a descriptor's buffers are distinct"
+        advice = "give a buffer that the kernel writes to one binding only"
+        found.append(Diagnostic("warning", message, location_of(written[0]), advice))
     for param in kernel.params:
         message = f"the parameter '{param.label.data}' becomes a Uniform buffer of one element"
         found.append(Diagnostic("warning", message, location_of(param)))
