@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench soak
 
 demo: .venv/.commands
 	$(BIN)/vyre-opt --pass=bank-pad --check --remarks examples/transpose.vyre
@@ -22,6 +22,10 @@ format: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# As in `make soak COUNT=50000 SEED=7 JOBS=4`. ARGS=--help lists the rest.
+soak: .venv/.installed
+	PYTHONPATH=tests $(BIN)/python -m soak $(COUNT:%=--count %) $(SEED:%=--seed %) $(JOBS:%=--jobs %) $(ARGS)
 
 .venv/.commands: pyproject.toml
 	$(PYTHON) -m venv .venv

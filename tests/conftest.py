@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from helpers.support import CORPUS
 
-collect_ignore = ["data", "helpers", "oracles"]
+collect_ignore = ["data", "helpers", "oracles", "soak"]
 
 # Here `max_examples` multiplies the number that each test gives to `seeded`.
 _common = settings(

@@ -38,7 +38,11 @@ class Draft:
         self.random, self.size, self.grid, self.threads = random, size, grid, prod(size)
         self.head = f"vyre.kernel @made_up workgroup {list(size)} grid {list(grid)}{attributes} {{"
         self.declarations, self.lines, self.depth, self.count = [], [], 1, 0
+        self.avoided = ()
+        """What `pick` takes only if it has no other choice."""
         self.total = self.threads * prod(grid)
+        self.volatile = self.opaque = 0
+        """The percentages of accesses that are volatile, and that an opaque op stands beside."""
         self.x, self.y = self.op("local_id x"), self.op("local_id y")
         self.local = self.affine(self.y, size[0], self.x) if size[1] > 1 else self.x
         self.id = self.op("global_id x")
@@ -60,7 +64,7 @@ class Draft:
         return "\n".join([self.head, *body, "}", ""])
 
     def pick(self, *choices):
-        return self.random.choice(choices)
+        return self.random.choice([c for c in choices if c not in self.avoided] or choices)
 
     def chance(self, percent):
         return self.random.randrange(100) >= 100 - percent
@@ -107,10 +111,20 @@ class Draft:
         return value if source == type else self.op(f"cast {value} : {source} to {type}")
 
     def load(self, buffer, index, type):
-        return self.op(f"load {buffer}[{self.value(index)}] : {type}")
+        value = self.op(f"load {self._place(buffer, index)} : {type}")
+        if self.opaque and self.chance(self.opaque):
+            taken = self.pick(value, value, f"{value}, {buffer}")
+            marks = self.pick("", "", "{has_effects} ")
+            made_up = self.op(f'opaque "unknown"({taken}) {marks}: {type}')
+            return self.pick(made_up, made_up, value)
+        return value
 
     def store(self, value, buffer, index, type):
-        self.line(f"vyre.store {value}, {buffer}[{self.value(index)}] : {type}")
+        self.line(f"vyre.store {value}, {self._place(buffer, index)} : {type}")
+
+    def _place(self, buffer, index):
+        is_volatile = self.volatile and self.chance(self.volatile)
+        return f"{buffer}[{self.value(index)}]{' {volatile}' * is_volatile}"
 
     def barrier(self):
         self.line("vyre.barrier")

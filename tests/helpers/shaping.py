@@ -12,10 +12,11 @@ from vyreir.dialect.types import BufferType, type_of
 
 def give_shapes(kernel, random):
     """The meaning stays, but that a `row * pitch + column` which wrapped is now out of range."""
-    constants, accesses = Constants(kernel.block), accesses_in(kernel)
+    constants = Constants(kernel.block)
     for binding in kernel.bindings:
         element, length = binding.buffer
-        own = [access for access in accesses if access.binding is binding]
+        # Asked afresh, since shaping a copy's other buffer moves its operands.
+        own = [access for access in accesses_in(kernel) if access.binding is binding]
         written = Counter(parts[1] for access in own if (parts := _as_written(access.index)))
         pitches = [*(pitch for pitch, _ in written.most_common()), 32, 8, 4, 3, 1]
         pitch = next(pitch for pitch in pitches if (length or 0) % pitch == 0)
@@ -31,7 +32,8 @@ def give_shapes(kernel, random):
                 ]
             else:
                 subscripts = [emit.const(0, type), index]
-            access.op.operands = [binding.result, *subscripts, *access.op.operands[2:]]
+            at, operands = access.indices_at, access.op.operands
+            access.op.operands = [*operands[: at.start], *subscripts, *operands[at.stop :]]
         Rewriter.replace_value_with_new_type(
             binding.result, BufferType(element, length, (pitch,)).attr
         )

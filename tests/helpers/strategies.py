@@ -12,6 +12,7 @@ from helpers.drafts import FLOATS, INTEGERS, Draft, edge_values, vector
 from helpers.shaping import give_shapes
 from oracles.reference_scalars import APPROXIMATE, WIDTH
 from vyreir.diagnostics import Source
+from vyreir.dialect.fragments import Fragment
 from vyreir.dialect.keywords import Predicate
 from vyreir.dialect.navigation import only_kernel
 from vyreir.dialect.signatures import ELEMENTWISE, REDUCE_KINDS
@@ -416,6 +417,93 @@ def _histogram(draft):
     draft.nested(body)
 
 
+def _aliased(draft):
+    """A table is read before and after a store to a buffer that may be the same memory."""
+    marks = draft.pick(" {may_alias}", " {may_alias}", "")
+    table = draft.binding("seen", f"global read_only{marks}", 8, "ui32")
+    other = draft.binding("changed", f"global read_write{marks}", 8, "ui32")
+    index = draft.const(draft.pick(0, 3))
+
+    def body(counter):
+        for at in (index, counter):
+            draft.observe(draft.load(table, at, "ui32"), "ui32")
+        draft.barrier()
+        is_first = draft.apply("cmp eq,", draft.id, 0)
+        draft.branch(is_first, lambda: draft.store(draft.data("ui32"), other, index, "ui32"))
+        draft.barrier()
+        draft.observe(draft.load(table, index, "ui32"), "ui32")
+
+    draft.repeat(0, draft.pick(2, 4), body)
+
+
+def _tensor(draft):
+    """Whole warps fill a tile, read it as matrices, multiply those, and store the product."""
+    element, total, span = draft.pick(("f16", "f32", 8), ("bf16", "f32", 8), ("si8", "si32", 16))
+    pitch, rows = span * draft.pick(2, 4, 4, 8, 8, 6), draft.threads
+    source = draft.binding("factors", "global read_only", rows * pitch, element)
+    tile = draft.binding("staged", "shared read_write", rows * pitch, element)
+    is_async = draft.chance(50)
+
+    def fill(column):
+        index = draft.affine(draft.local, pitch, column)
+        if is_async:
+            size = draft.pick("", "", f", {draft.const(draft.pick(0, 6, 16))}")
+            draft.line(f"vyre.async_copy {source}[{index}], {tile}[{index}], 16{size}")
+        else:
+            type = vector(element, span)
+            draft.store(draft.load(source, index, type), tile, index, type)
+
+    draft.repeat(0, pitch, fill, step=span)
+    if is_async:
+        draft.line("vyre.async_commit")
+        draft.line(f"vyre.async_wait {draft.const(0)}")
+    draft.barrier()
+    is_wmma = draft.chance(50)
+    shape = "m16n16k16" if is_wmma else "m16n8k16"
+
+    def results(text, count, type=""):
+        names = [draft.name() for _ in range(count)]
+        types = f" : {', '.join([type] * count)}" * bool(type)
+        draft.line(f"{', '.join(names)} = vyre.{text}{types}")
+        return ", ".join(names)
+
+    def factor(role):
+        part = Fragment(role, shape, element)
+        if is_wmma and draft.chance(80):
+            place = f"{tile}[{draft.const(draft.pick(0, 16) * pitch)}], {draft.const(pitch)}"
+            text = f"fragment_load {' '.join(part)} {draft.pick('row_major', 'col_major')}, {place}"
+        else:
+            row = draft.pick(draft.local, draft.apply("rem", draft.local, 16))
+            index = draft.affine(row, pitch, draft.pick(0, span))
+            text = f"ldmatrix {tile}[{index}]{draft.pick('', '', ' {transposed}')}"
+        return results(text, part.registers, "ui32")
+
+    sums = Fragment("accumulator", shape, total)
+    a, b, c = factor("a"), factor("b"), ", ".join([draft.const(1, total)] * sums.registers)
+    product = results(
+        f"mma {shape}, {element} ({a}), {element} ({b}), {total} ({c})", sums.registers
+    )
+    for register in product.split(", ")[::3]:
+        draft.observe(register, total)
+    if not is_wmma and draft.chance(40):
+        draft.barrier()
+        draft.line(f"vyre.stmatrix ({a}), {tile}[{draft.apply('mul', draft.local, pitch)}]")
+        draft.barrier()
+    elif is_wmma and draft.chance(40):
+        width = draft.pick(16, 32)
+        kept = draft.binding("kept", "shared read_write", rows // 2 * width, total)
+        start = draft.apply("mul", draft.apply("div", draft.local, 32), 16 * width)
+        place = f"{kept}[{start}], {draft.const(width)}"
+        draft.line(f"vyre.fragment_store {' '.join(sums)} row_major, ({product}), {place}")
+        draft.barrier()
+        index = draft.affine(draft.apply("div", draft.local, 2), width, 3)
+        draft.observe(draft.load(kept, index, total), total)
+    if draft.chance(30):
+        draft.leave_early()
+    index = draft.awkward(draft.affine(draft.local, pitch, 1), tile)
+    draft.observe(draft.load(tile, index, element), element)
+
+
 def _made_of(piece, random):
     draft = _draft(random)
     piece(draft)
@@ -466,6 +554,43 @@ def medleys(random):
 
 def shaped(random, flavour=runs):
     return print_kernel(give_shapes(kernel_of(flavour(random)), random))
+
+
+_PIECES = {
+    _tile: 20,
+    _run: 17,
+    _table: 15,
+    _stencil: 17,
+    _transpose: 4,
+    _arithmetic: 8,
+    lambda draft: _arithmetic(draft, with_lanes=True): 4,
+    _ranges: 7,
+    _private: 2,
+    _histogram: 2,
+    _aliased: 4,
+    _tensor: 6,
+}
+_SMALL = {(4, 1, 1): 6, (8, 1, 1): 20, (5, 1, 1): 3, (4, 2, 1): 3, (16, 1, 1): 6, (32, 1, 1): 2}
+_SMALL |= {(8, 5, 1): 1, (64, 1, 1): 0.5}
+
+
+def anything(random):
+    """Any piece, or two, on few threads. Some accesses are volatile, and some meet opaque ops."""
+    pieces = random.choices([*_PIECES], _PIECES.values(), k=1 + (random.randrange(10) == 0))
+    [size] = random.choices([*_SMALL], _SMALL.values())
+    if _tensor in pieces:
+        pieces, size = [_tensor], random.choice([(32, 1, 1), (64, 1, 1), (32, 2, 1)])
+    elif _transpose in pieces:
+        pieces, size = [_transpose], random.choice([(8, 4, 1), (4, 4, 1), (8, 8, 1)])
+    grid = random.choice([*[(1, 1, 1)] * 6, (2, 1, 1), (2, 1, 1), (1, 2, 1)])
+    draft = Draft(random, size, grid, " attributes {flush_subnormals}" * (random.randrange(8) == 7))
+    draft.volatile, draft.opaque = 20 * draft.chance(15), 25 * draft.chance(10)
+    if draft.chance(25):
+        # A descriptor can hold most of these.
+        draft.avoided = [type for type in WIDTH if type not in ("ui32", "si32")]
+    for piece in dict.fromkeys(pieces):
+        piece(draft)
+    return draft.text()
 
 
 RACE_FREE = (tiles, runs, tables, stencils, transposes, arithmetic, ranges, lanes, medleys)

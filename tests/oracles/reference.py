@@ -8,7 +8,7 @@ and goes on once the lanes named are at one like it. Memory is bytes; a scalar i
 """
 
 from collections import defaultdict
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import combinations, count, product
 from math import prod
 from typing import NamedTuple
@@ -56,6 +56,10 @@ class Reference:
         self.touches = defaultdict(list)
         self.out_of_range = set()
         self.facts = cache(_facts)
+        self.listing = cache(
+            lambda block: [(op, tuple(op.results), *_facts(op)) for op in block.ops]
+        )
+        self.elementwise = cache(scalars.elementwise)
         threads = product(range(prod(launch.grid)), range(kernel.threads))
         self._schedule([_Thread(self, *numbers) for numbers in threads])
         self.outputs = {
@@ -157,12 +161,14 @@ class _Thread:
         self.subgroup, self.lane = (workgroup, number // run.lanes), number % run.lanes
         self.values = {}
         self.barriers = (0, 0, 0)
+        self.flushes = run.kernel.flush_subnormals is not None
         self.steps = self.block(run.kernel.block, (), ())
 
     def block(self, block, arguments, around):
         self.values.update(zip(block.args, arguments, strict=True))
-        for position, op in enumerate(block.ops):
-            name, operands, first, type = self.run.facts(op)
+        for position, (op, defined, name, operands, first, type) in enumerate(
+            self.run.listing(block)
+        ):
             args, place = [self.values[each] for each in operands], (*around, position)
             if name == "yield":
                 return args
@@ -177,12 +183,12 @@ class _Thread:
                 if name in ("barrier", "atomic", "atomic_cas"):
                     yield place, None
                 result = self.simple(name, op, args, first, type)
-                results = [self.flushed(result, type)] if op.results else []
-            self.values.update(zip(op.results, results, strict=True))
+                results = [self.flushed(result, type)] if defined else []
+            self.values.update(zip(defined, results, strict=True))
         return []
 
     def flushed(self, value, type):
-        if self.run.kernel.flush_subnormals is None or type is None:
+        if not self.flushes or type is None:
             return value
         return _each(lambda bits: scalars.flush(bits, type.scalar.name), type, value)
 
@@ -264,7 +270,7 @@ class _Thread:
                 raise _Return
             case "trap":
                 raise Trap(op.message.data)
-        return _each(lambda *bits: scalars.elementwise(name, first.scalar.name, *bits), type, *args)
+        return _each(partial(run.elementwise, name, first.scalar.name), type, *args)
 
     def is_sum_that_flushes(self, op, type):
         is_global_sum = (op.kind.data, type.name, op.binding.space.data) == ("add", "f32", "global")
