@@ -19,6 +19,8 @@ EXAMPLES = ROOT / "examples"
 SEARCH = os.pathsep.join(
     [sysconfig.get_path("scripts"), "/usr/lib/llvm-22/bin", os.environ["PATH"]]
 )
+# Unbuffered output would cost xdsl-opt, which prints piece by piece, far more than it costs us.
+os.environ.pop("PYTHONUNBUFFERED", None)
 
 
 class Usage(NamedTuple):

@@ -12,7 +12,7 @@ from vyreir.diagnostics import Location, VyreError
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Reach
 from vyreir.dialect.locations import first_line
-from vyreir.dialect.ops import Access, BarrierOp, KernelOp, YieldOp, memory_accesses
+from vyreir.dialect.ops import Access, BarrierOp, KernelOp, VyreOp, YieldOp, memory_accesses
 
 
 def kernels(module: ModuleOp) -> list[KernelOp]:
@@ -78,7 +78,8 @@ def yielded(block: Block) -> tuple[SSAValue, ...]:
 
 
 def location_of(op: Operation) -> Location | None:
-    return first_line(op.location)
+    place = op.written_at if isinstance(op, VyreOp) else op.location
+    return place if isinstance(place, Location) else first_line(place)
 
 
 def set_name(value: SSAValue, name: str | None) -> None:

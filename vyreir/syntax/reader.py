@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import UNKNOWN_LOC, IntegerAttr, ModuleOp, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 
@@ -89,8 +89,9 @@ class OpReader(AttributeReader):
             result_types=types,
             attributes=own,
             regions=[Region(block) for block in blocks] if blocks else (),
-            location=self.position(head),
+            location=UNKNOWN_LOC,
         )
+        op.written_at = self.source.locate(head.start)
         if extra:
             if twice := own.keys() & extra.keys():
                 raise self.error(head, f"the attribute '{min(twice)}' is given twice")
@@ -134,24 +135,26 @@ class OpReader(AttributeReader):
     def start(self, children: Children) -> None:
         """The ops are in their blocks already."""
 
+    no_statements = start
+
     def unnamed(self, children: Children) -> None:
-        op, place = children
+        _, op, place = children
         self.scopes.block.add_op(op)
         if place is not None:
             self._places.append((op, place))
 
     def named(self, children: Children) -> None:
-        name, op, place = children
+        _, name, op, place = children
         if len(op.results) != 1:
             raise self._miscounted(name, op, 1)
-        self.unnamed([op, place])
+        self.unnamed([None, op, place])
         self.scopes.define(name, op.results[0])
 
     def multiply_named(self, children: Children) -> None:
-        groups, op, place = children
+        _, groups, op, place = children
         if len(op.results) != (total := sum(count for _, count in groups)):
             raise self._miscounted(groups[0][0], op, total)
-        self.unnamed([op, place])
+        self.unnamed([None, op, place])
         results = iter(op.results)
         for name, count in groups:
             self.scopes.define_group(name, [next(results) for _ in range(count)])

@@ -5,18 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
 )
 
-from vyreir.diagnostics import VyreError
+from vyreir.diagnostics import Location, VyreError
 from vyreir.dialect.fragments import Spread
 from vyreir.dialect.keywords import (
     Direction,
     Instruction,
 )
+from vyreir.dialect.locations import location_attr
 from vyreir.dialect.types import (
     ValueType,
 )
@@ -111,6 +113,17 @@ class Access:
 
 class VyreOp(IRDLOperation):
     """The base of every op."""
+
+    @property
+    def location(self) -> LocationAttr:
+        """Made of `written_at` on first use: it costs as much as its op, and few are ever read."""
+        if isinstance(self.written_at, Location):
+            self.written_at = location_attr(self.written_at)
+        return self.written_at
+
+    @location.setter
+    def location(self, location: LocationAttr) -> None:
+        self.written_at: LocationAttr | Location = location
 
     def memory_accesses(self) -> tuple[Access, ...]:
         """The one place that says which elements of which bindings an op touches."""

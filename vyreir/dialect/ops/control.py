@@ -39,6 +39,8 @@ from vyreir.dialect.types import (
     ValueType,
 )
 
+_WRAPS, _UNDEFINED = StringAttr("wraps"), StringAttr("undefined")
+
 
 def _check_region(block: Block, takes: Sequence[ValueType], yields: Sequence[ValueType]) -> None:
     rules.all_have(block.args, takes, "block argument")
@@ -90,7 +92,7 @@ class ForOp(VyreOp):
     @property
     def wraps(self) -> bool:
         """Whether the counter wraps as `vyre.add` does, and the loop goes on while it is below."""
-        return self.attributes.get("overflow") == StringAttr("wraps")
+        return self.attributes.get("overflow") == _WRAPS
 
     @property
     def counter(self) -> SSAValue:
@@ -104,7 +106,7 @@ class ForOp(VyreOp):
         counter = rules.scalar(self.lower, "the lower bound", INTEGER)
         rules.has(self.upper, counter, "the upper bound")
         rules.has(self.step, counter, "the step")
-        if self.attributes.get("overflow") not in (None, *map(StringAttr, ("wraps", "undefined"))):
+        if self.attributes.get("overflow") not in (None, _WRAPS, _UNDEFINED):
             raise Invalid('overflow must be "wraps" or "undefined"')
         step = self.step.owner
         if isinstance(step, ConstOp) and isinstance(step.value, IntegerAttr) and step.number < 0:
