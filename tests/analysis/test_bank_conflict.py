@@ -4,7 +4,8 @@ import pytest
 from helpers.audited import facts_of, kernel_text
 from vyreir.hardware.requests import IDLE, bank_cost
 from vyreir.hardware.targets import TARGETS
-from vyreir.transforms.bank_pad.analysis import Conflict, analyze_bank_conflict, bank_groups
+from vyreir.hardware.turns import bank_groups
+from vyreir.transforms.bank_pad.analysis import Conflict, analyze_bank_conflict
 from vyreir.transforms.bank_pad.plan import plan_layouts
 
 

@@ -156,4 +156,4 @@ def test_ranges_follow_guards_steps_and_wrap_around_but_not_defaults():
         (0, 31),
         (8, 24),
     ]
-    assert [ranges.in_range(op) for op in loads] == [False, False, False, True, True]
+    assert [ranges.stays_inside(op.access) for op in loads] == [False, False, False, True, True]

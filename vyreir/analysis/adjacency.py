@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation
 
+from vyreir.analysis.aliasing import storage_of
 from vyreir.analysis.polynomials import Form, Forms, base_and_offset
 from vyreir.dialect import ops
 from vyreir.dialect.keywords import Direction
@@ -79,11 +80,6 @@ def find_neighbours(kernel: ops.KernelOp, forms: Forms) -> list[Neighbours]:
     return found
 
 
-def _storage(binding: ops.BindingOp) -> Hashable:
-    """Bindings with the same storage may overlap."""
-    return "aliased" if binding.may_alias is not None else binding
-
-
 class _Scan:
     def __init__(self, forms: Forms, found: list[Neighbours]) -> None:
         self._forms, self._found = forms, found
@@ -119,7 +115,7 @@ class _Scan:
 
     def _access(self, op: ops.LoadOp | ops.StoreOp) -> None:
         access, binding = op.access, op.binding
-        self._touched.add((storage := _storage(binding), op.direction))
+        self._touched.add((storage := storage_of(binding), op.direction))
         groups = self._open.setdefault(storage, [])
         if (place := self._forms.offset(access)) is None:
             groups.clear()

@@ -81,9 +81,6 @@ class Ranges:
         choices = integer_type(bits, signed), integer_type(bits, not signed), SI64
         return next((t for t in choices if bounds.within(t.minimum, t.maximum)), None)
 
-    def in_range(self, op: ops.AccessOp) -> bool:
-        return self.stays_inside(op.access)
-
     def stays_inside(self, access: ops.Access) -> bool:
         """Whether the access is proved to stay inside its buffer, or the kernel promises so."""
         if self.is_promised:

@@ -20,12 +20,10 @@ from vyreir.execution.costs import byte_addresses
 from vyreir.execution.sites import Certainty, Requests, Site
 from vyreir.hardware.requests import IDLE, Ints
 from vyreir.hardware.targets import Served
+from vyreir.hardware.turns import Addresses
 
 Severity = Literal["note", "mild", "severe", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("note", "mild", "severe", "critical")
-
-Addresses = tuple[int | None, ...]
-"""One request: each lane's byte address, or None if it is idle."""
 
 Instruction = Literal["load", "store", "atomic", "ldmatrix", "stmatrix", "wmma", "async_copy"]
 

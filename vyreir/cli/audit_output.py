@@ -53,11 +53,14 @@ def render(
     console: Console,
 ) -> str:
     """`many` says that the input was a folder, or several files."""
+    # With --diff the patch is the output, and the report goes with the messages.
+    stream = sys.stderr if args.diff else None if args.output else sys.stdout
+    colour = stream is not None and wants_colour(stream)
     match args.format:
         case "json":
             return report.to_json()
         case "concise":
-            return render_concise(report, args.output is None and wants_colour(sys.stdout))
+            return render_concise(report, colour)
         case "github":
             from vyreir.report.github import render_github
 
@@ -75,8 +78,5 @@ def render(
             previews = [each for outcome in outcomes for each in outcome.previews]
             return render_html(report, console.sources, previews)
     noted = any(each.severity == "note" for outcome in outcomes for each in outcome.diagnostics)
-    style = Style(verbose=args.verbose, many=many, has_hidden_notes=noted)
-    colour = args.output is None and wants_colour(sys.stdout)
-    colour = wants_colour(sys.stderr) if args.diff else colour
-    style = style._replace(colour=colour, patching=args.diff or args.fix)
+    style = Style(colour, args.diff or args.fix, args.verbose, many, has_hidden_notes=noted)
     return render_text(report, console.sources, style)

@@ -11,6 +11,7 @@ from numpy.lib.format import read_array
 
 from vyreir.diagnostics import Location, VyreError
 from vyreir.dialect.arithmetic import Array
+from vyreir.execution.outcomes import MORE_MEMORY
 
 _LONGEST_HEADER = 1 << 14
 
@@ -36,7 +37,7 @@ def read_npy(path: str, max_memory: int, to_replace: bool = False) -> Array:
         raise VyreError.at(here, f"cannot read the file: {str(error.strerror).lower()}") from None
     except MemoryError:
         message = f"the array is over the memory limit of {max_memory} bytes"
-        raise VyreError.at(here, message, "raise it with --max-memory BYTES") from None
+        raise VyreError.at(here, message, MORE_MEMORY) from None
     except (ValueError, SyntaxError, TokenError, TypeError, IndexError, OverflowError) as error:
         message = f"this is not a valid .npy file of numbers ({str(error)[:80]})"
         raise VyreError.at(here, message, "save it with numpy.save") from None

@@ -20,7 +20,7 @@ from vyreir.dialect.keywords import Rights
 from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.semantics import to_storage, uniform
 from vyreir.dialect.types import type_of
-from vyreir.execution.launch import Launch, output_bindings
+from vyreir.execution.launch import Launch, null_buffers, output_bindings
 from vyreir.execution.outcomes import Trapped
 from vyreir.formats.cuda.writer import Entry, write_file
 from vyreir.hardware.targets import Target
@@ -95,7 +95,7 @@ def launcher(
         copy, variable = addresses.get(own[binding.label]), session.symbol(module, symbol)
         session.upload(variable, supplied(binding, launch))
         addresses |= {each: variable for each, at in addresses.items() if at == copy}
-    null = {p.null_of.data for p in kernel.params if p.null_of and launch.args[p.label.data]}
+    null = null_buffers(kernel, launch)
     arguments = [
         struct.pack("<Q", 0 if op.label.data in null else addresses[own[op.label]])
         if isinstance(op, ops.BindingOp)

@@ -10,6 +10,7 @@ from vyreir.diagnostics.messages import (
     did_you_mean,
     one_of,
     plural,
+    spelled_dims,
 )
 from vyreir.diagnostics.render import excerpt, printable, render, wants_colour
 from vyreir.diagnostics.source import Source
@@ -28,5 +29,6 @@ __all__ = [
     "plural",
     "printable",
     "render",
+    "spelled_dims",
     "wants_colour",
 ]

@@ -87,6 +87,11 @@ def all_of(items: Iterable[str], most: int | None = None) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def spelled_dims(sizes: Iterable[int]) -> str:
+    """As `--grid` and `--block` take them."""
+    return ",".join(map(str, sizes))
+
+
 def plural(count: int, noun: str) -> str:
     """
     >>> plural(1, "op"), plural(2, "access")

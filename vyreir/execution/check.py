@@ -15,7 +15,7 @@ from itertools import zip_longest
 from math import inf, prod
 from typing import Literal, NamedTuple
 
-from vyreir.diagnostics import Diagnostic, Reporter, VyreError, plural
+from vyreir.diagnostics import Diagnostic, Reporter, VyreError, plural, spelled_dims
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.literals import Number
 from vyreir.dialect.navigation import location_of, walk
@@ -305,7 +305,7 @@ def _attempts(
         )
         _launched(variant, kernel, recipe, shrink)
         args = "".join(f", {param.label.data}={param.typical}" for param in variant.params)
-        description = f"grid {','.join(map(str, variant.grid_size))}{args}, {recipe.style} values"
+        description = f"grid {spelled_dims(variant.grid_size)}{args}, {recipe.style} values"
         description += "" if recipe.buffers == "whole" else f" and {recipe.buffers} buffers"
         outcome = _attempt(variant, target, recipe, seed)
         steps += outcome.result.steps if isinstance(outcome, _Run) else 0

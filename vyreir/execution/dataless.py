@@ -17,7 +17,6 @@ from xdsl.ir import Operation
 
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array
-from vyreir.dialect.collecting import preorder
 from vyreir.dialect.keywords import Direction, Space
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.semantics import uniform
@@ -59,15 +58,6 @@ class Addressing:
     def grid(self) -> ops.Dims:
         """One workgroup stands for all if they are alike."""
         return self.kernel.grid_size if self.per_workgroup else (1, 1, 1)
-
-
-def steps_in(bodies: Iterable[Body]) -> list[Step]:
-    """At any depth."""
-
-    def inner(step: Step) -> list[Step]:
-        return [each for body in step.bodies for each in body.steps]
-
-    return [each for body in bodies for step in body.steps for each in preorder(step, inner)]
 
 
 def _moved(index: Any, shift: Array) -> Any:

@@ -39,7 +39,7 @@ from vyreir.execution import costs
 from vyreir.execution.batch import Batch
 from vyreir.execution.costs import Counts, in_range_or_idle, widened
 from vyreir.execution.engine import Engine, Outcome, Running, Values
-from vyreir.execution.launch import Launch, output_bindings
+from vyreir.execution.launch import Launch, null_buffers, output_bindings
 from vyreir.execution.meetings import Arrival, MaskedOp, Meetings
 from vyreir.execution.memory import Memory, Parts, take_turns
 from vyreir.execution.outcomes import (
@@ -51,8 +51,9 @@ from vyreir.execution.outcomes import (
     Trapped,
     Unfinished,
     check_memory,
+    over_memory,
 )
-from vyreir.execution.program import Body, Program, Step, StepOf
+from vyreir.execution.program import Body, Program, Step, StepOf, steps_in
 from vyreir.execution.sanitizer import Sanitizer
 from vyreir.execution.stand_ins import StandIns
 from vyreir.execution.support import require_instructions
@@ -142,11 +143,7 @@ class Interpreter(Engine):
         self._steps, self._steps_per_op, self._done = 0, 1, 0.0
         self._innermost: Operation = kernel
         self._syncs_grid = has_barrier(kernel, Reach.GRID)
-        self._null = {
-            param.null_of.data
-            for param in kernel.params
-            if param.null_of and launch.args[param.label.data]
-        }
+        self._null = null_buffers(kernel, launch)
         self._printed = bytearray()
         self._changes = 0
         """How often memory has been changed, or may have been."""
@@ -200,9 +197,7 @@ class Interpreter(Engine):
             self._options.max_memory, _BATCH_THREADS * 64
         ):
             message = "running the whole grid at once, for its barrier, is over the memory limit"
-            raise LimitReached.at(
-                location_of(self.kernel), message, "raise it with --max-memory BYTES"
-            )
+            raise over_memory(self.kernel, message)
         for memory in memories:
             if memory.binding.is_external:
                 memory.data = self._launch.buffers[memory.binding.label.data].copy()
@@ -320,7 +315,7 @@ class Interpreter(Engine):
         copies, limit = self._tensors.copies, self._options.max_memory
         if copies.bytes > limit:
             message = f"the copies that are pending here are over the memory limit of {limit}"
-            raise LimitReached.at(location_of(step.op), message, "raise it with --max-memory BYTES")
+            raise over_memory(step.op, message)
         if isinstance(step.op, ops.AsyncWaitOp):
             self._steps += len(copies.pending) * self._steps_per_op
         return self._tensors.run(step, args, mask)
@@ -354,9 +349,7 @@ class Interpreter(Engine):
             self._printed += printf.formatted(pieces, values)
             if len(self._printed) > (limit := self._options.max_memory):
                 message = f"what this prints is over the memory limit of {limit}"
-                raise LimitReached.at(
-                    location_of(step.op), message, "raise it with --max-memory BYTES"
-                )
+                raise over_memory(step.op, message)
         return ()
 
     def access(self, step: Step, args: Values, mask: Array) -> Values:
@@ -477,9 +470,8 @@ def _same_bits(a: Array, b: Array) -> bool:
     return a is b or bool((unsigned(a) == unsigned(b)).all())
 
 
-def _may_trap(step: Step) -> bool:
-    inner = (each for body in step.bodies for each in body.steps)
-    return isinstance(step.op, ops.TrapOp) or any(map(_may_trap, inner))
+def _may_trap(loop: Step) -> bool:
+    return any(isinstance(each.op, ops.TrapOp) for each in steps_in(loop.bodies))
 
 
 def _memories(kernel: ops.KernelOp, launch: Launch) -> dict[ops.BindingOp, Memory]:

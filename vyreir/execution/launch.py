@@ -51,6 +51,10 @@ def output_bindings(kernel: KernelOp) -> list[BindingOp]:
     return [b for b in kernel.bindings if b.is_external and b.rights != Rights.READ_ONLY]
 
 
+def null_buffers(kernel: KernelOp, launch: Launch) -> set[str]:
+    return {p.null_of.data for p in kernel.params if p.null_of and launch.args[p.label.data]}
+
+
 def initial_array(binding: BindingOp) -> Array:
     """Its initial values, and then zeros."""
     element, length = binding.buffer

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from xdsl.ir import Operation
+
 from vyreir.diagnostics import Diagnostic, VyreError
 from vyreir.dialect.navigation import location_of
 from vyreir.dialect.ops import BindingOp, KernelOp
 
 DEFAULT_MAX_STEPS = 10_000_000
 DEFAULT_MAX_MEMORY = 2 << 30
+MORE_MEMORY = "raise it with --max-memory BYTES"
 
 FindingKind = Literal[
     "race",
@@ -55,6 +58,10 @@ class LimitReached(Unfinished):
     """The run needs more steps or more memory than it was given."""
 
 
+def over_memory(op: Operation, message: str) -> VyreError:
+    return LimitReached.at(location_of(op), message, MORE_MEMORY)
+
+
 def check_memory(kernel: KernelOp, needs: Mapping[BindingOp, int], limit: int) -> None:
     """Called before anything is allocated."""
     if (total := sum(needs.values())) > limit:
@@ -63,4 +70,4 @@ def check_memory(kernel: KernelOp, needs: Mapping[BindingOp, int], limit: int) -
             f"running '{kernel.sym_name.data}' needs {total} bytes, most of them for "
             f"'{largest.label.data}', which is over the memory limit of {limit}"
         )
-        raise LimitReached.at(location_of(largest), message, "raise it with --max-memory BYTES")
+        raise over_memory(largest, message)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Function
+from vyreir.dialect.collecting import preorder
 from vyreir.dialect.keywords import Direction
 from vyreir.dialect.navigation import yielded
 from vyreir.dialect.semantics import function_of
@@ -44,6 +45,15 @@ class Body(NamedTuple):
     may_return: bool
     cost: int
     """In steps, without the regions of its ops."""
+
+
+def steps_in(bodies: Iterable[Body]) -> list[Step]:
+    """At any depth."""
+
+    def inner(step: Step) -> list[Step]:
+        return [each for body in step.bodies for each in body.steps]
+
+    return [each for body in bodies for step in body.steps for each in preorder(step, inner)]
 
 
 def _cost(step: Step) -> int:

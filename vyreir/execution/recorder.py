@@ -16,9 +16,9 @@ from vyreir.dialect.arithmetic import Array
 from vyreir.dialect.navigation import accesses_in
 from vyreir.execution.batch import Batch
 from vyreir.execution.costs import in_range_or_idle, row_major, widened
-from vyreir.execution.dataless import Addressing, Dataless, steps_in
+from vyreir.execution.dataless import Addressing, Dataless
 from vyreir.execution.engine import Running, Values
-from vyreir.execution.program import Step, StepOf
+from vyreir.execution.program import Step, StepOf, steps_in
 from vyreir.execution.sites import Site, Trace, Visit
 from vyreir.execution.unknown import FIRST_WRAPPED, Unknown, cause_among
 from vyreir.hardware.requests import IDLE

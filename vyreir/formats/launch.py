@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyreir.diagnostics import Location, VyreError, did_you_mean
+from vyreir.diagnostics import Location, VyreError, did_you_mean, spelled_dims
 from vyreir.dialect.builder import Builder, dims_attr
 from vyreir.dialect.kernel_names import comparable
 from vyreir.dialect.literals import literal, parse_number
@@ -83,7 +83,7 @@ def apply_launch(module: ModuleOp, options: ReadOptions, where: Location | None)
 def _doubt_resize(kernel: KernelOp, block: Dims) -> None:
     """Ops that have the old size built in would go on using it beside the new."""
     if kernel.is_workgroup_fixed and block != kernel.workgroup_size:
-        own, other = (",".join(map(str, each)) for each in (kernel.workgroup_size, block))
+        own, other = (spelled_dims(each) for each in (kernel.workgroup_size, block))
         why = f"it can run in workgroups of {other}, though it has the size {own} built in"
         advice = f"give --block {other} to the command that reads the original source"
         at_start = partial(Rewriter.insert_op, insertion_point=InsertPoint.at_start(kernel.block))

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 
 from vyreir.diagnostics.source import SPLIT_LINE, SPLIT_MARKER
+from vyreir.dialect.collecting import grouped
 from vyreir.golden.definitions import definitions, leads_in
 from vyreir.golden.patterns import DIRECTIVE
 
@@ -52,9 +53,7 @@ class GoldenFile:
         """Each line that stays, less a check at its end."""
         self._markers = [n for n, line in enumerate(self._lines) if SPLIT_LINE.match(line)]
         self._definitions = definitions(self._lines)
-        self._defined: dict[str, list[int]] = {}
-        for number, definition in self._definitions.items():
-            self._defined.setdefault(definition.name, []).append(number)
+        self._defined = grouped((each.name, n) for n, each in self._definitions.items())
         self._starts = list(self._definitions)
         self.end = len(self._lines)
 

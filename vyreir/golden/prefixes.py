@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from vyreir.diagnostics import VyreError
+from vyreir.dialect.collecting import connected, grouped
 from vyreir.golden.sections import END, Check, Key, Sections
 from vyreir.golden.suite import Run
 
@@ -22,11 +23,8 @@ class Block(NamedTuple):
 
 def assign(runs: Sequence[Run], outputs: Sequence[Sections]) -> Iterator[list[Block]]:
     """For each group of runs that share prefixes, the blocks in the order that they must have."""
-    readers: dict[str, list[int]] = {}
-    for number, run in enumerate(runs):
-        for prefix in run.prefixes:
-            readers.setdefault(prefix, []).append(number)
-    for group in _groups(len(runs), readers):
+    readers = grouped((prefix, n) for n, run in enumerate(runs) for prefix in run.prefixes)
+    for group in connected({number: set(run.prefixes) for number, run in enumerate(runs)}):
         # What the most runs share is tried first.
         ranked = sorted(
             (prefix for prefix in readers if readers[prefix][0] in group),
@@ -54,14 +52,6 @@ def assign(runs: Sequence[Run], outputs: Sequence[Sections]) -> Iterator[list[Bl
         ]
         body = [block for block in blocks if block.key != END]
         yield body + idle + blocks[len(body) :]
-
-
-def _groups(count: int, readers: dict[str, list[int]]) -> list[list[int]]:
-    groups = [{number} for number in range(count)]
-    for sharing in map(set, readers.values()):
-        joined = sharing.union(*(group for group in groups if group & sharing))
-        groups = [group for group in groups if not group & sharing] + [joined]
-    return sorted(map(sorted, groups))
 
 
 def _merged_order(outputs: Sequence[Sections], last: Run) -> list[Key]:

@@ -58,7 +58,7 @@ def sections(run: Run, file: GoldenFile, path: str, prefixes: Collection[str]) -
             writer.split()
         elif not line:
             writer.blank()
-        elif line.isspace() or (file.is_echo(line)):
+        elif line.isspace() or file.is_echo(line):
             writer.skip(line)
         elif number in defined:
             writer.open(defined[number], line)

@@ -14,6 +14,9 @@ that nvcc 13.0 takes is here. The other sources are:
 - AMD's limits: LLVM's `AMDGPUBaseInfo.cpp`, ROCm's `gpu-arch-specs.rst`, and for the allocation
   units llvm/llvm-project#208046 and ROCm/rocm-libraries#10078.
 - WebGPU's limits: the specifications in gpuweb/gpuweb. It does not tie subgroups to local ids.
+
+Besides the bank rules so marked, no source confirms the model of constant memory on AMD or WebGPU,
+the line size on any of those but gfx942 and gfx950, or WebGPU's subgroup size and occupancy.
 """
 
 from __future__ import annotations
@@ -150,8 +153,6 @@ class Target(NamedTuple):
     habits: frozenset[Habit] = frozenset()
     cache: Cache | None = Cache()
     weights: Weights = Weights()
-    unconfirmed: tuple[str, ...] = ()
-    """What no source confirms, besides the bank rules so marked."""
 
     @property
     def banks(self) -> int:
@@ -267,7 +268,7 @@ def _cdna(
     name: str,
     loads: list[BankRule],
     stores: list[BankRule],
-    *unconfirmed: str,
+    *,
     kib: int = 64,
     threads: int = 2048,
     unit: int = 512,
@@ -285,13 +286,12 @@ def _cdna(
         caps_single_warps=False,
         habits=_AMDGPU_HABITS,
         cache=Cache(bytes_per_cycle=64, lines_per_cycle=1),
-        unconfirmed=("constant memory", *unconfirmed),
     )
 
 
 def _rdna(name: str, loads: list[BankRule]) -> Target:
     """With waves of 32 and a whole workgroup processor, as LLVM compiles by default."""
-    return _cdna(name, loads, _guessed(_PLAIN), "line size", unit=KIB)._replace(
+    return _cdna(name, loads, _guessed(_PLAIN), unit=KIB)._replace(
         lanes=32, shared_bytes_per_sm=128 * KIB, workgroups_per_sm=32, cache=Cache()
     )
 
@@ -316,9 +316,9 @@ TARGETS = {
         *_nvidia(110, 228, 24, 1536, "af"),
         *_nvidia(120, 100, 24, 1536, "af"),
         *_nvidia(121, 100, 24, 1536, "af"),
-        _cdna("gfx906", _guessed(_INTERLEAVED), _guessed(_PLAIN), "line size", threads=2560),
-        _cdna("gfx908", _guessed(_INTERLEAVED), _guessed(_PLAIN), "line size", threads=2560),
-        _cdna("gfx90a", _guessed(_INTERLEAVED), _guessed(_PLAIN), "line size"),
+        _cdna("gfx906", _guessed(_INTERLEAVED), _guessed(_PLAIN), threads=2560),
+        _cdna("gfx908", _guessed(_INTERLEAVED), _guessed(_PLAIN), threads=2560),
+        _cdna("gfx90a", _guessed(_INTERLEAVED), _guessed(_PLAIN)),
         _cdna("gfx942", _INTERLEAVED, _MI300_STORES),
         _cdna("gfx950", _MI350_LOADS, _MI350_STORES, kib=160, unit=1280),
         *(_rdna(name, _guessed(_INTERLEAVED)) for name in ("gfx1030", "gfx1031", "gfx1032")),
@@ -336,7 +336,6 @@ TARGETS = {
             1,
             256,
             shared_allocation_unit=16,
-            unconfirmed=("subgroup size", "occupancy", "line size", "constant memory"),
         ),
     )
 }

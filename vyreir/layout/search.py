@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from vyreir.dialect.collecting import grouped
+from vyreir.dialect.types import MAX_VECTOR_BYTES
 from vyreir.hardware.requests import IDLE, Ints
 from vyreir.layout import candidates, gf2
 from vyreir.layout.layouts import Layout, Part, Parts, Repadded, Xor, round_up
@@ -28,7 +29,6 @@ Strategy = Literal["auto", "pad", "swizzle"]
 # best so far is taken.
 _MOST_LANES_COUNTED = 20_000_000
 _LEAST_COUNTED = 48
-_VECTOR_BYTES = 16
 # Flattening costs its user something, so a layout that does it is ranked as if it took these.
 _SHAPE_OPS = 4
 
@@ -286,7 +286,7 @@ class Search:
         for start, length, search in self._part_searches:
             choice = search.best(max(spare_bytes, 0)) if search else None
             parts.append(Part(start, length, choice.layout if choice else None))
-            spare_bytes -= round_up(choice.score.extra_bytes, _VECTOR_BYTES) if choice else 0
+            spare_bytes -= round_up(choice.score.extra_bytes, MAX_VECTOR_BYTES) if choice else 0
         changes = any(part.layout for part in parts)
         return [Parts(parts, _alignment(self.traffic))] if changes else []
 
@@ -326,4 +326,4 @@ def _least_rank(traffic: Traffic, wavefronts: float, ops: float) -> float:
 
 
 def _alignment(traffic: Traffic) -> int:
-    return _VECTOR_BYTES // traffic.element_bytes
+    return MAX_VECTOR_BYTES // traffic.element_bytes

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
-from vyreir.analysis.sites import Addresses
-from vyreir.diagnostics import Source, plural, printable
+from vyreir.diagnostics import Source, plural, printable, spelled_dims
 from vyreir.hardware.targets import get_target
+from vyreir.hardware.turns import Addresses
 from vyreir.report.model import AnySite, Failure, Finding, KernelReport, Report
 from vyreir.report.overview import by_definition, summary, waste_of
 from vyreir.report.pictures import Picture, Request, draw
@@ -159,7 +159,7 @@ class _Section:
     def render(self, is_alone: bool) -> str:
         kernel = self._kernel
         totals = Totals(self._sites.values()).amounts() or "no accesses"
-        workgroup = ",".join(map(str, kernel.workgroup))
+        workgroup = spelled_dims(kernel.workgroup)
         facts = f"{tally(kernel)}; {totals} ({launch_of(kernel)}, workgroup {workgroup})"
         back = "" if is_alone else '<a class="back" href="#kernels">All kernels</a>'
         parts = [f'<section id="{self._id}">{back}<h2>{_e(short_name(kernel))}</h2>']
@@ -224,13 +224,9 @@ class _Section:
         return f'<div class="pictures"><div>{before}</div><div>{"".join(after)}</div></div>'
 
     def _figure(self, title: str, site: AnySite, addresses: Addresses) -> str:
-        width, sources = (
-            site.bytes_per_lane,
-            site.source_lines if isinstance(site, BankSite) else (),
-        )
-        request = Request(
-            self._kernel.target, site.space, site.direction, width, addresses, sources
-        )
+        target, width = self._kernel.target, site.bytes_per_lane
+        sources = site.source_lines if isinstance(site, BankSite) else ()
+        request = Request(target, site.space, site.direction, width, addresses, sources)
         return self._gallery.figure(title, request)
 
     def _listing(self, file: str) -> Iterator[str]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vyreir.analysis.sites import Addresses
 from vyreir.hardware.requests import LINE_BYTES, WORD_BYTES, bank_columns
 from vyreir.hardware.targets import Served, get_target
+from vyreir.hardware.turns import Addresses, bank_groups
 from vyreir.report.wording import counted, lane_list
-from vyreir.transforms.bank_pad.analysis import bank_groups
 
 _CELL_WIDTH, _CELL_HEIGHT, _LEFT, _TOP, _LABEL_HEIGHT = 16, 13, 30, 26, 12
 _ROW_WORDS = 32

@@ -25,16 +25,17 @@ from xdsl.ir import Operation, SSAValue
 
 from vyreir.analysis.compiled.sites import CompiledSite
 from vyreir.analysis.facts import KernelFacts
+from vyreir.diagnostics import spelled_dims
 from vyreir.dialect import ops
 from vyreir.dialect.builder import dims_attr
 from vyreir.dialect.folding import term_of
-from vyreir.dialect.keywords import Direction, Reach, Space
+from vyreir.dialect.keywords import Reach, Space
 from vyreir.dialect.navigation import location_of, walk
 from vyreir.dialect.signatures import AXES
 from vyreir.execution.costs import total
 from vyreir.execution.sites import least_certain
 from vyreir.formats import format_by_suffix
-from vyreir.transforms.prices import hits, part_cost
+from vyreir.transforms.prices import hits, is_global_load, part_cost
 
 # CUDA's limits, which x does not have. Those of other languages are no tighter.
 _HIGHEST_GRID, _DEEPEST_WORKGROUP = 65_535, 64
@@ -83,14 +84,12 @@ class Swap(NamedTuple):
             block, names = "block", "threadIdx and blockDim"
             names = "threadIdx, blockIdx, blockDim and gridDim" if self.with_grid else names
         else:
-            block, names = (
-                "workgroup",
-                "id and size of threads" + " and workgroups" * self.with_grid,
-            )
+            block = "workgroup"
+            names = "id and size of threads" + " and workgroups" * self.with_grid
         sizes = [(block, kernel.workgroup_size, swapped.workgroup_size)]
         sizes += [("grid", kernel.grid_size, swapped.grid_size)] * self.with_grid
         launch = " and ".join(
-            f"the {what} (here {_listed(old)}{f' to {_listed(new)}' * (old != new)})"
+            f"the {what} (here {spelled_dims(old)}{f' to {spelled_dims(new)}' * (old != new)})"
             for what, old, new in sizes
         )
         if not self.with_grid:
@@ -191,11 +190,6 @@ def _counted(facts: KernelFacts, axis: int, with_grid: bool) -> Swap:
 def _cost(site: CompiledSite) -> float:
     """Misses and barriers are left out: a workgroup has as many after the swap as before."""
     access, target = site.written.access, site.written.target
-    is_cached = (access.binding.memory_space, access.direction) == (Space.GLOBAL, Direction.LOAD)
-    if is_cached and target.cache and site.written.addresses != "unknown":
+    if is_global_load(access) and target.cache and site.written.addresses != "unknown":
         return hits(site, target.cache).cycles * target.weights.cache_cycles
     return total(part_cost(site.written, part) for part in site.parts).weighted(target)
-
-
-def _listed(dims: ops.Dims) -> str:
-    return ",".join(map(str, dims))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from vyreir.analysis.sites import Addresses
 from vyreir.diagnostics import Location, Source, all_of, excerpt, plural, printable
 from vyreir.diagnostics.render import headline, paint
 from vyreir.dialect.keywords import Space
 from vyreir.hardware.requests import LINE_BYTES, WORD_BYTES
 from vyreir.hardware.targets import Target, get_target
+from vyreir.hardware.turns import Addresses, bank_groups
 from vyreir.report.model import AnySite, KernelReport, Report
 from vyreir.report.overview import Ranked, by_definition, ranked, summary
 from vyreir.report.totals import Totals
@@ -26,7 +26,7 @@ from vyreir.report.wording import (
     short_name,
     tally,
 )
-from vyreir.transforms.bank_pad.analysis import BankSite, bank_groups
+from vyreir.transforms.bank_pad.analysis import BankSite
 
 _PICTURE_COLUMNS = 96
 _LISTED_LINES = 8

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from zlib import crc32
 
-from vyreir.analysis.value_numbering import MAY_BE_WRITTEN
-from vyreir.diagnostics import Location, all_of, plural
+from vyreir.analysis.aliasing import MAY_BE_WRITTEN
+from vyreir.diagnostics import Location, all_of, plural, spelled_dims
 from vyreir.dialect.collecting import grouped
 from vyreir.formats import format_by_suffix
 from vyreir.report.codes import RULES
@@ -69,7 +69,7 @@ def lane_list(lanes: Iterable[int]) -> str:
 
 
 def launch_of(kernel: KernelReport) -> str:
-    grid = ",".join(map(str, kernel.grid)) + " assumed" * kernel.grid_assumed
+    grid = spelled_dims(kernel.grid) + " assumed" * kernel.grid_assumed
     counted = f"modelled{' as written' * kernel.as_written} for {kernel.target}, grid {grid}"
     return ", ".join((counted, *kernel.launch_arguments))
 
@@ -80,7 +80,7 @@ def claim_of(finding: Finding) -> str:
 
 def kernel_of(kernel: KernelReport, finding: Finding) -> str:
     """The instances that have a finding, and the launch that its figures are of."""
-    block = ",".join(map(str, kernel.workgroup))
+    block = spelled_dims(kernel.workgroup)
     counted = f"{short_name(kernel)} ({launch_of(kernel)}, block {block})"
     if len(finding.instances) < 2:
         return counted

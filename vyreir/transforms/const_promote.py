@@ -17,9 +17,9 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
+from vyreir.analysis.aliasing import why_written
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.sites import repeated_loads, slot_of
-from vyreir.analysis.value_numbering import why_written
 from vyreir.dialect import ops
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.keywords import CacheHint, Rights, Space

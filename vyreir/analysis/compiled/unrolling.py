@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from vyreir.analysis.aliasing import storage_of, unchanging_bindings
 from vyreir.analysis.compiled.code import WHOLE, Branch, Item, Loop, Stop, Touch, Trips
 from vyreir.analysis.compiled.sizes import MOST_WORK, Sizes, has_slow_path, trip_count
 from vyreir.analysis.compiled.symbols import Symbols, Traits, added, known, scaled
 from vyreir.analysis.polynomials import Form, Forms, base_and_offset
-from vyreir.analysis.value_numbering import why_written
 from vyreir.dialect import ops
-from vyreir.dialect.keywords import CacheHint, Direction, Rights, Space
+from vyreir.dialect.keywords import CacheHint, Direction, Space
 from vyreir.dialect.navigation import yielded
 from vyreir.hardware.targets import Habit
 
@@ -45,11 +45,8 @@ class Unroller:
         self._forms = Forms(kernel, facts.ranges, knows_block=False)
         self._sizes = Sizes(facts, self._forms, self._wanted)
         self._symbols = Symbols(self._forms, Habit.SEE_THROUGH_MASKS in facts.target.habits)
-        read_only = {each for each in kernel.bindings if each.rights == Rights.READ_ONLY}
         # Through a plain pointer, even a barrier may bring new data.
-        self._unchanging = {
-            each for each in read_only.difference(why_written(kernel)) if each.may_alias is None
-        }
+        self._unchanging = {each for each in unchanging_bindings(kernel) if each.may_alias is None}
         self._steps: dict[Block, list[_Step]] = {}
         self._trips: tuple[Trips, ...] = ()
         self._depth, self._work_left = 0, self._sizes.most_work
@@ -100,32 +97,19 @@ class Unroller:
     def _access(self, access: ops.Access, needed: list[OpResult]) -> _Step:
         symbols, op, binding, span = self._symbols, access.op, access.binding, access.span
         terms = (scaled(self._forms.of(index), stride) for index, stride in access.terms)
-        form, writes = (
-            added(term for each in terms for term in each),
-            access.direction != Direction.LOAD,
-        )
+        form = added(term for each in terms for term in each)
+        writes = access.direction != Direction.LOAD
         is_plain = isinstance(op, (ops.LoadOp, ops.StoreOp)) and not access.is_volatile
-        storage: Hashable = "aliased" if binding.may_alias is not None else binding
+        storage = storage_of(binding)
         if binding in self._unchanging or getattr(op, "hint", None) == CacheHint.NC:
             storage = None
+        fixed = access, binding, writes, is_plain, span, storage
 
         def step(out: list[Item]) -> None:
             base, offset = base_and_offset(symbols.substituted(form))
             place, traits = symbols.numbered((binding, base)), symbols.traits(base)
             if not self._is_dry:
-                touch = Touch(
-                    access,
-                    binding,
-                    writes,
-                    is_plain,
-                    span,
-                    storage,
-                    place,
-                    base,
-                    offset,
-                    traits,
-                    self._trips,
-                )
+                touch = Touch(*fixed, place, base, offset, traits, self._trips)
                 self.touches.append(touch)
                 out.append(touch)
             if needed and is_plain and storage is None:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from vyreir.dialect.navigation import with_ancestors
-from vyreir.execution.dataless import steps_in
-from vyreir.execution.program import Body
+from vyreir.execution.program import Body, steps_in
 from vyreir.execution.recorder import INDICES_PER_STEP
 from vyreir.execution.sampling.skipping import Loops
 

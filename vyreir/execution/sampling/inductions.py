@@ -14,8 +14,8 @@ from vyreir.dialect.arithmetic import Array, Function
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.navigation import yielded
 from vyreir.dialect.types import I1, type_of
-from vyreir.execution.dataless import Addressing, steps_in
-from vyreir.execution.program import Body, Step
+from vyreir.execution.dataless import Addressing
+from vyreir.execution.program import Body, Step, steps_in
 
 
 class Inductions:

@@ -12,9 +12,9 @@ from xdsl.ir import Operation
 
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array, unsigned
-from vyreir.execution.dataless import Addressing, Dataless, steps_in
+from vyreir.execution.dataless import Addressing, Dataless
 from vyreir.execution.engine import Running, Values, counts_of, narrow
-from vyreir.execution.program import Body, Step, StepOf
+from vyreir.execution.program import Body, Step, StepOf, steps_in
 from vyreir.execution.sampling.inductions import Inductions, with_crossings
 from vyreir.execution.trips import ENDLESS
 from vyreir.execution.unknown import Unknown

@@ -242,7 +242,7 @@ class KernelWriter(ABC):
     def is_guarded(self, op: ops.AccessOp) -> bool:
         """Whether the access needs a guard of ours."""
         if op not in self._guarded:
-            self._guarded[op] = not self.ranges.in_range(op)
+            self._guarded[op] = not self.ranges.stays_inside(op.access)
         return self._guarded[op]
 
     def may_straddle(self, op: ops.AccessOp) -> bool:

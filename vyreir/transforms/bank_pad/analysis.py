@@ -7,9 +7,9 @@ Bank conflicts: what each access to shared memory costs, and what `bank-pad` wou
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from xdsl.ir import Operation
@@ -17,7 +17,6 @@ from xdsl.ir import Operation
 from vyreir.analysis.compiled.sites import CompiledSite, Part
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.sites import (
-    Addresses,
     Compiled,
     Emitted,
     Severity,
@@ -33,18 +32,16 @@ from vyreir.analysis.sites import (
 )
 from vyreir.dialect import ops
 from vyreir.dialect.collecting import grouped
-from vyreir.dialect.keywords import Direction, Space
+from vyreir.dialect.keywords import Space
 from vyreir.execution.costs import Counts, byte_addresses, count, served_as, shared_cost
 from vyreir.execution.sites import Site
-from vyreir.hardware.requests import IDLE, WORD_BYTES, Ints, bank_columns, lane_groups, line_pair
-from vyreir.hardware.targets import Served, Target
+from vyreir.hardware.requests import IDLE, Ints
+from vyreir.hardware.targets import Served
+from vyreir.hardware.turns import Addresses, Group, bank_groups
 from vyreir.layout.layouts import Layout
 from vyreir.layout.traffic import placed
 from vyreir.transforms.base import AnalysisPattern, KernelPass, PassContext, Record, apply_once
-from vyreir.transforms.plan import (
-    Candidate,
-    candidate_fields,
-)
+from vyreir.transforms.plan import Candidate, candidate_fields
 
 if TYPE_CHECKING:
     from vyreir.transforms.bank_pad.plan import LayoutPlan
@@ -265,47 +262,6 @@ def _candidate(plan: LayoutPlan, costs: list[Counts]) -> LayoutCandidate:
         fixed_wavefronts=plan.after or before,
         advice=plan.advice,
     )
-
-
-class Group(NamedTuple):
-    """Lanes that shared memory serves together."""
-
-    lanes: list[int]
-    queues: dict[int, list[list[int]]]
-    """By bank, the turns that it takes, each with the lanes that it serves."""
-
-    @property
-    def ways(self) -> int:
-        return max(map(len, self.queues.values()))
-
-
-def bank_groups(
-    target: Target, direction: Served, width: int, request: Addresses, sources: Sequence[int] = ()
-) -> Iterator[Group]:
-    """
-    How one request is served. A wide access is listed under the first of its banks. A copy with
-    `sources` takes its turns for all the banks together, and is listed under bank 0.
-
-    >>> from vyreir.hardware.targets import TARGETS
-    >>> request = (0, 128, 0, 4) + (None,) * 28
-    >>> next(bank_groups(TARGETS["sm_90"], "load", 4, request)).queues
-    {0: [[0, 2], [1]], 1: [[3]]}
-    """
-    rule = target.bank_rule(direction, width)
-    unit, columns = bank_columns(width, rule.banks)
-    row = np.array([[IDLE if at is None else at for at in request]])
-    _, groups = next(lane_groups(rule, row))
-    for lanes in groups.tolist():
-        turns: dict[int, dict[int, list[int]]] = {}
-        for lane in lanes:
-            if (address := request[lane]) is not None:
-                bank = address // unit % columns * unit // WORD_BYTES
-                turn = lane if direction == Direction.ATOMIC else address // unit
-                if sources:
-                    bank, turn = 0, int(line_pair(row[0], np.array(sources))[lane])
-                turns.setdefault(bank, {}).setdefault(turn, []).append(lane)
-        if turns:
-            yield Group(lanes, {bank: list(turns[bank].values()) for bank in sorted(turns)})
 
 
 def _colliding_lanes(groups: Iterable[Group]) -> tuple[int, ...]:

@@ -32,10 +32,10 @@ from functools import cache, cached_property, partial
 import numpy as np
 from xdsl.ir import Operation
 
+from vyreir.analysis.aliasing import NOT_UNDERSTOOD
 from vyreir.analysis.alignment import misalignment
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.ranges import Ranges
-from vyreir.analysis.value_numbering import NOT_UNDERSTOOD
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.collecting import grouped
@@ -65,10 +65,7 @@ from vyreir.transforms.bank_pad.rows import (
     written_pitches,
 )
 from vyreir.transforms.bank_pad.strides import Strides, alignment_needed, piece_of
-from vyreir.transforms.plan import (
-    Plan,
-    Trade,
-)
+from vyreir.transforms.plan import Plan, Trade
 
 UNSIZED = "its length is set at launch, so a new layout could not be checked"
 # Proving a layout sound means trying every index. No GPU has this much shared memory.

@@ -12,9 +12,9 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
+from vyreir.analysis.aliasing import MAY_BE_WRITTEN
 from vyreir.analysis.compiled.sites import CompiledSite, Part
 from vyreir.analysis.facts import KernelFacts
-from vyreir.analysis.value_numbering import MAY_BE_WRITTEN
 from vyreir.dialect import ops
 from vyreir.dialect.keywords import Reach
 from vyreir.dialect.navigation import has_barrier

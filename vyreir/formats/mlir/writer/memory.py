@@ -251,7 +251,7 @@ class Memory:
     ) -> Sequence[Named]:
         """`cut_short` serves an access that the buffer's end may fall inside."""
         is_shaped = bool(op.binding.buffer.row_shape)
-        if is_shaped or self._kernel.in_bounds is not None or self._ranges.in_range(op):
+        if is_shaped or self._kernel.in_bounds is not None or self._ranges.stays_inside(op.access):
             return whole()
         emit, limit, length = self._emit, self.length(op.binding), op.binding.buffer.length
         if op.span == 1 or (length is not None and length % op.span == 0):
