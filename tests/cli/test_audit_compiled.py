@@ -11,7 +11,7 @@ from helpers.commands import vyre
 from helpers.support import compiler, package
 from vyreir import Report
 from vyreir.diagnostics import VyreError
-from vyreir.formats.cuda.importer import parsing
+from vyreir.formats.cuda.importer import guard
 from vyreir.formats.cuda.machine.entries import Entries
 from vyreir.formats.options import ReadOptions
 
@@ -78,7 +78,7 @@ __global__ void gathers(int* a) { a[a[threadIdx.x]] = 0; }""")
 
 
 def test_a_file_on_which_clang_crashes(monkeypatch):
-    monkeypatch.setattr(parsing, "_signal_that_ends", lambda action: signal.SIGSEGV)
+    monkeypatch.setattr(guard, "_signal_that_ends", lambda action: signal.SIGSEGV)
     Path("k.cu").write_text("__global__ void k(int* a) { a[threadIdx.x * 32] = 0; }")
     assert re.search("error: clang crashed.*(?s:.*)help: .*add --nvcc", vyre("audit", "k.cu").err)
     kernels, said = audit("k.cu", "--block=64")

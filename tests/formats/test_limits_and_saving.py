@@ -71,9 +71,9 @@ def test_a_limit_is_named(name, tmp_path):
 FIBONACCI = "__device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); }"
 SQUARING = f"#define M(x) {'x ' * 1000}\nM(M(M(M(;))))"
 PAST_A_LOWERED_LIMIT = {
-    "parsing.CLANG_SECONDS": (0.2, doubling("", 40) + CUDA % "ALL", "limit of 0.2 seconds"),
-    "parsing.CLANG_MEBIBYTES": (1, SQUARING, "out of memory"),
-    "sizes.MAX_OPS": (300, doubling("*p = 1;", 7) + CUDA % "ALL", TOO_MANY_OPS),
+    "guard.CLANG_SECONDS": (0.2, doubling("", 40) + CUDA % "ALL", "limit of 0.2 seconds"),
+    "guard.CLANG_MEBIBYTES": (1, SQUARING, "out of memory"),
+    "op_counts.MAX_OPS": (300, doubling("*p = 1;", 7) + CUDA % "ALL", TOO_MANY_OPS),
     "unit.MOST_ERRORS": (9, doubling("unknown;", 4) + CUDA % "ALL", "limit of 9 errors"),
 }
 
@@ -87,7 +87,7 @@ def test_cuda_that_multiplies_itself_is_stopped(name, tmp_path, monkeypatch):
     status, _, err = vyre("opt", path)
     assert status == 1 and complaint in err
     (tmp_path / "other.cu").write_text(CUDA % "*p = 1;")
-    if name == "parsing.CLANG_SECONDS":
+    if name == "guard.CLANG_SECONDS":
         status, out, among_others = vyre("audit", tmp_path, "--format=json")
         assert status == 1 and complaint in among_others and '"kernel_id": "k"' in out
 
@@ -102,7 +102,7 @@ def test_recursion_that_multiplies_itself_is_passed_over(tmp_path, monkeypatch):
 
 def test_a_header_that_never_arrives_is_not_blamed_on_clang(tmp_path, monkeypatch):
     package("clang")
-    monkeypatch.setattr("vyreir.formats.cuda.importer.parsing.WAITING_SECONDS", 0.2)
+    monkeypatch.setattr("vyreir.formats.cuda.importer.guard.WAITING_SECONDS", 0.2)
     os.mkfifo(tmp_path / "pipe.h")
     (path := tmp_path / "k.cu").write_text('#include "pipe.h"')
     status, _, err = vyre("opt", path)
@@ -114,7 +114,7 @@ MANY = "*p += 1;" * 200
 
 def test_a_kernel_that_is_too_long_as_typed_is_refused_without_clang(tmp_path, monkeypatch):
     package("clang")
-    monkeypatch.setattr("vyreir.formats.cuda.importer.sizes.MAX_OPS", 300)
+    monkeypatch.setattr("vyreir.formats.cuda.importer.op_counts.MAX_OPS", 300)
     monkeypatch.delattr("vyreir.formats.cuda.importer.unit.parse")
     text = "#if 1\n#endif\n/*\n*/ " + CUDA % f"\n#pragma unroll\nfor (;;) {{ {MANY} }}"
     (path := tmp_path / "k.cu").write_text(text)
@@ -124,7 +124,7 @@ def test_a_kernel_that_is_too_long_as_typed_is_refused_without_clang(tmp_path, m
 
 def test_text_that_is_no_code_of_a_chosen_kernel_is_not_counted(tmp_path, monkeypatch):
     package("clang")
-    monkeypatch.setattr("vyreir.formats.cuda.importer.sizes.MAX_OPS", 300)
+    monkeypatch.setattr("vyreir.formats.cuda.importer.op_counts.MAX_OPS", 300)
     text = "#define DROP(x)\n" + CUDA % f"/* {MANY} */ DROP({MANY})"
     text += f"void host(int *p) {{ {MANY} }} __global__ void other(int *p) {{ {MANY} }}\n"
     text += f"#if 0\n{CUDA % MANY}#endif\n#define UNUSED ; {CUDA % MANY}"

@@ -123,8 +123,7 @@ class Project:
 
     def _search(self, source: Source, options: ReadOptions, root: str) -> Build:
         """A header that is found adds its folder, as `-I` would."""
-        from vyreir.formats.cuda.importer.parsing import is_found
-        from vyreir.formats.cuda.importer.unit import is_standard
+        from vyreir.formats.cuda.importer.stand_ins import is_found, is_standard
 
         folders, choices = [each for each in options.include_dirs if each], []
         first = "".join(f'#include "{each}"\n' for each in options.pre_includes)
@@ -193,7 +192,7 @@ def _text(path: str) -> _Text:
 
 def _scanned(text: bytes) -> _Text:
     """An `#include` that a macro completes may name anything."""
-    from vyreir.formats.cuda.importer.unit import blank_comments, blank_comments_and_strings
+    from vyreir.formats.cuda.importer.scanning import blank_comments, blank_comments_and_strings
 
     found, code = _INCLUDE.findall(blank_comments(text)), blank_comments_and_strings(text)
     includes = [(os.fsdecode(q or angled), bool(q)) for q, angled in found if q or angled]

@@ -1,19 +1,15 @@
-"""
-The template and the constraints of an `asm` statement.
-
-libclang shows only its operands. clang's own printing of the function has the rest, with macros
-expanded and strings joined, and its statements come in the order of the tree's.
-"""
+"""The template and the constraints of an `asm` statement. libclang shows only its operands."""
 
 from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
-from vyreir.formats.cuda.importer.unit import blank_comments_and_strings
+from vyreir.formats.cuda.importer.printed import by_statement
+from vyreir.formats.cuda.importer.scanning import blank_comments_and_strings
 
 _START = re.compile(rb"(?<![\w$])asm (?:volatile )?\(")
 _STRING = rb'"(?:\\.|[^"\\])*"'
@@ -25,20 +21,18 @@ class AsmText(NamedTuple):
     constraints: list[str]
 
 
-_known: WeakKeyDictionary[Node, dict[int, AsmText]] = WeakKeyDictionary()
-
-
 def asm_text(function: Node, statement: Node) -> AsmText:
-    if function not in _known:
-        printed = function.printed.encode("utf-8", "surrogateescape")
-        starts = _START.finditer(blank_comments_and_strings(printed))
-        texts = [_read(printed, each.end()) for each in starts]
-        found = dict.fromkeys(n.cursor.data[1] for n in function.walk() if n.kind == "GCCAsmStmt")
-        _known[function] = dict(zip(found, texts, strict=True)) if len(found) == len(texts) else {}
-    text = _known[function].get(statement.cursor.data[1])
+    text = _text(function, statement)
     if text is None or len(text.constraints) != len(statement.operands):
         raise Refusal("the text of this assembly cannot be made out")
     return text
+
+
+@by_statement
+def _text(function: Node, printed: bytes) -> tuple[Iterable[Node], list[AsmText]]:
+    starts = _START.finditer(blank_comments_and_strings(printed))
+    texts = [_read(printed, each.end()) for each in starts]
+    return (node for node in function.walk() if node.kind == "GCCAsmStmt"), texts
 
 
 def _read(printed: bytes, start: int) -> AsmText:

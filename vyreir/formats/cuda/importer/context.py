@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from vyreir.dialect.types import I1, SI32, ValueType
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType
-from vyreir.formats.cuda.importer.edges import converted
+from vyreir.formats.cuda.importer.edge_cases import converted
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Draft, PastALimit, Value
 from vyreir.formats.drafting.flow import Flow

@@ -82,6 +82,8 @@ SCOPES = ("Namespace", "LinkageSpec")
 
 FUNCTIONS = ("FunctionDecl", "CXXMethod", "CXXConstructor", "CXXDestructor", "CXXConversion")
 VARIABLES = ("VarDecl", "ParmDecl")
+BASE = "C++ base class specifier"
+CLASS_TEMPLATES = ("ClassTemplate", "ClassTemplatePartialSpecialization")
 
 
 @cache
@@ -157,6 +159,11 @@ def extent(source_range: Any) -> Extent:
     return Extent(start.file, start.offset, max(start.offset, end.offset))
 
 
+def message_of(diagnostic: Any) -> str:
+    """The package's own `spelling` raises on bytes that are not UTF-8."""
+    return str(call("getDiagnosticSpelling", diagnostic.ptr))
+
+
 def _path(file: int) -> str:
     return str(call("getFileName", c_void_p(file)))
 
@@ -181,8 +188,8 @@ class Tree:
         return ctypes.cast(handle.obj, c_void_p).value or 0
 
     def contents(self, file: int) -> bytes:
-        size, handle = ctypes.c_size_t(), ctypes.c_void_p(file)
-        start = call("getFileContents", self.translation_unit, handle, ctypes.byref(size))
+        size, handle = ctypes.c_size_t(), c_void_p(file)
+        start = call("getFileContents", self.translation_unit, handle, byref(size))
         return ctypes.string_at(start, size.value)
 
     def node(self, cursor: Any) -> Node | None:
@@ -297,9 +304,7 @@ class Node:
         if callee is None or callee.kind not in FUNCTIONS:
             return None
         if self.operands and (first := self.operands[0].bare()).kind == "CallExpr":
-            is_passed = any(
-                each.bare().cursor.data[1] == first.cursor.data[1] for each in self.parameters
-            )
+            is_passed = any(e.bare().statement_id == first.statement_id for e in self.parameters)
             return callee if is_passed else None
         return callee
 
@@ -429,6 +434,11 @@ class Node:
     @cached_property
     def position(self) -> Position:
         return position(call("getCursorLocation", self.cursor))
+
+    @property
+    def statement_id(self) -> int:
+        """The same for every Node of one statement or expression, of which there may be several."""
+        return int(self.cursor.data[1])
 
     @cached_property
     def spot(self) -> int:

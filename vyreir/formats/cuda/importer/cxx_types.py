@@ -9,7 +9,7 @@ from typing import Any
 
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
-from vyreir.formats.cuda.importer.cursors import Node, Refusal, Tree, call
+from vyreir.formats.cuda.importer.cursors import BASE, Node, Refusal, Tree, call
 from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.pointers import Bits
 from vyreir.formats.drafting.pointers import Leaf as Leaf
@@ -29,7 +29,6 @@ _KINDS = {
     "FunctionProto": "function",
 }
 _NOT_OBJECTS = ("other", "void", "function")
-_BASE = "C++ base class specifier"
 _BRACKETED = re.compile(r"<[^<>()]*>|\([^()]*\)")
 MOST_LEAVES = 4096
 _MOST_PARTS = 100_000
@@ -137,7 +136,7 @@ class CxxType:
 
     @cached_property
     def bases(self) -> list[Node]:
-        return [member for member in self.members if member.kind == _BASE]
+        return [member for member in self.members if member.kind == BASE]
 
     @cached_property
     def decayed(self) -> CxxType:
@@ -308,7 +307,7 @@ class CxxType:
             return False
 
         def bases_of(record: Node) -> list[Node]:
-            bases = [each for each in record.children if each.kind == _BASE]
+            bases = [each for each in record.children if each.kind == BASE]
             uses = (base.child("TemplateRef") for base in bases)
             found = [use.referenced.definition for use in uses if use and use.referenced]
             if len(found) < len(bases):  # one is a template argument

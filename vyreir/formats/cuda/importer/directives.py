@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped
-from vyreir.formats.cuda.importer.unit import MOST_KEPT, blank_comments_and_strings, identifiers
+from vyreir.formats.cuda.importer.scanning import MOST_KEPT, blank_comments_and_strings, identifiers
 
 _DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(\w+)((?:\\\r?\n|[^\n])*)\n?", re.MULTILINE)
 _DEFINITION = re.compile(rb"\s*([\w$\x80-\xff]+)(\([^)]*\))?")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vyreir.dialect.types import I1, SI32, SI64, UI64
-from vyreir.formats.cuda.importer.choices import CASTS, conditional, is_a_read
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import FUNCTIONS, Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, is_qualified
 from vyreir.formats.cuda.importer.declarations import find_variable
-from vyreir.formats.cuda.importer.edges import SHIFTS, shifted
+from vyreir.formats.cuda.importer.edge_cases import SHIFTS, shifted
 from vyreir.formats.cuda.importer.objects import anonymous_field, followed, initialise, text_of
+from vyreir.formats.cuda.importer.ternary import CASTS, conditional, is_a_read
 from vyreir.formats.drafting.draft import PastALimit, Value
 from vyreir.formats.drafting.pointers import (
     Aggregate,
@@ -367,7 +367,7 @@ def _compound_assignment(context: Context, node: Node) -> Result:
     if isinstance(old, Value):
         # clang has converted the right side to the type that the sum is worked out in.
         type, kind = operand.type, _OPERATIONS[operator]
-        if kind in ("shl", "shr"):
+        if kind in SHIFTS:
             type = old.type if old.type.bits >= 32 else SI32
         elif kind in _SIGN_BLIND and old.type.is_integer and type.is_integer:
             type = old.type

@@ -26,8 +26,8 @@ from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.kernel import Lowered, lower_kernel
 from vyreir.formats.cuda.importer.launches import Launch, launch_bounds
 from vyreir.formats.cuda.importer.missing_headers import UnreadHeaders, missing_header_notes
+from vyreir.formats.cuda.importer.op_counts import first_past_the_limit, past_the_limit_as_typed
 from vyreir.formats.cuda.importer.selection import Choice, Selection
-from vyreir.formats.cuda.importer.sizes import first_past_the_limit, past_the_limit_as_typed
 from vyreir.formats.drafting.hints import NO_HINTS
 from vyreir.formats.options import ReadOptions
 

@@ -98,10 +98,13 @@ class Callees:
     def changed_in(self, extent: Extent) -> set[str]:
         """The names that some text may change, also by the macros in it."""
         file, start, end = extent
-        code = _without_spare_parentheses(self._mentions.unit.code(file)[start:end])
-        found = {name for _, name in (*_assigned(code), *_handed_to(self.may_write, code))}
+        found = self._changed_by(self._mentions.unit.code(file)[start:end])
         macros = self._mentions.names_in(extent) & self._mentions.macros.keys()
         return found.union(*map(self.changed_by_macro, macros))
+
+    def _changed_by(self, code: bytes) -> set[str]:
+        code = _without_spare_parentheses(code)
+        return {name for _, name in (*_assigned(code), *_handed_to(self.may_write, code))}
 
     def may_change_global(self, variable: Node) -> bool:
         """Going by the file that defines it."""
@@ -124,8 +127,7 @@ class Callees:
         if name not in self._changed_by_macro:
             found = self._changed_by_macro[name] = set()
             for macro, body in self._mentions.bodies(name):
-                code = _without_spare_parentheses(b";" + body)
-                found |= {each for _, each in (*_assigned(code), *_handed_to(self.may_write, code))}
+                found |= self._changed_by(b";" + body)
                 if not macro.parameters and (alias := _decoded(body.strip())).isidentifier():
                     found |= {name} if self.may_write(alias) else set()
         return self._changed_by_macro[name]

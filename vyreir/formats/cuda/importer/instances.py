@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.kernel_names import in_toolkit_types
-from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
+from vyreir.formats.cuda.importer.cursors import CLASS_TEMPLATES, Node, Refusal, call
 from vyreir.formats.cuda.importer.mentions import Mentions
 from vyreir.formats.cuda.importer.unit import Unit
 
@@ -16,12 +16,19 @@ MOST_INSTANCES = 32
 NUMBER_PARAMETER = "NonTypeTemplateParameter"
 TEMPLATE_PARAMETERS = ("TemplateTypeParameter", NUMBER_PARAMETER, "TemplateTemplateParameter")
 _INTEGRAL = 4
-_CLASS_TEMPLATES = ("ClassTemplate", "ClassTemplatePartialSpecialization")
 
 
 def parameters_of(function: Node) -> list[Node]:
     """Or of a template of one."""
     return function.parameters or [each for each in function.children if each.kind == "ParmDecl"]
+
+
+def template_parameters(template: Node) -> list[Node]:
+    return [each for each in template.children if each.kind in TEMPLATE_PARAMETERS]
+
+
+def number_parameters(template: Node) -> list[Node]:
+    return [each for each in template.children if each.kind == NUMBER_PARAMETER]
 
 
 def instances_in(mentions: Mentions) -> list[Node]:
@@ -57,14 +64,13 @@ def arguments_in(name: str) -> set[tuple[int, str]]:
 
 def numbers_of(instance: Node) -> list[int | None]:
     """Its template arguments that are not types."""
-    parts = instance.template.children if instance.template else []
-    kinds = [e.kind for e in parts if e.kind in TEMPLATE_PARAMETERS]
+    parameters = template_parameters(instance.template) if instance.template else []
     return [
         call("Cursor_getTemplateArgumentValue", instance.cursor, index)
         if call("Cursor_getTemplateArgumentKind", instance.cursor, index) == _INTEGRAL
         else None
-        for index, kind in enumerate(kinds)
-        if kind == NUMBER_PARAMETER
+        for index, each in enumerate(parameters)
+        if each.kind == NUMBER_PARAMETER
     ]
 
 
@@ -91,5 +97,5 @@ def _templates(unit: Unit) -> Iterator[Node]:
         if node.extent.file == unit.main_file:
             members = [node] if node.is_function else [n for n in node.children if n.is_function]
             for each in members:
-                if each.kind == "FunctionTemplate" or node.kind in _CLASS_TEMPLATES:
+                if each.kind == "FunctionTemplate" or node.kind in CLASS_TEMPLATES:
                     yield each

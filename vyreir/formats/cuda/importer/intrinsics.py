@@ -14,12 +14,12 @@ from collections.abc import Callable, Sequence
 from vyreir.dialect.builder import scope_attributes, word
 from vyreir.dialect.signatures import ELEMENTWISE, VOTING_BARRIERS
 from vyreir.dialect.types import I1, SI64, UI32, integer_type
-from vyreir.formats.cuda.importer.choices import CASTS
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, Leaf
 from vyreir.formats.cuda.importer.objects import copy
-from vyreir.formats.cuda.importer.reporting import lower_assert, lower_printf
+from vyreir.formats.cuda.importer.printf_assert import lower_assert, lower_printf
+from vyreir.formats.cuda.importer.ternary import CASTS
 from vyreir.formats.drafting.draft import Region, Value
 from vyreir.formats.drafting.pointers import Buffer, Offset, Place, Scalar
 

@@ -8,10 +8,10 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
 from vyreir.formats.cuda.importer.expressions import object_of
 from vyreir.formats.cuda.importer.objects import referent
-from vyreir.formats.cuda.importer.unread import reached, unknown
+from vyreir.formats.cuda.importer.unread import held, reached, unknown
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.made import opaque
-from vyreir.formats.drafting.pointers import Place, Pointer, Variable
+from vyreir.formats.drafting.pointers import Place, Pointer
 
 _ONLY_COMPUTES, _UNDECLARED = "value", "undeclared"
 
@@ -30,7 +30,7 @@ def lower_library_call(context: Context, call: Node, variant: str) -> Result:
         else:  # an operator
             subject, *arguments = arguments
             this = context.materialise(context.lower(subject), subject)
-        operands.append(_unchanged(context, this) if callee.ask("CXXMethod_isConst") else this)
+        operands.append(held(context, this) if callee.ask("CXXMethod_isConst") else this)
     for parameter, argument in zip(callee.parameters, arguments, strict=True):
         if argument.position.file:  # a default argument tells nothing
             operands += _passed(context, argument, context.types.of(parameter))
@@ -51,11 +51,6 @@ def _name(callee: Node) -> str:
     return name.replace("__vyre_::", "").replace("__vyre_", "")
 
 
-def _unchanged(context: Context, place: Place) -> Result:
-    """A variable is given as its value, so that it stays known."""
-    return context.memory.load(place) if isinstance(place.pointer.target, Variable) else place
-
-
 def _passed(context: Context, argument: Node, type: CxxType) -> list[Result]:
     """With all that it can reach if the library calls it."""
     given = context.types.of(argument.bare())
@@ -68,7 +63,7 @@ def _passed(context: Context, argument: Node, type: CxxType) -> list[Result]:
     place = referent(context, argument, type)
     if can_write_through(type.raw):
         return [place, *behind]
-    return [_unchanged(context, place) if given.kind == "array" else context.read(place), *behind]
+    return [held(context, place) if given.kind == "array" else context.read(place), *behind]
 
 
 def _computed(context: Context, name: str, operands: list[Result], type: CxxType) -> Result:

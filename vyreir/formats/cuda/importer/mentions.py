@@ -22,7 +22,8 @@ from vyreir.formats.cuda.importer.directives import (
     directives_of,
 )
 from vyreir.formats.cuda.importer.parsing import built_in_macros
-from vyreir.formats.cuda.importer.unit import Unit, identifiers
+from vyreir.formats.cuda.importer.scanning import identifiers
+from vyreir.formats.cuda.importer.unit import Unit
 
 
 class Basis(NamedTuple):
@@ -105,7 +106,8 @@ class Mentions:
         return set(reachable(names, users))
 
     def basis(self, extents: Iterable[Extent], names: Iterable[str] = ()) -> Basis:
-        found = set(names := list(names))
+        names = list(names)
+        found = set(names)
         texts: dict[Extent, None] = {}
         conditionals: dict[tuple[int, Conditional], None] = {}
         pending = [*extents, *(text for name in names for text in self._texts_of(name))]

@@ -25,8 +25,10 @@ from vyreir.formats.cuda.importer.deciding import Deciding
 from vyreir.formats.cuda.importer.directives import Branch, Conditional, names_in
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.mentions import Basis, Mentions
-from vyreir.formats.cuda.importer.parsing import built_in_macros, clang_macros, is_found
-from vyreir.formats.cuda.importer.unit import Unit, blank_comments, is_standard
+from vyreir.formats.cuda.importer.parsing import built_in_macros, clang_macros
+from vyreir.formats.cuda.importer.scanning import blank_comments
+from vyreir.formats.cuda.importer.stand_ins import is_found, is_standard
+from vyreir.formats.cuda.importer.unit import Unit
 from vyreir.hardware.targets import DEFAULT_TARGET
 
 UNREAD = Path(__file__).with_name("prelude") / "unread.txt"

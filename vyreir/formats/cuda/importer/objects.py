@@ -14,7 +14,7 @@ from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.context import Context, Frame
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import MOST_UNROLLED, CxxType, can_write_through
-from vyreir.formats.cuda.importer.sizes import DEEPEST_CALL
+from vyreir.formats.cuda.importer.op_counts import DEEPEST_CALL
 from vyreir.formats.drafting.draft import PastALimit
 from vyreir.formats.drafting.pointers import Buffer, Offset, Place, Pointer, Variable, bytes_of
 
@@ -432,7 +432,7 @@ def readable(context: Context, callee: Node) -> Node:
     function = callee.definition
     if function is None or function.body is None:
         if callee.template and callee.ask("isInvalidDeclaration"):
-            context.soundness.require(callee.template.definition or callee.template)
+            context.soundness.require(callee.template)
         raise Refusal(f"'{callee.name}' has no definition that the importer can see")
     if why := context.memory.lessons.unread.get(function):
         raise Refusal(why)

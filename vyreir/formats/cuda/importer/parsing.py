@@ -1,39 +1,30 @@
 """
-Runs clang on a file, after the prelude, without letting the file crash or hang this process.
+Runs clang on a file, after the prelude.
 
-Clang bounds neither its stack nor the work that macros and templates make, and it cannot be
-interrupted. So each parse is first tried in a child process that has limits, unless this process
-is such a child. The prelude takes ten times as long to parse as a usual file, so it is parsed once
-and kept as a precompiled header.
+The prelude takes ten times as long to parse as a usual file, so it is parsed once and kept as a
+precompiled header.
 """
 
 from __future__ import annotations
 
-import gc
 import os
 import re
-import signal
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
-from vyreir.diagnostics.limits import TOO_DEEP, within
-from vyreir.formats.cuda.importer.cursors import Tree, call, child_cursors
+from vyreir.formats.cuda.importer.cursors import Tree
+from vyreir.formats.cuda.importer.guard import guarded
 from vyreir.formats.cuda.importer.repairs import repaired
-from vyreir.formats.cuda.importer.stand_ins import FOLDER, MISSING, UNSAVED, hip_flags
+from vyreir.formats.cuda.importer.stand_ins import FOLDER, MISSING, UNSAVED, hip_flags, is_found
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import DEFAULT_TARGET, Target, get_target
-
-CLANG_SECONDS = 10
-CLANG_MEBIBYTES = 1024
-# On the clock, for a header that never arrives, such as a pipe.
-WAITING_SECONDS = 60
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
 _NOWHERE = _PRELUDE.with_name("no-toolkit")
@@ -77,14 +68,11 @@ def _parse(source: Source, text: bytes, flags: list[str], options: ReadOptions) 
     arguments = [os.fsencode(flag) for flag in flags]
     mode = _KEEP_GOING | _RECORD_MACROS | _SKIP_BODIES * options.only_constants
     run = partial(_index().parse, path, arguments, files, mode)
-    if not options.may_die and (fatal := _signal_that_ends(partial(_rehearse, run))):
-        raise _past_a_limit(Location(source.name, 1, 1), fatal)
+    where = Location(source.name, 1, 1)
     try:
-        with _dying_at_a_limit() if options.may_die else nullcontext():
-            parsed = run()
+        return Tree(guarded(run, where, options.may_die))
     except cindex.TranslationUnitLoadError:
-        raise VyreError.at(Location(source.name, 1, 1), "clang cannot parse the file") from None
-    return Tree(parsed)
+        raise VyreError.at(where, "clang cannot parse the file") from None
 
 
 def _arch_macros(target: Target) -> list[str]:
@@ -103,22 +91,6 @@ def device_macros(options: ReadOptions) -> list[str]:
     """Those that nvcc leaves undefined as it compiles the host's code."""
     names = (each.partition("=")[0] for each in _arch_macros(get_target(options.target)))
     return [name for name in names if name != "__CUDA_ARCH_LIST__"]
-
-
-def is_built_in(path: str) -> bool:
-    """Whether the file is the prelude's, or stands in for one of the toolkit's."""
-    return Path(path).is_relative_to(_PRELUDE.parent)
-
-
-def is_stand_in(path: str) -> bool:
-    """Whether the file is one of ours that counts only where it is included."""
-    return Path(path).is_relative_to(FOLDER)
-
-
-def is_found(header: str, options: ReadOptions) -> bool:
-    """Whether `#include <header>` finds anything."""
-    paths = (os.path.join(folder, header) for folder in (str(FOLDER), *options.include_dirs))
-    return header in UNSAVED or any(map(os.path.isfile, paths))
 
 
 @cache
@@ -166,77 +138,3 @@ def _prelude_flags(standard: int) -> tuple[str, ...]:
             precompiled = ("-fno-validate-pch", "-include-pch", opened)
             return dialect, *(word for each in precompiled for word in ("-Xclang", each))
     return dialect, *_PRELUDE_AS_TEXT
-
-
-def _rehearse(run: Callable[[], Any]) -> None:
-    """Printing recurses through some trees that parsing does not, so it is tried as well."""
-    with _dying_at_a_limit():
-        parsed = run()
-        for cursor in child_cursors(parsed.cursor):
-            call("getCursorPrettyPrinted", cursor, None)
-
-
-@contextmanager
-def _dying_at_a_limit() -> Iterator[None]:
-    # A new index installs handlers for crashes, and the host may have its own. None must run.
-    for fault in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT):
-        signal.signal(fault, signal.SIG_DFL)
-    errors, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    try:
-        with within(CLANG_MEBIBYTES, PROF=CLANG_SECONDS, REAL=WAITING_SECONDS):
-            yield
-    except MemoryError:
-        os.abort()
-    finally:
-        os.dup2(errors, 2)
-        os.close(errors)
-        os.close(nowhere)
-
-
-def _signal_that_ends(action: Callable[[], None]) -> int:
-    """Try it in a child process. Gives 0 if it stays within the limits, or cannot be tried."""
-    try:
-        child = os.fork()
-    except (AttributeError, OSError):
-        return 0
-    if child == 0:
-        _run_as_child(action)
-    try:
-        _, status = os.waitpid(child, 0)
-    except ChildProcessError:  # SIGCHLD is ignored, so the status is lost
-        return 0
-    except BaseException:
-        with suppress(OSError):
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-        raise
-    return os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
-
-
-def _run_as_child(action: Callable[[], None]) -> NoReturn:
-    """
-    A lock that another thread held at the fork is never released here. So nothing in the child may
-    import, use a `cached_property`, or collect the host's garbage, whose finalisers could lock.
-    """
-    try:
-        gc.disable()
-        action()
-    finally:
-        os._exit(0)
-
-
-def _past_a_limit(where: Location, fatal: int) -> VyreError:
-    advice = "split a file that is very long; else look for a macro, a template or an #include"
-    advice += " that multiplies itself"
-    if fatal == signal.SIGALRM:
-        message = f"clang had not read the file after {WAITING_SECONDS} seconds on the clock"
-        advice = "look for an #include of a pipe or a device, or try when the machine is less busy"
-    elif fatal == signal.SIGPROF:
-        message = f"clang needs more than the limit of {CLANG_SECONDS} seconds to read the file"
-    elif fatal in (signal.SIGABRT, signal.SIGKILL):
-        message = f"clang ran out of memory on the file; its limit is {CLANG_MEBIBYTES:,} MiB"
-    else:
-        message = f"clang crashed on the file, as it does when {TOO_DEEP}"
-        advice = "look for a chain of thousands of operators, casts or branches, in macros too"
-    return VyreError.at(where, message, advice)

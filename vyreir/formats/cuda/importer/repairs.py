@@ -18,8 +18,8 @@ from vyreir.formats.cuda.importer.cursors import (
     Node,
     Position,
     Tree,
-    call,
     functions_in,
+    message_of,
     position,
 )
 from vyreir.formats.cuda.importer.stand_ins import FOLDER
@@ -79,7 +79,7 @@ def _costly_errors(tree: Tree) -> list[_Error]:
         # Only the first error of an instance says that it is one's.
         in_order = (error for _, _, error in sorted(own, key=lambda each: each[1]))
         for error in in_order if is_on_device else dropwhile(_is_of_no_instance, in_order):
-            message, at = call("getDiagnosticSpelling", error.ptr), error.location
+            message, at = message_of(error), error.location
             is_in_a_macro = is_on_device and bool(at.int_data & IN_A_MACRO)
             found.append(_Error(position(at), message, is_in_a_macro, is_on_device))
     return found
@@ -91,7 +91,7 @@ def _is_a_launcher(function: Node) -> bool:
 
 
 def _is_of_no_instance(error: Any) -> bool:
-    notes = (call("getDiagnosticSpelling", each.ptr) for each in error.children)
+    notes = (message_of(each) for each in error.children)
     return not any(each.startswith("in instantiation of") for each in notes)
 
 
@@ -99,7 +99,7 @@ def _undeclared_calls(
     tree: Tree, errors: list[_Error]
 ) -> Iterator[tuple[tuple[str, int, int], str]]:
     """With no header missing, only a built-in or a library's function can be declared unseen."""
-    messages = (call("getDiagnosticSpelling", e.ptr) for e in tree.translation_unit.diagnostics)
+    messages = (message_of(e) for e in tree.translation_unit.diagnostics)
     lacks_a_header = bool(errors) and any(each.endswith("file not found") for each in messages)
     for at, message, _, is_on_device in errors:
         if named := _UNDECLARED.match(message):

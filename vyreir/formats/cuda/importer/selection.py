@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.dialect.collecting import claim, grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Refusal, call
+from vyreir.formats.cuda.importer.guessed_instances import guessed_instances
 from vyreir.formats.cuda.importer.instances import (
-    NUMBER_PARAMETER,
-    TEMPLATE_PARAMETERS,
     instance_name,
     instances_in,
     launching_names,
+    template_parameters,
 )
 from vyreir.formats.cuda.importer.launches import Launch, find_launches
 from vyreir.formats.cuda.importer.mentions import Mentions
@@ -32,15 +32,6 @@ _PROBE = "__vyre_probe_"
 _SPACED = re.compile(r"(?<!operator)<< <([^;]{1,400}?)(>> ?>)(?=[\s\\]*+\()")
 _ARGUMENTS = re.compile(r"<[\w\s:,<>()*&+\-/.'|!~]*>")
 _INSTANCE = re.compile(r"\b(\w++)(?=\s*+(<[^;{}<>]{1,200}>)\s*(?:<<<|[(,;)}]))")
-# By a parameter's name.
-_INDEX_TYPE = re.compile(r"index|idx|offset|(?<![a-z])int|size", re.IGNORECASE)
-_LIKELY_SIZES = (
-    (r"warp_?size", (32, 32, 32)),
-    (r"pad|skew|offset", (0, 0, 0)),
-    (r"per_?(thread|lane)|items|vec|pack|unroll|stage|warps|^t[mn]$", (4, 8, 1)),
-    (r"threads|^k?block_?size$", (256, 128, 32)),
-    (r"", (32, 128, 1)),
-)
 
 
 class Choice(NamedTuple):
@@ -269,24 +260,8 @@ class Selection:
         return found
 
     def _guessed(self, template: Node) -> list[str]:
-        """Its defaults, with `float` for a type that has none. The audit guesses numbers too."""
-        parameters = [each for each in template.children if each.kind in TEMPLATE_PARAMETERS]
-        needed = [each for each in parameters if "=" not in each.printed]
-        numbers = [each for each in needed if each.kind != "TemplateTypeParameter"]
-        if numbers and not self.options.every_launch:
-            return []
-        named = [met.kernel.numbers for met in self.met.get(template, ())[:1]] or [()]
-        own = (each for each in parameters if each.kind == NUMBER_PARAMETER)
-        known = {p: n for p, n in zip(own, named[0], strict=False) if isinstance(n, int)}
-        is_audit = self.options.every_launch
-        indices = {each for each in needed if is_audit and _INDEX_TYPE.search(each.name)}
-        types = {each: "int" if each in indices else "float" for each in needed}
-        turns = range(3 if numbers else 1)
-        guesses = (
-            ", ".join(_likely(e, turn, known.get(e)) if e in numbers else types[e] for e in needed)
-            for turn in turns
-        )
-        return [f"{template.qualified_name}<{each}>" for each in dict.fromkeys(guesses)]
+        numbers = self.met[template][0].kernel.numbers if template in self.met else ()
+        return guessed_instances(template, numbers, self.options.every_launch)
 
     def _named(self, spelling: str) -> Node | None:
         probe = self._probes.get(self._probe_names[spelling])
@@ -325,7 +300,7 @@ class Selection:
             self.soundness.require(template)
         except Refusal as refusal:
             return refusal
-        parameters = (each.name for each in template.children if each.kind in TEMPLATE_PARAMETERS)
+        parameters = (each.name for each in template_parameters(template))
         return Refusal(
             "it is a template, and no launch in the file has constant arguments for it",
             f"name an instance: --kernel '{template.qualified_name}<{', '.join(parameters)}>'",
@@ -365,18 +340,6 @@ def _split(wanted: str, source: Source) -> tuple[str, str]:
         message = f"'{wanted}' is not a kernel's name with template arguments"
         raise VyreError.at(Location(source.name), message, "as in 'reduce<float, 256>'")
     return name, arguments
-
-
-def _likely(parameter: Node, turn: int, known: int | None) -> str:
-    """A number. Later turns are for a template that does not take the earlier."""
-    type = call("getTypeSpelling", parameter.raw_type)
-    if known is not None:
-        return f"({type}){known}"
-    if type == "bool":
-        return "true" if turn else "false"
-    sizes = next(sizes for name, sizes in _LIKELY_SIZES if re.search(name, parameter.name, re.I))
-    is_enum = call("getTypeKindSpelling", parameter.raw_type._kind_id) == "Enum"
-    return f"({type}){turn}" if is_enum else str(sizes[turn])
 
 
 def _may_run_on_host(function: Node) -> bool:

@@ -20,16 +20,22 @@ from typing import NamedTuple
 from vyreir.diagnostics.limits import TOO_DEEP
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.kernel_names import in_toolkit_types
-from vyreir.formats.cuda.importer.cursors import Extent, Node, Position, Refusal
+from vyreir.formats.cuda.importer.cursors import (
+    BASE,
+    CLASS_TEMPLATES,
+    Extent,
+    Node,
+    Position,
+    Refusal,
+)
 from vyreir.formats.cuda.importer.instances import instance_name
 from vyreir.formats.cuda.importer.mentions import Mentions
-from vyreir.formats.cuda.importer.unit import ClangError, Unit, identifiers
+from vyreir.formats.cuda.importer.scanning import identifiers
+from vyreir.formats.cuda.importer.unit import ClangError, Unit
 from vyreir.formats.drafting.draft import PastALimit
 
-_RECORDS = (
-    *("StructDecl", "ClassDecl", "UnionDecl"),
-    *("ClassTemplate", "ClassTemplatePartialSpecialization"),
-)
+_PLAIN_RECORDS = ("StructDecl", "ClassDecl", "UnionDecl")
+_RECORDS = (*_PLAIN_RECORDS, *CLASS_TEMPLATES)
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
 _TYPE_NAMES = ("TypeRef", "TemplateRef")
 _NAMES = (*_TYPE_NAMES, *_OWN, "VarDecl", "DeclRefExpr", "MemberRefExpr", "MemberRef")
@@ -215,7 +221,7 @@ class Soundness:
         return grouped(
             (f"{record.name}::{each.name}", member)
             for record in self.unit.declarations
-            if record.kind in _RECORDS[:3]
+            if record.kind in _PLAIN_RECORDS
             for owner in reachable([record], _bases)
             for member in owner.children
             for each in (member, *(member.children if member.kind == "EnumDecl" else ()))
@@ -264,7 +270,7 @@ def _place(error: ClangError) -> tuple[int, int]:
 
 def _bases(record: Node) -> list[Node]:
     """Their definitions, or those of their templates."""
-    bases = (each for each in record.children if each.kind == "C++ base class specifier")
+    bases = (each for each in record.children if each.kind == BASE)
     named = ((base.child("TemplateRef") or base).referenced for base in bases)
     return [each.definition or each for each in named if each]
 
@@ -272,7 +278,7 @@ def _bases(record: Node) -> list[Node]:
 def _needs_no_object(member: Node) -> bool:
     if member.is_function:
         return member.ask("CXXMethod_isStatic")
-    return member.kind not in ("FieldDecl", "C++ base class specifier", "UsingDeclaration")
+    return member.kind not in ("FieldDecl", BASE, "UsingDeclaration")
 
 
 def _resolved(declaration: Node) -> dict[tuple[str, int], list[Node]]:

@@ -9,8 +9,11 @@ votes of a 64-lane wave are opaque.
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path
 
+from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import Target
 
 FOLDER = Path(__file__).with_name("prelude") / "include"
@@ -98,6 +101,46 @@ _TEXTS = {
 }
 UNSAVED = {name: f"#pragma clang system_header\n{text}\n".encode() for name, text in _TEXTS.items()}
 """By their names in the folder, which has no such files."""
+
+# Those that need not be found.
+_C_HEADERS = """assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg
+    stdbool stddef stdint stdio stdlib string time wchar"""
+_OTHER_HEADERS = """dirent.h dlfcn.h fcntl.h getopt.h glob.h libgen.h malloc.h memory.h omp.h
+    arpa/inet.h netinet/in.h pthread.h sched.h strings.h unistd.h
+    algorithm any array atomic bit bitset
+    charconv chrono complex concepts condition_variable deque exception execution filesystem format
+    forward_list fstream functional future initializer_list iomanip ios iosfwd iostream istream
+    iterator list map memory mutex new numbers numeric optional ostream queue random ranges ratio
+    regex set shared_mutex span sstream stack stdexcept streambuf string_view system_error thread
+    tuple type_traits typeindex typeinfo unordered_map unordered_set utility valarray variant vector
+    version"""
+_LIBRARY_HEADER = re.compile(
+    r"(sys/|cu(blas|rand|sparse|solver|dnn|fft|tensor)|cuda_?(profiler|gl|egl|GL|EGL|Typedefs)"
+    r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub|cuda/std)/.*|cuda/ptx"
+)
+
+
+def is_standard(header: str) -> bool:
+    """Or a library of the toolkit's. Neither is the user's to supply."""
+    stem = header.removesuffix(".h")
+    is_c = any(stem in (name, f"c{name}") for name in _C_HEADERS.split())
+    return is_c or header in _OTHER_HEADERS.split() or bool(_LIBRARY_HEADER.fullmatch(header))
+
+
+def is_built_in(path: str) -> bool:
+    """Whether the file is the prelude's, or stands in for one of the toolkit's."""
+    return Path(path).is_relative_to(Path(__file__).parent)
+
+
+def is_stand_in(path: str) -> bool:
+    """Whether the file is one of ours that counts only where it is included."""
+    return Path(path).is_relative_to(FOLDER)
+
+
+def is_found(header: str, options: ReadOptions) -> bool:
+    """Whether `#include <header>` finds anything."""
+    paths = (os.path.join(folder, header) for folder in (str(FOLDER), *options.include_dirs))
+    return header in UNSAVED or any(map(os.path.isfile, paths))
 
 
 def hip_flags(file: str, target: Target) -> list[str]:

@@ -9,9 +9,9 @@ from vyreir.dialect.types import I1
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.declarations import declare
-from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.labels import Span, Step, steps_of
 from vyreir.formats.cuda.importer.objects import initialise
+from vyreir.formats.cuda.importer.printed import header_parts
 from vyreir.formats.cuda.importer.unrolling import unroll_mark
 from vyreir.formats.drafting.draft import Region, Value
 from vyreir.formats.drafting.memory import Cell

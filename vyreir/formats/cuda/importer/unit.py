@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,43 +21,21 @@ from vyreir.formats.cuda.importer.cursors import (
     Position,
     call,
     extent,
+    message_of,
     position,
 )
 from vyreir.formats.cuda.importer.cxx_types import Types
-from vyreir.formats.cuda.importer.parsing import is_built_in, is_stand_in, parse
+from vyreir.formats.cuda.importer.parsing import parse
+from vyreir.formats.cuda.importer.scanning import blank_comments_and_strings
+from vyreir.formats.cuda.importer.stand_ins import is_built_in, is_stand_in, is_standard
 from vyreir.formats.options import ReadOptions
 
 MOST_ERRORS = 100_000
-MOST_KEPT = 128
-"""Texts whose scans are kept, since each parse of each file meets the same headers."""
 _ERROR = 3
 # nvcc takes `%laneid` for `%%laneid`, and clang keeps such a statement whole.
 _BARE_PERCENT = "invalid % escape in inline assembly string"
 
-_C_HEADERS = """assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg
-    stdbool stddef stdint stdio stdlib string time wchar"""
-_OTHER_HEADERS = """dirent.h dlfcn.h fcntl.h getopt.h glob.h libgen.h malloc.h memory.h omp.h
-    arpa/inet.h netinet/in.h pthread.h sched.h strings.h unistd.h
-    algorithm any array atomic bit bitset
-    charconv chrono complex concepts condition_variable deque exception execution filesystem format
-    forward_list fstream functional future initializer_list iomanip ios iosfwd iostream istream
-    iterator list map memory mutex new numbers numeric optional ostream queue random ranges ratio
-    regex set shared_mutex span sstream stack stdexcept streambuf string_view system_error thread
-    tuple type_traits typeindex typeinfo unordered_map unordered_set utility valarray variant vector
-    version"""
-_LIBRARY_HEADER = re.compile(
-    r"(sys/|cu(blas|rand|sparse|solver|dnn|fft|tensor)|cuda_?(profiler|gl|egl|GL|EGL|Typedefs)"
-    r"|nccl|nv(ml|rtc|ToolsExt))\w*\.h|(nvtx3|thrust|cub|cuda/std)/.*|cuda/ptx"
-)
 _REQUEST = re.compile(r"'(.*)' requested here")
-_NOT_CODE = re.compile(
-    rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\"(?:(?<=\WR\")|(?<=\W[uUL]R\")|(?<=u8R\"))([^\s()\\\"]{0,16})\(.*?(?:\)\1\"|\Z)"
-    rb"|\"(?:\\.|[^\"\\\n])*\"|(?<![0-9])'(?:\\.|[^'\\\n]){1,8}'",
-    re.DOTALL,
-)
-_PUNCTUATION = re.compile(rb"[\[\](){},;]|>>>")
-# Numbers are matched too, so that `0.f` names no `f`.
-_IDENTIFIER = re.compile(rb"(?<![\w$])(?:[0-9][\w.]*|([A-Za-z_$\x80-\xff][\w$\x80-\xff]*))")
 
 
 class ClangError(NamedTuple):
@@ -68,50 +45,12 @@ class ClangError(NamedTuple):
     """The instance of a template that clang was making, if any."""
 
 
-def is_standard(header: str) -> bool:
-    """Or a library of the toolkit's. Neither is the user's to supply."""
-    stem = header.removesuffix(".h")
-    is_c = any(stem in (name, f"c{name}") for name in _C_HEADERS.split())
-    return is_c or header in _OTHER_HEADERS.split() or bool(_LIBRARY_HEADER.fullmatch(header))
-
-
-@lru_cache(MOST_KEPT)
-def blank_comments_and_strings(text: bytes) -> bytes:
-    """Spaces in their place, so that offsets stay as they were."""
-    return _NOT_CODE.sub(lambda match: b" " * len(match[0]), text)
-
-
-def blank_comments(text: bytes) -> bytes:
-    return _NOT_CODE.sub(lambda m: b" " * len(m[0]) if m[0].startswith(b"/") else m[0], text)
-
-
-def split(code: bytes, start: int, separator: bytes, closing: bytes) -> list[tuple[int, int]]:
-    """The spans from `start` to `closing`, parted outside brackets. Empty if it never comes."""
-    spans, depth = [], 0
-    for mark in _PUNCTUATION.finditer(code, start):
-        if depth == 0 and mark[0] in (separator, closing):
-            spans.append((start, mark.start()))
-            start = mark.end()
-            if mark[0] == closing:
-                return spans
-        depth += (mark[0] in b"[({") - (mark[0] in b"])}")
-        if depth < 0:
-            break
-    return []
-
-
-def identifiers(code: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
-    for match in _IDENTIFIER.finditer(code, start, end):
-        if match[1]:
-            yield match[1].decode("utf-8", "surrogateescape"), match.start()
-
-
 class Unit:
     def __init__(
         self, source: Source, options: ReadOptions, appended: str = "", is_host: bool = False
     ) -> None:
         """`appended` is code of ours that follows the user's, to make clang work something out."""
-        self.source, self.options, self.is_host = source, options, is_host
+        self.source, self.options = source, options
         self.text = source.text.encode("utf-8", "surrogateescape")
         tail = b"\n\n" + appended.encode("utf-8", "surrogateescape")
         self.tree = parse(source, self.text + tail, options, is_host)
@@ -157,18 +96,18 @@ class Unit:
         if len(parsed.diagnostics) > MOST_ERRORS:
             first = parsed.diagnostics[0]
             message = f"clang finds more than the limit of {MOST_ERRORS:,} errors in the file"
-            advice = f"the first is: {call('getDiagnosticSpelling', first.ptr)}"
+            advice = f"the first is: {message_of(first)}"
             raise VyreError.at(self.locate(position(first.location)), message, advice)
         instance = ""
         for diagnostic in parsed.diagnostics:
             if diagnostic.severity < _ERROR:
                 continue
-            notes = ((call("getDiagnosticSpelling", n.ptr), n) for n in diagnostic.children)
+            notes = ((message_of(n), n) for n in diagnostic.children)
             requests = [(used[1], n) for said, n in notes if (used := _REQUEST.search(said))]
             # Only the first error of an instance says which it is.
             instance = requests[0][0] if requests else instance
             at = position(diagnostic.location)
-            message = call("getDiagnosticSpelling", diagnostic.ptr)
+            message = message_of(diagnostic)
             if missing := re.match(r"'(.*)' file not found(?! with)", message):
                 self.skipped_includes.append((missing[1], at))
                 if not is_standard(missing[1]):

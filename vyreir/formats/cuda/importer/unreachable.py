@@ -10,7 +10,7 @@ from vyreir.dialect import ops
 from vyreir.dialect.builder import erase_unused
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.types import type_of
-from vyreir.formats.cuda.importer.edges import SHIFTS
+from vyreir.formats.cuda.importer.edge_cases import SHIFTS
 from vyreir.formats.drafting.counting import ENDLESS
 
 

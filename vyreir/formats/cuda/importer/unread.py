@@ -17,11 +17,11 @@ from contextlib import suppress
 from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import UI64
-from vyreir.formats.cuda.importer.choices import is_a_read
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
 from vyreir.formats.cuda.importer.cxx_types import CxxType, Leaf, is_const
 from vyreir.formats.cuda.importer.declarations import find_variable
+from vyreir.formats.cuda.importer.ternary import is_a_read
 from vyreir.formats.drafting.addresses import roots
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.made import opaque
@@ -55,8 +55,8 @@ def _opaque(
     given = [scalar for each in operands for scalar in _scalars(each)]
     targets = reachable((t for p in given if isinstance(p, Pointer) for t in p.targets), _behind)
     variables = [each for each in targets if isinstance(each, Variable)]
-    held = [*given, *(value for each in variables for value in each.cells.values() if value)]
-    numbers = list(dict.fromkeys(n for each in held if is_visible(each) for n in _numbers(each)))
+    known = [*given, *(value for each in variables for value in each.cells.values() if value)]
+    numbers = list(dict.fromkeys(n for each in known if is_visible(each) for n in _numbers(each)))
     buffers = [each for each in (*targets, *roots(numbers)) if isinstance(each, Buffer)]
     cells = [(each, leaf) for each in variables for leaf in each.leaves.values()]
     types = [leaf.scalar or UI64 for leaf in (*leaves, *(leaf for _, leaf in cells))]
@@ -91,8 +91,8 @@ def _behind(target: Target) -> Sequence[Target]:
     """What the pointers in an object lead to."""
     if isinstance(target, Buffer):
         return roots(target.stored)
-    held = target.cells.values() if target else ()
-    return [each for pointer in held if isinstance(pointer, Pointer) for each in pointer.targets]
+    cells = target.cells.values() if target else ()
+    return [each for pointer in cells if isinstance(pointer, Pointer) for each in pointer.targets]
 
 
 def pass_over(context: Context, node: Node, refusal: Refusal, is_used: bool) -> Result:
@@ -122,7 +122,7 @@ def pass_over_call(
             result = context.lower(argument)
             if is_a_read(context, argument):
                 result = context.read(result)
-            operands.append(_held(context, result) if is_const(argument.raw_type) else result)
+            operands.append(held(context, result) if is_const(argument.raw_type) else result)
             if context.types.of(argument).is_closure:
                 operands += [*_captured(context), *_globals(context, argument)]
     return _stand_in(context, call, refusal, operands)
@@ -148,10 +148,11 @@ def _stand_in(
     return place
 
 
-def _held(context: Context, result: Result) -> Result:
-    """The value of an object that is only read, if that takes no access."""
-    is_held = isinstance(result, Place) and isinstance(result.pointer.target, Variable)
-    return context.memory.load(result) if isinstance(result, Place) and is_held else result
+def held(context: Context, result: Result) -> Result:
+    """The value of an object that is only read, if that takes no access. It then stays known."""
+    if isinstance(result, Place) and isinstance(result.pointer.target, Variable):
+        return context.memory.load(result)
+    return result
 
 
 def _name(context: Context, node: Node) -> str:
@@ -170,7 +171,7 @@ def reached(context: Context, node: Node) -> Iterator[Result]:
         if variable in frame.unread:
             yield _other_memory(context)
         elif place := frame.variables.get(variable):
-            yield _held(context, place) if is_read else place
+            yield held(context, place) if is_read else place
             if place.type.is_closure:
                 yield from _captured(context)
     if any(

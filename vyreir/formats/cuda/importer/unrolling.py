@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
 
 from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.ir import Attribute
 
 from vyreir.formats.cuda.importer.cursors import Node
+from vyreir.formats.cuda.importer.printed import by_statement
 from vyreir.formats.drafting.draft import NO_ATTRIBUTES, Attributes
 
 _LOOPS = ("ForStmt", "WhileStmt", "DoStmt")
@@ -17,7 +18,6 @@ _LAUNCH_VECTORS = {"threadIdx", "blockIdx", "blockDim", "gridDim"}
 _PRAGMA = re.compile(r"(?m)^ *#pragma (no)?unroll(?: ?\((.*)\))? *$")
 _PRODUCT = re.compile(r"\d{1,4}U?( \* \d{1,4}U?)?")
 _ROLLED = IntegerAttr(1, i64)
-_known: WeakKeyDictionary[Node, dict[int, Attribute | None]] = WeakKeyDictionary()
 
 
 def unroll_mark(function: Node, loop: Node) -> Attributes:
@@ -25,20 +25,18 @@ def unroll_mark(function: Node, loop: Node) -> Attributes:
     What its pragma asks. With none, a loop that counts by `blockDim` stays rolled: to nvcc that
     was unknown, and we make it a constant.
     """
-    if function not in _known:
-        _known[function] = _pragmas(function)
-    mark = _known[function].get(loop.cursor.data[1])
+    mark = _pragma(function, loop)
     if not isinstance(mark, IntegerAttr) and _counts_by_block_size(loop):
         mark = _ROLLED
     return NO_ATTRIBUTES if mark is None else {"unroll": mark}
 
 
-def _pragmas(function: Node) -> dict[int, Attribute | None]:
-    """libclang shows only that a loop has one, so they are read from its printing, in order."""
+@by_statement
+def _pragma(function: Node, printed: bytes) -> tuple[Iterable[Node], list[Attribute | None]]:
+    """libclang shows only that a loop has one."""
     wrapped = (node.children[-1:] for node in function.walk() if node.kind == "UnexposedStmt")
-    loops = dict.fromkeys(n.cursor.data[1] for last in wrapped for n in last if n.kind in _LOOPS)
     marks = [_mark(*match.groups()) for match in _PRAGMA.finditer(function.printed)]
-    return dict(zip(loops, marks, strict=True)) if len(loops) == len(marks) else {}
+    return (node for last in wrapped for node in last if node.kind in _LOOPS), marks
 
 
 def _mark(negation: str | None, count: str | None) -> Attribute | None:

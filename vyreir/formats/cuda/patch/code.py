@@ -13,7 +13,7 @@ from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.importer.cursors import Node, Position, Tree
 from vyreir.formats.cuda.importer.directives import Directives, names_in
 from vyreir.formats.cuda.importer.mentions import Mentions
-from vyreir.formats.cuda.importer.unit import blank_comments, split
+from vyreir.formats.cuda.importer.scanning import blank_comments, split
 from vyreir.formats.patching import Edit, encoded
 
 # Text that needs no parentheses as an operand of anything, of a product, and of a sum.

@@ -122,8 +122,8 @@ class Functions:
         """The parameter that each goes to. An operator's first may be its object, and has none."""
         callee = call.referenced
         parameters = (callee.definition or callee).parameters if callee else []
-        children = {child.cursor.data[1]: child for child in call.operands}
-        given = [children.get(each.cursor.data[1]) for each in call.parameters]
+        children = {child.statement_id: child for child in call.operands}
+        given = [children.get(each.statement_id) for each in call.parameters]
         pairs = zip(reversed(given), reversed(parameters), strict=False)
         return {argument: parameter for argument, parameter in pairs if argument}
 

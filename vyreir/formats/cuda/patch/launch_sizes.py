@@ -9,7 +9,7 @@ from math import lcm
 from typing import NamedTuple
 
 from vyreir.dialect.collecting import grouped
-from vyreir.formats.cuda.importer.unit import split
+from vyreir.formats.cuda.importer.scanning import split
 from vyreir.formats.cuda.patch.changes import Layouts
 from vyreir.formats.cuda.patch.code import SUM, Code, Span, is_decimal, real_path
 from vyreir.formats.cuda.patch.family import Family

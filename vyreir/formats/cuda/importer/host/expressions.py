@@ -11,7 +11,14 @@ from typing import NamedTuple
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.kernel_names import comparable
 from vyreir.dialect.types import I1
-from vyreir.formats.cuda.importer.cursors import FUNCTIONS, VARIABLES, Node, Position, call
+from vyreir.formats.cuda.importer.cursors import (
+    BASE,
+    FUNCTIONS,
+    VARIABLES,
+    Node,
+    Position,
+    call,
+)
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through, is_const
 from vyreir.formats.cuda.importer.host.state import (
     Function,
@@ -33,6 +40,7 @@ from vyreir.formats.cuda.importer.host_changes import Callees
 from vyreir.formats.cuda.importer.instances import (
     NUMBER_PARAMETER,
     instance_name,
+    number_parameters,
     numbers_of,
     parameters_of,
 )
@@ -47,6 +55,8 @@ _ASSERTS = re.compile(r"__vyre_assert|\w*(?:ASSERT|ENFORCE)\w*|TORCH_CHECK")
 _MATHS = re.compile(r"(?:u|f|l|ll|ull)?(min|max|abs|ceil|floor|sqrt|log2|pow)f?")
 _WARP_SIZE = re.compile(r"\w*warp_?size\w*", re.IGNORECASE)
 _AXES = (".x", ".y", ".z")
+_CONTAINERS = ("vector", "array", "initializer_list")
+_COPIES = ("CXXConstructor_isCopyConstructor", "CXXConstructor_isMoveConstructor")
 _LONGEST_TABLE = 64
 
 
@@ -288,7 +298,7 @@ class Expressions:
         """Of the fields that are declared with a value, its bases' too."""
         parts: dict[Term, Value] = {}
         if type.kind == "record" and not type.declaration.in_prelude:
-            for base in (e for e in type.declaration.children if e.kind == _BASE):
+            for base in (e for e in type.declaration.children if e.kind == BASE):
                 parts |= self._defaults(self.types.of(base))
             fields = filter(_has_default, self.unit.tree.fields(type.raw))
             parts |= {f".{each.name}": self.value(each.operands[-1]) for each in fields}
@@ -418,8 +428,7 @@ class Expressions:
         if not function.body and function.template:  # one error costs an instance its whole body
             function, numbers = function.template, numbers_of(function)
         if function.kind == "FunctionTemplate":
-            own = (each for each in function.children if each.kind == NUMBER_PARAMETER)
-            self.state.memory.update(zip_longest(own, numbers))
+            self.state.memory.update(zip_longest(number_parameters(function), numbers))
         if not self.follows(function, arguments):
             self._spoil(callee, arguments)
             if this and not callee.ask("CXXMethod_isConst"):
@@ -509,10 +518,6 @@ class Expressions:
 
         sizes = dims(grid), dims(block), shared
         self.met.append(Met(node.position, kernel, *sizes, tuple(rest), self.state.guards))
-
-
-_BASE, _CONTAINERS = "C++ base class specifier", ("vector", "array", "initializer_list")
-_COPIES = ("CXXConstructor_isCopyConstructor", "CXXConstructor_isMoveConstructor")
 
 
 def _is_container(declared: Node | None) -> bool:

@@ -18,8 +18,8 @@ from vyreir.formats.cuda.importer.host.walk import of_instance
 from vyreir.formats.cuda.importer.instances import MOST_INSTANCES, arguments_in
 from vyreir.formats.cuda.importer.kernel import Lowered
 from vyreir.formats.cuda.importer.launches import Launch
+from vyreir.formats.cuda.importer.op_counts import inlined_size
 from vyreir.formats.cuda.importer.selection import Choice, Selection
-from vyreir.formats.cuda.importer.sizes import inlined_size
 from vyreir.formats.host import HostCall
 from vyreir.formats.options import KernelOptions
 

@@ -10,7 +10,6 @@ from itertools import pairwise
 
 from vyreir.formats.cuda.importer.cursors import Extent, Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
-from vyreir.formats.cuda.importer.headers import header_parts
 from vyreir.formats.cuda.importer.host.expressions import Expressions
 from vyreir.formats.cuda.importer.host.state import (
     Function,
@@ -36,6 +35,7 @@ from vyreir.formats.cuda.importer.instances import (
     parameters_of,
 )
 from vyreir.formats.cuda.importer.mentions import Mentions
+from vyreir.formats.cuda.importer.printed import header_parts
 from vyreir.formats.cuda.importer.soundness import Soundness
 from vyreir.formats.host import Term
 
@@ -111,8 +111,7 @@ class Statements(Expressions):
         """Whether a function that launches is unlikely to show anything new."""
         if self._is_dry or this or not self.may_launch(function.extent):
             return False
-        is_handed = any(isinstance(each, Function) for a in arguments for each in leaves_of(a))
-        if not is_handed and self.is_spare(function):
+        if not _hold_a_function(arguments) and self.is_spare(function):
             return True
         if self.types.result_of(function).kind != "void":
             return False
@@ -152,7 +151,7 @@ class Statements(Expressions):
             return False
         # A template may launch what its arguments name.
         is_general = function.template or function.name == "operator()"
-        is_handed = any(isinstance(each, Function) for a in arguments for each in leaves_of(a))
+        is_handed = _hold_a_function(arguments)
         is_short = end - start <= _SHORT_FUNCTION
         return bool(is_short or is_general or is_handed or self.may_launch(function.extent))
 
@@ -443,6 +442,10 @@ class Statements(Expressions):
             changing.update(changed)
             for place in changed:
                 self.store(place, self.unknown())
+
+
+def _hold_a_function(arguments: Sequence[Value]) -> bool:
+    return any(isinstance(each, Function) for value in arguments for each in leaves_of(value))
 
 
 def _changes(place: Place, old: Value, new: Value, known: Container[Place]) -> list[Place]:

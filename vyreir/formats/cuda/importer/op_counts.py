@@ -14,7 +14,7 @@ from functools import partial
 from vyreir.diagnostics import Location, Source
 from vyreir.diagnostics.limits import MAX_OPS
 from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.importer.unit import blank_comments_and_strings
+from vyreir.formats.cuda.importer.scanning import blank_comments_and_strings
 
 DEEPEST_CALL = 64
 _OP = re.compile(r"[;,\[]|[-+*/%&|^<>=!~?]+")
@@ -73,8 +73,7 @@ def past_the_limit_as_typed(source: Source, wanted: Sequence[str]) -> Location |
             total += size if not wanted or head[1] in wanted else 0
             if total > MAX_OPS:
                 before = text[: start + head.start(1)].decode("utf-8", "surrogateescape")
-                line = source.first_line + before.count("\n")
-                return Location(source.name, line, len(before) - before.rfind("\n"))
+                return source.locate(len(before))
     return None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from vyreir.dialect.printf import argument_types
 from vyreir.dialect.types import SI32
 from vyreir.formats.cuda.importer.context import Context, Result
 from vyreir.formats.cuda.importer.cursors import Node, Refusal
+from vyreir.formats.cuda.importer.objects import text_of
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.pointers import Aggregate, Buffer, Pointer, Scalar
 
@@ -39,10 +39,10 @@ def lower_printf(context: Context, call: Node) -> Result:
 
 
 def _literal(node: Node) -> bytes | None:
-    """libclang spells it with escapes that Python reads alike."""
-    node = node.bare()
-    is_plain = node.kind == "StringLiteral" and node.name.startswith('"')
-    return ast.literal_eval(f"b{node.name}").partition(b"\0")[0] if is_plain else None
+    try:
+        return text_of(node.bare()).partition(b"\0")[0]
+    except Refusal:
+        return None
 
 
 def _has_text(node: Node) -> bool:
