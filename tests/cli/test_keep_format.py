@@ -80,6 +80,17 @@ def test_a_descriptor_gives_a_descriptor():
     assert vyre("run", original, "--against", "k.json").status == 0
 
 
+def test_a_users_pass_is_not_judged_by_its_name():
+    Path("mine.py").write_text(
+        "from vyreir.transforms.bank_pad import rewrite\n"
+        "class Mine(rewrite.BankPad):\n"
+        "    name = 'analyze-and-pad'\n"
+    )
+    keeping = "opt", EXAMPLES / "column_sums.json", "--keep-format", "--load", "mine.py", "-p"
+    done = vyre(*keeping, "analyze-and-pad")
+    assert done.status == 0 and done.out == vyre(*keeping, "bank-pad").out
+
+
 @pytest.mark.parametrize(
     ("old", "new", "lost"),
     [('"id"', '"Owner": "me", "id"', "its field 'Owner'"), ('"matrix"', '"sums"', "slot")],
