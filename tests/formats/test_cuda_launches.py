@@ -37,6 +37,19 @@ def test_instances_come_through_wrappers_macros_and_explicit_instantiations():
     }
 
 
+def test_a_launcher_may_return_the_error_of_asking_for_shared_memory():
+    found = read("""
+        template <int N> __global__ void k(int *p) { *p = N; }
+        template <int N> cudaError_t go(int *p) {
+          auto error = cudaFuncSetAttribute(k<N>, cudaFuncAttributeMaxDynamicSharedMemorySize, N);
+          if (error != cudaSuccess) return error;
+          k<N><<<3, 64, N>>>(p);
+          return cudaGetLastError();
+        }
+        void host(int *p) { go<65536>(p); }""")
+    assert found["k<65536>"].workgroup_size == (64, 1, 1)
+
+
 def test_constant_arguments_become_defaults_and_no_others_do():
     [kernel] = read("""
         __global__ void k(int *p, int a, float b, int c, int d, int e, long f = -7) {

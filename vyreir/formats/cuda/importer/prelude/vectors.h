@@ -27,14 +27,14 @@ VYRE_WIDE_VECTORS(double, double)
 typedef float2 cuComplex, cuFloatComplex, cufftComplex;
 typedef double2 cuDoubleComplex, cufftDoubleComplex;
 typedef float cufftReal;
-#define VYRE_COMPLEX(name, C, T, f) \
+#define VYRE_CU_COMPLEX(name, C, T, f) \
   VYRE_FN C make_##name(T x, T y) { return {x, y}; } \
   VYRE_FN T cuCreal##f(C a) { return a.x; } VYRE_FN T cuCimag##f(C a) { return a.y; } \
   VYRE_FN C cuConj##f(C a) { return {a.x, -a.y}; } \
   VYRE_FN C cuCadd##f(C a, C b) { return {a.x + b.x, a.y + b.y}; } \
   VYRE_FN C cuCsub##f(C a, C b) { return {a.x - b.x, a.y - b.y}; } \
   VYRE_FN C cuCmul##f(C a, C b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
-VYRE_COMPLEX(cuFloatComplex, float2, float, f) VYRE_COMPLEX(cuDoubleComplex, double2, double, )
+VYRE_CU_COMPLEX(cuFloatComplex, float2, float, f) VYRE_CU_COMPLEX(cuDoubleComplex, double2, double, )
 VYRE_FN float2 make_cuComplex(float x, float y) { return {x, y}; }
 
 struct dim3 {
@@ -56,7 +56,7 @@ extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = 0);
 enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout
 };
-template <class T> int cudaFuncSetAttribute(T *, cudaFuncAttribute, int);
+template <class T> cudaError_t cudaFuncSetAttribute(T *, cudaFuncAttribute, int);
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim; size_t dynamicSmemBytes; cudaStream_t stream;
   struct cudaLaunchAttribute *attrs; unsigned numAttrs;

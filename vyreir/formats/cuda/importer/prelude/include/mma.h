@@ -15,11 +15,11 @@ enum bmmaAccumulateOp { bmmaAccumulateOpPOPC = 1 };
 
 template <class T> struct __vyre_held { using type = T; using in_memory = T; enum { packed = 1 }; };
 template <> struct __vyre_held<precision::tf32> : __vyre_held<float> {};
-#define VYRE_PACKED(name, T, count) \
+#define VYRE_SUB_BYTE(name, T, count) \
   template <> struct __vyre_held<experimental::precision::name> { \
     using type = T; using in_memory = void; enum { packed = count }; \
   };
-VYRE_PACKED(u4, unsigned, 8) VYRE_PACKED(s4, int, 8) VYRE_PACKED(b1, unsigned, 32)
+VYRE_SUB_BYTE(u4, unsigned, 8) VYRE_SUB_BYTE(s4, int, 8) VYRE_SUB_BYTE(b1, unsigned, 32)
 
 template <class Use, int M, int N, int K, class T, class Layout = void> struct __align__(8) fragment {
   using element_type = T;
