@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vyreir import formats
 from vyreir.cli.destinations import Destinations
 from vyreir.diagnostics import Source, one_of
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.paths import shown_path
 from vyreir.dialect.collecting import grouped
 from vyreir.formats import NOT_READ
 from vyreir.formats.cuda.includers import COMPILED, HEADERS, Includers

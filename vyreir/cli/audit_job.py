@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyreir import formats
 from vyreir.cli.audit_inputs import Input
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.source import shown_header
+from vyreir.diagnostics.paths import shown_header
 from vyreir.dialect.kernel_names import unqualified_name
 from vyreir.dialect.locations import first_line
 from vyreir.dialect.navigation import kernels

@@ -15,7 +15,8 @@ from vyreir.cli.audit_workers import run_jobs
 from vyreir.cli.interrupts import ctrl_c_put_off
 from vyreir.cli.output import is_read_only, write_files
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.source import STDIN_NAME, shown_path
+from vyreir.diagnostics.paths import shown_path
+from vyreir.diagnostics.source import STDIN_NAME
 from vyreir.formats.options import ReadOptions
 from vyreir.hardware.targets import get_target
 from vyreir.project.files import is_matched, walk

@@ -99,15 +99,9 @@ def main(args: argparse.Namespace, console: Console) -> int:
         # A stage in a pipeline may be given a module with no function to tell it by.
         format = "mlir"
     # These change what is printed, whatever the passes do.
-    flags = (
-        args.kernel,
-        args.grid,
-        args.block,
-        args.arg,
-        args.print_op_generic,
-        args.print_debuginfo,
-    )
-    is_as_read = args.keep_format and not any(flags)
+    launch = args.grid or args.block or args.arg
+    form = args.print_op_generic or args.print_debuginfo
+    is_as_read = args.keep_format and not (args.kernel or launch or form)
     keeps = _keeps_format(args, source, format)
     job = _Job(args, console, passes, in_place, is_as_read)
     if keeps and format != "vyre":
@@ -171,11 +165,8 @@ class _Job:
             console.write(source.data.decode("utf-8", "surrogateescape"), args.output)
         else:
             console.write(f"{SPLIT_MARKER}\n".join(outputs), args.output, in_place)
-        if (
-            any(outputs)
-            and not console.has_errors
-            and (note := formats.left_behind(source, format))
-        ):
+        is_written = any(outputs) and not console.has_errors
+        if is_written and (note := formats.left_behind(source, format)):
             console.report(note)
 
     def keep(self, source: Source, format: str) -> None:

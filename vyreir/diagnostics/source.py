@@ -8,7 +8,6 @@ import re
 import sys
 from bisect import bisect_right
 from collections import defaultdict, deque
-from contextlib import suppress
 from functools import cached_property
 
 from vyreir.diagnostics.limits import MAX_INPUT_BYTES, TOO_LARGE
@@ -113,23 +112,6 @@ class Source:
         start = self._line_starts[number - self.first_line]
         end = self.text.find("\n", start)
         return self.text[start:] if end < 0 else self.text[start:end]
-
-
-def shown_path(path: str, like: str) -> str:
-    """From the working folder, unless `like`, which the user gave, is absolute."""
-    with suppress(ValueError):  # on another drive
-        return os.path.abspath(path) if os.path.isabs(like) else os.path.relpath(path)
-    return path
-
-
-def shown_header(path: str, includer: str) -> str:
-    """A header has one name, whatever links lead to it. One that leads out of the project stays."""
-    with suppress(ValueError):  # on another drive
-        places = [path, includer, *([] if os.path.isabs(includer) else [os.curdir])]
-        top = os.path.commonpath(list(map(os.path.abspath, places)))
-        inside = os.path.relpath(os.path.realpath(path), os.path.realpath(top))
-        path = path if inside.startswith(os.pardir + os.sep) else os.path.join(top, inside)
-    return shown_path(path, includer)
 
 
 def _encode(name: str, text: str) -> bytes:

@@ -23,6 +23,10 @@ def unsigned(x: Array) -> Array:
     return x.view(f"u{x.itemsize}")
 
 
+def signed(x: Array) -> Array:
+    return x.view(f"i{x.itemsize}")
+
+
 def _bits(x: Array) -> int:
     return x.itemsize * 8
 

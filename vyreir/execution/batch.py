@@ -53,17 +53,11 @@ class Batch:
             return np.full((1, 1), self.grid[axis], np.uint32)
         local = workgroup = np.zeros((1, 1), np.uint32)
         if self.size[axis] > 1 and not isinstance(op, ops.WorkgroupIdOp):
-            numbers = (np.arange(self.threads) if threads is None else threads).astype(np.uint32)[
-                None
-            ]
-            local = numbers // prod(self.size[:axis]) % self.size[axis]
+            numbers = np.arange(self.threads) if threads is None else threads
+            local = numbers.astype(np.uint32)[None] // prod(self.size[:axis]) % self.size[axis]
         if self.grid[axis] > 1 and not isinstance(op, ops.LocalIdOp):
             workgroup = self._workgroup_ids[axis][:, None]
-        return (
-            workgroup * self.size[axis] + local
-            if isinstance(op, ops.GlobalIdOp)
-            else workgroup + local
-        )
+        return workgroup * (self.size[axis] if isinstance(op, ops.GlobalIdOp) else 1) + local
 
     def first(self, threads: Array) -> str:
         """The first of some threads, in words. The batch's workgroups must be consecutive."""

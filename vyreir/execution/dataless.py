@@ -16,7 +16,7 @@ from typing import Any
 from xdsl.ir import Operation
 
 from vyreir.dialect import ops
-from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.arithmetic import Array, signed
 from vyreir.dialect.keywords import Direction, Space
 from vyreir.dialect.navigation import walk
 from vyreir.dialect.semantics import uniform
@@ -64,9 +64,7 @@ def _moved(index: Any, shift: Array) -> Any:
     if not isinstance(index, Unknown):
         return widened(index) + shift
     known = index.offsets
-    return Unknown(
-        index.cause, False, None if known is None else known.view(f"i{known.itemsize}") + shift
-    )
+    return Unknown(index.cause, False, None if known is None else signed(known) + shift)
 
 
 class Dataless(Engine):

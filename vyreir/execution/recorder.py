@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from vyreir.dialect import ops
-from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.arithmetic import Array, signed
 from vyreir.dialect.navigation import accesses_in
 from vyreir.execution.batch import Batch
 from vyreir.execution.costs import in_range_or_idle, row_major, widened
@@ -20,7 +20,7 @@ from vyreir.execution.dataless import Addressing, Dataless
 from vyreir.execution.engine import Running, Values
 from vyreir.execution.program import Step, StepOf, steps_in
 from vyreir.execution.sites import Site, Trace, Visit
-from vyreir.execution.unknown import FIRST_WRAPPED, Unknown, cause_among
+from vyreir.execution.unknown import FIRST_WRAPPED, Unknown, cause_among, known_parts
 from vyreir.hardware.requests import IDLE
 from vyreir.hardware.targets import Target
 
@@ -99,13 +99,13 @@ class Recorder(Dataless):
             if length is not None and not site.strays:
                 site.strays = bool((mask & (offsets.view(np.uint64) >= end)).any())
             return in_range_or_idle(offsets, mask, end)
-        parts: list[Any] = [s.offsets if isinstance(s, Unknown) else s for s in subscripts]
+        parts = known_parts(subscripts)
         if any(part is None for part in parts):
             site.addresses = "unknown"
             stand_in = np.arange(self.batch.threads)[None] * site.access.span
         else:
             site.addresses = "shifted" if site.addresses == "known" else site.addresses
-            stand_in = row_major([part.view(f"i{part.itemsize}") for part in parts], site.access)
+            stand_in = row_major(list(map(signed, parts)), site.access)
             stand_in = stand_in - (stand_in.min() >> 10 << 10)
         return in_range_or_idle(widened(stand_in), mask, None)
 
@@ -132,13 +132,8 @@ class Recorder(Dataless):
         self._changes[op] += 1
         first, barriers, work = len(self._log), self._barriers, self.work
         results = yield from super().for_(step, args, mask)
-        made = (
-            slice(first, len(self._log)),
-            self._weight,
-            self._barriers - barriers,
-            self.work - work,
-        )
-        self._last_runs[op] = _Run(inputs, results, *made)
+        visits, passed = slice(first, len(self._log)), self._barriers - barriers
+        self._last_runs[op] = _Run(inputs, results, visits, self._weight, passed, self.work - work)
         return results
 
     def _repeat(self, run: _Run, depth: int) -> None:

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 from xdsl.ir import Operation
 
-from vyreir.diagnostics import Diagnostic
+from vyreir.diagnostics import Diagnostic, Severity
 from vyreir.dialect import ops
 from vyreir.dialect.arithmetic import Array, unsigned
 from vyreir.dialect.keywords import AtomicKind, Direction, Instruction, Reach, Space
@@ -202,12 +202,8 @@ class Sanitizer:
         if written is not None:
             self._check_written(access, memory, touches, written)
         for reach, level in levels.items():
-            for race in level.check(
-                kind_of(access, reach),
-                touches,
-                flat(self._actors[reach]),
-                flat(self._periods[reach]),
-            ):
+            actors, periods = flat(self._actors[reach]), flat(self._periods[reach])
+            for race in level.check(kind_of(access, reach), touches, actors, periods):
                 self.report_race(access, memory, touches, race)
 
     def _check_written(
@@ -217,12 +213,8 @@ class Sanitizer:
             position, name = int(known.argmin()), access.binding.label.data
             element = _element(access, touches.cells[position] % memory.length)
             what = f"{self._thread(int(touches.threads[position]))} reads {element}"
-            self.report(
-                "unwritten-read",
-                access.op,
-                name,
-                f"read of unwritten shared memory: {what}, and gets zero",
-            )
+            message = f"read of unwritten shared memory: {what}, and gets zero"
+            self.report("unwritten-read", access.op, name, message)
         if access.direction != Direction.LOAD:
             written[touches.cells] = True
 
@@ -281,13 +273,8 @@ class Sanitizer:
         group = self._findings.setdefault((kind, binding), {})
         key = frozenset((op, other))
         if key not in group and len(group) < _MOST_FINDINGS_OF_A_KIND:
-            diagnostic = Diagnostic(
-                "error" if kind in ERROR_KINDS else "warning",
-                message,
-                location_of(op),
-                None,
-                tuple(notes),
-            )
+            severity: Severity = "error" if kind in ERROR_KINDS else "warning"
+            diagnostic = Diagnostic(severity, message, location_of(op), None, tuple(notes))
             group[key] = SanitizerFinding(kind, binding, diagnostic)
 
     def _spelled(self, where: Array, subscripts: Sequence[Array]) -> str:

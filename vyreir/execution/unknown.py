@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from vyreir.dialect import ops
-from vyreir.dialect.arithmetic import Array
+from vyreir.dialect.arithmetic import Array, signed
 from vyreir.dialect.semantics import uniform
 from vyreir.dialect.types import I1, UI32, ValueType, type_of
 from vyreir.execution.batch import Batch
@@ -45,6 +45,11 @@ def is_uniform(value: Any, batch: Batch) -> bool:
     return value.is_uniform if isinstance(value, Unknown) else batch.is_warp_uniform(value)
 
 
+def known_parts(values: Sequence[Any]) -> list[Any]:
+    """Each value, or of an unknown one its `offsets`, which may be None."""
+    return [each.offsets if isinstance(each, Unknown) else each for each in values]
+
+
 def cause_among(values: Sequence[Any]) -> Operation | None:
     causes = [value.cause for value in values if isinstance(value, Unknown) and value.cause]
     ranks: dict[type, int] = {ops.ParamOp: -1, ops.LengthOp: 1}
@@ -76,7 +81,7 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
             return Unknown(cause, all_uniform, possible=known[0] & known[-1])
     if all(is_uniform(arg, batch) for arg in args):
         return warp_uniform(cause, type)
-    parts: list[Any] = [arg.offsets if isinstance(arg, Unknown) else arg for arg in args]
+    parts = known_parts(args)
     if isinstance(op, ops.CmpOp) and op.predicate.data == "eq" and _all_differ(parts, batch):
         return Unknown(cause, possible=batch.lane_id() == 0)
     if not type.is_integer or type.width > 1 or any(part is None for part in parts):
@@ -84,7 +89,7 @@ def compute(step: Step, args: Sequence[Any], batch: Batch) -> Any:
     known_factors = [arg for arg in args if not isinstance(arg, Unknown)]
     if isinstance(op, ops.CastOp):
         # Offsets are differences, so they keep their sign whatever the type's.
-        return Unknown(cause, offsets=function(parts[0].view(f"i{parts[0].itemsize}")))
+        return Unknown(cause, offsets=function(signed(parts[0])))
     scales = kind == "mul" or (kind == "shl" and not isinstance(args[1], Unknown))
     if kind in ("add", "sub", "neg") or (
         scales and known_factors and batch.is_warp_uniform(known_factors[0])
@@ -98,7 +103,7 @@ def _all_differ(parts: Sequence[Any], batch: Batch) -> bool:
     if any(part is None or part.dtype.kind not in "iu" for part in parts):
         return False
     lanes, apart = np.broadcast_arrays(batch.lane_id(), parts[0] - parts[1])
-    inside = np.diff(apart.view(f"i{apart.itemsize}"))[lanes[..., 1:] > 0]
+    inside = np.diff(signed(apart))[lanes[..., 1:] > 0]
     return bool((inside > 0).all() or (inside < 0).all())
 
 

@@ -38,9 +38,8 @@ def likely_pitches(traffic: Traffic, length: int, span: int, written: Iterable[i
 def _amounts(traffic: Traffic, span: int) -> list[int]:
     """To shift a row by: whole words up to a row of banks, and a few odd parts of a word."""
     word = max(WORD_BYTES // traffic.element_bytes, span)
-    return sorted({*range(span, 2 * word, span), *range(word, traffic.round_elements + 1, word)})[
-        :64
-    ]
+    amounts = {*range(span, 2 * word, span), *range(word, traffic.round_elements + 1, word)}
+    return sorted(amounts)[:64]
 
 
 def paddings(traffic: Traffic, pitches: Iterable[int], span: int) -> Iterator[Layout]:

@@ -111,9 +111,8 @@ def _any_kernel(weights: Floats, bits: int, bank_bits: int) -> list[int]:
         for pivot, other in basis.items():
             vector ^= other * (vector >> pivot & 1)
         top = vector.bit_length() - 1
-        basis = {pivot: other ^ vector * (other >> top & 1) for pivot, other in basis.items()} | {
-            top: vector
-        }
+        basis = {pivot: other ^ vector * (other >> top & 1) for pivot, other in basis.items()}
+        basis[top] = vector
     # The pivots pick the row and the other bits the bank; swap those that are on the wrong side.
     low = [bit for bit in range(bank_bits) if bit in basis]
     high = [bit for bit in range(bank_bits, bits) if bit not in basis]

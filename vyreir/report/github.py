@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from vyreir.diagnostics import Location, printable
+from vyreir.diagnostics.paths import in_repository
 from vyreir.report.model import Report
 from vyreir.report.overview import ranked, summary
-from vyreir.report.sarif import in_repository
 from vyreir.report.wording import claim_of, details
 
 _IN_DATA = str.maketrans({"%": "%25", "\n": "%0A"})

@@ -110,9 +110,8 @@ def _sectors(request: Request) -> Picture:
     sectors: dict[int, dict[int, list[int]]] = {}
     for lane, address in enumerate(request.addresses):
         if address is not None:
-            sectors.setdefault(address // size, {}).setdefault(address % size // unit, []).append(
-                lane
-            )
+            sector, byte = divmod(address, size)
+            sectors.setdefault(sector, {}).setdefault(byte // unit, []).append(lane)
     words = max(size // WORD_BYTES, 1)
     pitch = max(words, 4)
     across, gap = max(_ROW_WORDS // pitch, 1), 6

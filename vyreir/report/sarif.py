@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from vyreir import __version__
 from vyreir.diagnostics import Location, Source, printable
+from vyreir.diagnostics.paths import in_repository, repository_root
 from vyreir.diagnostics.render import word_length
 from vyreir.report.codec import dumps
 from vyreir.report.codes import RULES
@@ -65,7 +66,7 @@ def render_sarif(report: Report, sources: Mapping[str, Source] = {}) -> str:
         "toolExecutionNotifications": notifications,
     }
     if any(path.is_absolute() for path in place.paths.values()):
-        invocation["workingDirectory"] = {"uri": _root().as_uri().removesuffix("/") + "/"}
+        invocation["workingDirectory"] = {"uri": repository_root().as_uri().removesuffix("/") + "/"}
     run = {
         "tool": {"driver": {"name": "vyre-audit", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
@@ -111,18 +112,6 @@ def _result(found: Ranked, fingerprint: str, place: _Places) -> Json:
 def _text(line: str) -> str:
     """In SARIF, `[text](target)` is a link; a name that looks like one must stay text."""
     return printable(line).replace("](", "] (")
-
-
-def _root() -> Path:
-    """Of the Git repository that the audit runs in, or else the working folder."""
-    here = Path.cwd()
-    return next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
-
-
-def in_repository(file: str) -> Path:
-    """As GitHub finds a file: from the root, with links resolved. One outside it is absolute."""
-    path, root = Path(os.path.realpath(file.replace("\0", ""))), _root()
-    return path.relative_to(root) if path.is_relative_to(root) else path
 
 
 class _Places:

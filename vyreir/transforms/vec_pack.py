@@ -22,10 +22,7 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 from vyreir.analysis.adjacency import Neighbours
 from vyreir.analysis.facts import KernelFacts
 from vyreir.analysis.polynomials import base_and_offset
-from vyreir.analysis.sites import (
-    repeated_loads,
-    slot_of,
-)
+from vyreir.analysis.sites import repeated_loads, slot_of
 from vyreir.diagnostics import plural
 from vyreir.dialect import ops
 from vyreir.dialect.collecting import grouped

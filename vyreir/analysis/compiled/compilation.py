@@ -238,13 +238,11 @@ def _atomic_parts(site: Site, lowering: Lowering) -> tuple[Part, ...] | None:
         case Lowering.ONE_LANE:
             indices, weights = site.requests
             is_first = np.cumsum(indices != IDLE, axis=1) == 1
-            return (
-                Part(Direction.ATOMIC, size, Requests(np.where(is_first, indices, IDLE), weights)),
-            )
+            firsts = Requests(np.where(is_first, indices, IDLE), weights)
+            return (Part(Direction.ATOMIC, size, firsts),)
         case Lowering.COUNTED:
             return (Part(Direction.STORE, size, site.requests),)
         case Lowering.SPIN:
-            return Part(Direction.ATOMIC, size, site.requests), Part(
-                Direction.LOAD, size, site.requests
-            )
+            steps = Direction.ATOMIC, Direction.LOAD
+            return tuple(Part(each, size, site.requests) for each in steps)
     return None

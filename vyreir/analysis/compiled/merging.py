@@ -157,10 +157,9 @@ class Grouping:
             late.pop((Space.SHARED, True), None)
 
     def _add(self, touch: Touch, early: _Open, late: _Open, in_pairs: bool) -> None:
-        widest, kind, is_shared, is_late, fills_gaps = self._kinds.get(touch.access) or self._kind(
-            touch
-        )
-        key = touch.place, kind
+        kind = self._kinds.get(touch.access) or self._kind(touch)
+        widest, size_and_hint, is_shared, is_late, fills_gaps = kind
+        key = touch.place, size_and_hint
         early.pass_by(touch, touch.storage, key, is_exact=True)
         if is_shared:
             late.pass_by(touch, Space.SHARED, key, is_exact=False)

@@ -7,21 +7,13 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-)
+from xdsl.irdl import IRDLOperation, irdl_op_definition
 
 from vyreir.diagnostics import Location, VyreError
 from vyreir.dialect.fragments import Spread
-from vyreir.dialect.keywords import (
-    Direction,
-    Instruction,
-)
+from vyreir.dialect.keywords import Direction, Instruction
 from vyreir.dialect.locations import location_attr
-from vyreir.dialect.types import (
-    ValueType,
-)
+from vyreir.dialect.types import ValueType
 
 if TYPE_CHECKING:
     from vyreir.dialect.ops.declarations import BindingOp

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import (
-    IntegerAttr,
-    StringAttr,
-)
+from xdsl.dialects.builtin import IntegerAttr, StringAttr
 from xdsl.ir import Block, SSAValue
 from xdsl.irdl import (
     attr_def,
@@ -18,26 +15,16 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import (
-    IsTerminator,
-    NoTerminator,
-    Pure,
-    RecursiveMemoryEffect,
-)
+from xdsl.traits import IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 
 from vyreir.diagnostics import plural
 from vyreir.dialect import op_rules as rules
 from vyreir.dialect import printf, signatures
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops.base import VyreOp, define
-from vyreir.dialect.ops.values import (
-    ConstOp,
-)
+from vyreir.dialect.ops.values import ConstOp
 from vyreir.dialect.signatures import INTEGER
-from vyreir.dialect.types import (
-    I1,
-    ValueType,
-)
+from vyreir.dialect.types import I1, ValueType
 
 _WRAPS, _UNDEFINED = StringAttr("wraps"), StringAttr("undefined")
 

@@ -4,44 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from xdsl.dialects.builtin import (
-    DenseArrayBase,
-    IntegerAttr,
-    IntegerType,
-    StringAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, StringAttr, UnitAttr
 from xdsl.ir import Block
-from xdsl.irdl import (
-    attr_def,
-    opt_attr_def,
-    region_def,
-    result_def,
-    traits_def,
-)
-from xdsl.traits import (
-    IsolatedFromAbove,
-    NoTerminator,
-    SymbolOpInterface,
-)
+from xdsl.irdl import attr_def, opt_attr_def, region_def, result_def, traits_def
+from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from vyreir.diagnostics import VyreError, did_you_mean, plural
 from vyreir.dialect import op_rules as rules
-from vyreir.dialect.keywords import (
-    Rights,
-    Space,
-)
+from vyreir.dialect.keywords import Rights, Space
 from vyreir.dialect.literals import Number, array_values, literal_value
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops.base import Access, Dims, VyreOp, define, memory_accesses
-from vyreir.dialect.types import (
-    I1,
-    UI32,
-    BufferType,
-    describe,
-    describe_buffer,
-)
+from vyreir.dialect.types import I1, UI32, BufferType, describe, describe_buffer
 
 if TYPE_CHECKING:
     from vyreir.dialect.ops.memory import AccessOp

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from typing import ClassVar, cast
 
-from xdsl.dialects.builtin import (
-    StringAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     attr_def,
@@ -30,26 +27,13 @@ from xdsl.traits import (
 from vyreir.diagnostics import plural
 from vyreir.dialect import op_rules as rules
 from vyreir.dialect import signatures
-from vyreir.dialect.keywords import (
-    CacheHint,
-    Direction,
-    MemoryScope,
-    Reach,
-    Rights,
-)
+from vyreir.dialect.keywords import CacheHint, Direction, MemoryScope, Reach, Rights
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops.base import Access, VyreOp, define, memory_accesses
 from vyreir.dialect.ops.declarations import BindingOp
-from vyreir.dialect.ops.values import (
-    PureOp,
-)
+from vyreir.dialect.ops.values import PureOp
 from vyreir.dialect.signatures import INTEGER
-from vyreir.dialect.types import (
-    UI32,
-    ValueType,
-    describe_buffer,
-    type_of,
-)
+from vyreir.dialect.types import UI32, ValueType, describe_buffer, type_of
 
 
 def bound(buffer: SSAValue) -> BindingOp:

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import (
-    StringAttr,
-)
-from xdsl.irdl import (
-    attr_def,
-    operand_def,
-    opt_operand_def,
-    result_def,
-)
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import attr_def, operand_def, opt_operand_def, result_def
 
 from vyreir.dialect import op_rules as rules
 from vyreir.dialect import signatures
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops.base import VyreOp, define
 from vyreir.dialect.signatures import INTEGER
-from vyreir.dialect.types import (
-    I1,
-    UI32,
-    UI64,
-)
+from vyreir.dialect.types import I1, UI32, UI64
 
 
 class SubgroupOp(VyreOp):

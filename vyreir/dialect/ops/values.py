@@ -6,11 +6,7 @@ from collections.abc import Sequence, Set
 from functools import cache
 from typing import cast
 
-from xdsl.dialects.builtin import (
-    IntegerAttr,
-    StringAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     attr_def,
@@ -35,18 +31,13 @@ from xdsl.traits import (
 from vyreir.diagnostics import plural
 from vyreir.dialect import op_rules as rules
 from vyreir.dialect import signatures
-from vyreir.dialect.keywords import (
-    Predicate,
-)
+from vyreir.dialect.keywords import Predicate
 from vyreir.dialect.literals import Number, literal_value
 from vyreir.dialect.op_rules import Invalid
 from vyreir.dialect.ops.base import VyreOp, define
 from vyreir.dialect.ops.declarations import BindingOp
 from vyreir.dialect.signatures import COMMUTATIVE, ELEMENTWISE
-from vyreir.dialect.types import (
-    I1,
-    UI32,
-)
+from vyreir.dialect.types import I1, UI32
 
 
 class _OpaqueEffects(MemoryEffect):

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from vyreir.dialect import ops
-from vyreir.dialect.arithmetic import Array, unsigned
+from vyreir.dialect.arithmetic import Array, signed, unsigned
 from vyreir.execution.dataless import Addressing, Dataless
 from vyreir.execution.engine import Running, Values, counts_of, narrow
 from vyreir.execution.program import Body, Step, StepOf, steps_in
@@ -201,7 +201,7 @@ class Skipping(Dataless):
 
 def _before_wrapping(first: Array, rate: Array) -> Array:
     """The number of trips that start before an integer wraps around."""
-    limits, falls = np.iinfo(first.dtype), rate.view(f"i{rate.itemsize}") < 0
+    limits, falls = np.iinfo(first.dtype), signed(rate) < 0
     room = unsigned(np.where(falls, first - limits.min, limits.max - first)).astype(np.uint64)
     stride = unsigned(np.where(falls, -rate, rate)).astype(np.uint64)
     return np.where(stride == 0, ENDLESS, np.minimum(room // stride, ENDLESS - 1) + 1)

@@ -96,12 +96,8 @@ def _stretches(size: int, wanted: int, exact: type) -> Iterator[tuple[Array, Arr
         widths = np.diff(cuts, append=np.array([end - start], exact))
         # The lattice slips now and then, or a diagonal of the grid could run along it.
         slips = (np.arange(len(cuts)) // _LATTICE * _GOLDEN + 0.5) % 1 * 64
-        yield (
-            start
-            + cuts
-            + np.minimum(slips.astype(np.int64).astype(exact) * apart // 64, widths - 1),
-            widths,
-        )
+        shifts = slips.astype(np.int64).astype(exact) * apart // 64
+        yield start + cuts + np.minimum(shifts, widths - 1), widths
 
 
 def blindly(total: int, wanted: int, period: int, turn: int) -> Sample:
@@ -115,10 +111,8 @@ def blindly(total: int, wanted: int, period: int, turn: int) -> Sample:
     """
     period = period if wanted >= period + 2 else 1
     edges = [0, total - 1][: wanted - 1]
-    inside, parts = (
-        range(min(len(edges), 1), total - len(edges) // 2),
-        (wanted - len(edges)) // period,
-    )
+    inside = range(min(len(edges), 1), total - len(edges) // 2)
+    parts = (wanted - len(edges)) // period
     picked = [(each, 1) for each in edges]
     phase = int((turn * _GOLDEN + 0.5) % 1 * 1024)
     for first in inside[:period]:

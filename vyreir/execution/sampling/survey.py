@@ -30,7 +30,7 @@ from vyreir.execution.sampling.strata import (
     candidates,
     choose,
 )
-from vyreir.execution.unknown import Unknown
+from vyreir.execution.unknown import Unknown, known_parts
 from vyreir.hardware.targets import Target
 
 _GLANCE, _MOST_CANDIDATES = 1 << 11, 1 << 15
@@ -176,7 +176,7 @@ class Survey(Skipping):
     def touch(self, access: ops.Access, subscripts: Values, mask: Array) -> None:
         self._runs = self._runs + mask * self._weight
         self._note(_BRANCHES_IN_LOOPS if self._depth else _BRANCHES, mask)
-        parts: list[Any] = [s.offsets if isinstance(s, Unknown) else s for s in subscripts]
+        parts = known_parts(subscripts)
         if any(part is None for part in parts) or all(len(part) == 1 for part in parts):
             return
         index, space = row_major(parts, access), access.binding.memory_space

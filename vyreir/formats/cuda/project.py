@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError, one_of
 from vyreir.diagnostics.limits import MAX_INPUT_BYTES
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.paths import shown_path
 from vyreir.dialect.collecting import grouped
 from vyreir.formats.cuda.compile_commands import Database, shared_folders, usual_place
 from vyreir.formats.options import ReadOptions

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.diagnostics.limits import MAX_OPS, MAX_THREADS, TOO_MANY_OPS
-from vyreir.diagnostics.source import shown_path
+from vyreir.diagnostics.paths import shown_path
 from vyreir.dialect.collecting import claim
 from vyreir.dialect.op_rules import Invalid, check_launch
 from vyreir.dialect.ops import Dims, KernelOp

@@ -39,11 +39,7 @@ from vyreir.transforms.bank_pad.plan import LayoutPlan, Permits, plan_layouts
 from vyreir.transforms.bank_pad.rows import Sum, padded_sum, plain_index, start_and_step
 from vyreir.transforms.base import PassContext
 from vyreir.transforms.flatten_buffers import FlattenBinding
-from vyreir.transforms.plan import (
-    PlannedPass,
-    PlanPattern,
-    WithinBudget,
-)
+from vyreir.transforms.plan import PlannedPass, PlanPattern, WithinBudget
 
 _MOST_BANKS = 1024
 # Below this no layout's arithmetic overflows 32 bits: none multiplies an index by 256.

@@ -20,11 +20,7 @@ from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect import ops
 from vyreir.dialect.signatures import STAGED
 from vyreir.dialect.types import SI64, UI32
-from vyreir.transforms.plan import (
-    PlannedPass,
-    PlanPattern,
-    WithinBudget,
-)
+from vyreir.transforms.plan import PlannedPass, PlanPattern, WithinBudget
 from vyreir.transforms.shared_promote.plan import TilePlan, plan_tiles
 from vyreir.transforms.shared_promote.staging import Stager
 

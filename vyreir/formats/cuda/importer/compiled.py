@@ -20,7 +20,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
-from vyreir.diagnostics.source import shown_header
+from vyreir.diagnostics.paths import shown_header
 from vyreir.dialect.builder import Builder
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.kernel_names import qualified_name, unqualified_name

@@ -12,7 +12,7 @@ from clang import cindex
 
 from vyreir.diagnostics import Location, Source, VyreError
 from vyreir.diagnostics.limits import TOO_DEEP
-from vyreir.diagnostics.source import shown_header
+from vyreir.diagnostics.paths import shown_header
 from vyreir.dialect.collecting import grouped, preorder
 from vyreir.formats.cuda.importer.cursors import (
     SCOPES,
