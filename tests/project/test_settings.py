@@ -228,3 +228,14 @@ def test_the_api_runs_passes_as_written_where_the_command_does():
     vyreir.run_passes(module := vyreir.load("k.vyre"), "optimize-memory")
     as_written = vyre("opt", "-p", "optimize-memory", "k.vyre").out
     assert vyreir.print_module(module) == as_written != as_compiled
+
+
+@pytest.mark.parametrize(
+    ("where", "silenced"),
+    [("k", [1, 1, 0]), ("ns::k", [1, 1, 0]), ("k.2", [0, 1, 0]), ("ns", [0, 0, 0])],
+)
+def test_an_ignore_names_a_kernel_as_the_kernel_flag_does(where, silenced):
+    names = ("ns::k", "ns::k.2", "ns::kk")
+    write({"a.vyre": "".join(TRANSPOSE.replace("@transpose", f'@"{each}"') for each in names)})
+    kernels = audited("a.vyre", "--ignore", f"W-BANK-CONFLICT:{where}")
+    assert [each["findings"][0]["silenced"] for each in kernels] == silenced

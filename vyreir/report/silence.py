@@ -60,6 +60,7 @@ class Ignore(NamedTuple):
 def matching(
     ignores: Collection[Ignore], kernel: str, code: str, at: Location | None, binding: str = ""
 ) -> list[Ignore]:
+    """A kernel is named as for `--kernel`, and an ignore with no place covers every kernel."""
     if not ignores:
         return []
     names = [kernel, template_name(kernel), binding]
