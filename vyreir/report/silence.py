@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from vyreir.analysis.sites import SiteReport
 from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError, did_you_mean
-from vyreir.dialect.kernel_names import comparable, template_name
+from vyreir.dialect.kernel_names import template_name
+from vyreir.formats.options import KernelOptions
 from vyreir.report.codes import RULES
 from vyreir.report.model import KernelReport
 
@@ -67,13 +68,12 @@ def matching(
     for file in (at.file, os.path.basename(at.file), os.path.abspath(at.file)) if at else ():
         names += [file, f"{file}:{at and at.line}", *map(str, PurePath(file).parents)]
     known = set(map(os.path.normpath, filter(None, names)))
-
-    def is_here(ignore: Ignore) -> bool:
-        if ignore.where is None or ignore.where in known or ignore.path in known:
-            return True
-        return "<" in ignore.where and comparable(ignore.where) == comparable(kernel)
-
-    return [each for each in ignores if each.code == code and is_here(each)]
+    return [
+        each
+        for each in ignores
+        if each.code == code
+        if each.where in known or each.path in known or KernelOptions(each.where).covers(kernel)
+    ]
 
 
 def is_silenced(ignores: Collection[Ignore], kernel: str, code: str, site: SiteReport) -> bool:
