@@ -106,6 +106,9 @@ class Access:
 class VyreOp(IRDLOperation):
     """The base of every op."""
 
+    if TYPE_CHECKING:  # IRDL would take it for a part of the op.
+        written_at: LocationAttr | Location
+
     @property
     def location(self) -> LocationAttr:
         """Made of `written_at` on first use: it costs as much as its op, and few are ever read."""
@@ -115,7 +118,7 @@ class VyreOp(IRDLOperation):
 
     @location.setter
     def location(self, location: LocationAttr) -> None:
-        self.written_at: LocationAttr | Location = location
+        self.written_at = location
 
     def memory_accesses(self) -> tuple[Access, ...]:
         """The one place that says which elements of which bindings an op touches."""
