@@ -43,14 +43,14 @@ def unqualified_name(kernel: str) -> str:
     return qualified_name(kernel).rpartition("::")[2]
 
 
-def in_toolkit_types(kernel: str) -> str:
+def in_toolkit_types(name: str) -> str:
     """
-    With the 16-bit floats among its arguments named as nvcc names them.
+    A kernel's or a type's, with the 16-bit floats among its arguments named as nvcc names them.
 
     >>> in_toolkit_types("half<__fp16,__bf16>(half2*, std::bfloat16_t, my::half)")
     'half<__half,__nv_bfloat16>(__half2*, __nv_bfloat16, my::half)'
     """
-    return _ALIAS.sub(lambda alias: _CLASS_OF[alias[0]], kernel)
+    return _ALIAS.sub(lambda alias: _CLASS_OF[alias[0]], name)
 
 
 def comparable(kernel: str) -> str:

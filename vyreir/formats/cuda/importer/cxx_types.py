@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from vyreir.dialect.collecting import reachable
+from vyreir.dialect.kernel_names import in_toolkit_types
 from vyreir.dialect.types import BF16, F16, F32, F64, I1, ValueType, integer_type
 from vyreir.formats.cuda.importer.cursors import BASE, Node, Refusal, Tree, call
 from vyreir.formats.drafting.draft import PastALimit
@@ -60,7 +61,7 @@ class CxxType:
         self._offsets: dict[Node, int] = {}
 
     def __str__(self) -> str:
-        return str(call("getTypeSpelling", self.raw))
+        return in_toolkit_types(call("getTypeSpelling", self.raw))
 
     def unsupported(self) -> Refusal:
         if self._clang_kind == "Dependent":

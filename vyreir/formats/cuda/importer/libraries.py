@@ -8,6 +8,7 @@ from vyreir.formats.cuda.importer.cursors import Node
 from vyreir.formats.cuda.importer.cxx_types import CxxType, can_write_through
 from vyreir.formats.cuda.importer.expressions import object_of
 from vyreir.formats.cuda.importer.objects import referent
+from vyreir.formats.cuda.importer.soundness import IF_A_HEADER_IS_MISSING
 from vyreir.formats.cuda.importer.unread import held, reached, unknown
 from vyreir.formats.drafting.draft import Value
 from vyreir.formats.drafting.made import opaque
@@ -38,7 +39,7 @@ def lower_library_call(context: Context, call: Node, variant: str) -> Result:
         return _computed(context, _name(callee), operands, type)
     if variant == _UNDECLARED:
         why = f"'{_name(callee)}' is not declared, and is taken to be a function that gives an int"
-        context.draft.guess(why, "if a missing header declares it, add its folder with -I DIR")
+        context.draft.guess(why, IF_A_HEADER_IS_MISSING)
     elif variant:
         buffer = context.memory.buffer(variant, variant, Space.GLOBAL, None, None)
         operands.append(Pointer(buffer))

@@ -34,6 +34,7 @@ from vyreir.formats.cuda.importer.scanning import identifiers
 from vyreir.formats.cuda.importer.unit import ClangError, Unit
 from vyreir.formats.drafting.draft import PastALimit
 
+IF_A_HEADER_IS_MISSING = "if a missing header declares it, add its folder with -I DIR"
 _PLAIN_RECORDS = ("StructDecl", "ClassDecl", "UnionDecl")
 _RECORDS = (*_PLAIN_RECORDS, *CLASS_TEMPLATES)
 _OWN = ("ParmDecl", "FieldDecl", "TemplateTypeParameter", "NonTypeTemplateParameter")
@@ -124,7 +125,7 @@ class Soundness:
         elif (name := _UNKNOWN.search(message)) and (hidden := self._hidden_macro(name[1])):
             advice = hidden
         elif self.unit.missing_headers:
-            advice = "if a missing header declares it, add its folder with -I DIR"
+            advice = IF_A_HEADER_IS_MISSING
         elif "undeclared" in message or "unknown type" in message:
             advice = "define it with -D NAME=VALUE, or pass the file that includes this one"
         return Refusal(message, advice, at)

@@ -83,7 +83,7 @@ def _variant(
     sizes = list(map(Substitution(known), met.block))
     block = _dims(sizes)
     is_assumed = block is None and options.block is None
-    if is_assumed and any(map(is_number, sizes)) | any(isinstance(e, tuple) for e in sizes):
+    if is_assumed and any(is_number(e) or isinstance(e, tuple) for e in sizes):
         block, values = _likely_block(sizes, guards, bound() or MAX_THREADS)
         known |= {name: each for name, each in values.items() if each != _LARGE}
         guards += [apply("==", *each) for each in zip(sizes, block or (), strict=False)]
@@ -148,7 +148,6 @@ def _host_call(arguments: dict[str, Term], grid: list[Term], guards: list[Term])
 
 def distinct(found: Sequence[Variant], deciding: Set[str], options: ReadOptions) -> list[Variant]:
     """Of launches in one block. `deciding` are the parameters that an access depends on."""
-
     names = deciding - options.args.keys()
     differing = {n for n in names if len({each.launch.arguments.get(n) for each in found}) > 1}
 

@@ -170,8 +170,13 @@ def under(guards: Iterable[Term], term: Value) -> Value:
     return Substitution(settled_by(e for e in guards if not leaves.isdisjoint(leaves_of(e))))(term)
 
 
+def _is_fixed(step: Term) -> bool:
+    """A field or a constant index."""
+    return isinstance(step, int) or (isinstance(step, str) and step.startswith("."))
+
+
 def part_of(whole: Value, step: Term) -> Value:
-    is_fixed = isinstance(step, int) or (isinstance(step, str) and step.startswith("."))
+    is_fixed = _is_fixed(step)
     if isinstance(whole, Record):
         if is_fixed:
             return whole.parts[step] if step in whole.parts else part_of(whole.rest, step)
@@ -207,8 +212,10 @@ def part_at(whole: Value, path: str) -> Value:
 
 
 def choice(test: Term, a: Value, b: Value) -> Value:
-    if a is b or not (isinstance(a, Record) or isinstance(b, Record)):
-        return a if a is b else apply("?", test, a, b)
+    if a is b:
+        return a
+    if not (isinstance(a, Record) or isinstance(b, Record)):
+        return apply("?", test, a, b)
     records = [each if isinstance(each, Record) else Record({}, each) for each in (a, b)]
     steps = {**records[0].parts, **records[1].parts}
     parts = {step: choice(test, part_of(a, step), part_of(b, step)) for step in steps}
@@ -219,7 +226,7 @@ def _with_part(whole: Value, path: tuple[Term, ...], value: Value) -> Value:
     if not path:
         return value
     step = path[0]
-    if not isinstance(step, int) and not (isinstance(step, str) and step.startswith(".")):
+    if not _is_fixed(step):
         return None
     record = whole if isinstance(whole, Record) else Record({}, whole)
     changed = _with_part(part_of(whole, step), path[1:], value)
