@@ -7,6 +7,9 @@
   VYRE_PAIRWISE(H2, of_two, of_one) \
   VYRE_FN H2 operator symbol(const H2 &a, const H2 &b) { return of_two(a, b); } \
   VYRE_FN H2 &operator symbol##=(H2 &a, const H2 &b) { return a = of_two(a, b); }
+#define VYRE_UNFUSED(H, H2, symbol, op) \
+  VYRE_INTRINSIC H __h##op##_rn(H a, H b) { return a symbol b; } \
+  VYRE_PAIRWISE(H2, __h##op##2_rn, __h##op##_rn)
 #define VYRE_OF_HALF(R, name, op, H) \
   VYRE(op) R __vyre_##name(H); VYRE_INTRINSIC R name(H a) { return __vyre_##name(a); }
 #define VYRE_EXTREME(H, H2, op) \
@@ -42,6 +45,7 @@
   VYRE(cast) H __double2##name(double); VYRE(cast) float __##name##2float(H); \
   VYRE_OPERATOR(H, H2, +, __hadd, __hadd2) VYRE_OPERATOR(H, H2, -, __hsub, __hsub2) \
   VYRE_OPERATOR(H, H2, *, __hmul, __hmul2) VYRE_OPERATOR(H, H2, /, __hdiv, __h2div) \
+  VYRE_UNFUSED(H, H2, +, add) VYRE_UNFUSED(H, H2, -, sub) VYRE_UNFUSED(H, H2, *, mul) \
   VYRE_EXTREME(H, H2, min) VYRE_EXTREME(H, H2, max) \
   VYRE_OF_HALF(H, __hneg, neg, H) VYRE_OF_HALF(H, __habs, abs, H) \
   VYRE_OF_HALF(H, hexp, exp, H) VYRE_OF_HALF(H, hlog, log, H) VYRE_OF_HALF(H, hsqrt, sqrt, H) \
