@@ -152,7 +152,7 @@ TAKES, OUT = 'vyre.opaque "asm"(%tile)\n', "vyre.store %x, %data[%t] : ui32"
         (THROUGH_A_TILE.format("%t"), THROUGH_A_TILE.format("%two"), "changed the result"),
         (STORE + TAKES, TAKES + STORE, "what is given to the opaque ops"),
         (STORE + TAKES + LOAD + OUT, STORE + LOAD + TAKES + OUT, "changed the result"),
-        (TAKES, "", "the layout of 'tile'"),
+        (TAKES, "", "what is given to the opaque ops"),
     ],
 )
 def test_the_check_sees_a_fault_around_an_opaque_op(before, after, fault):

@@ -33,3 +33,14 @@ def test_a_wait_ends_and_two_calls_of_one_op_differ():
     merged = only_kernel(vyreir.parse(ELAPSED.replace("%b, %a", "%a, %a")))
     with pytest.raises(VyreError, match="changed the result"):
         checker.check("merge", merged)
+
+
+def test_a_layout_is_kept_for_as_long_as_an_opaque_op_takes_its_binding():
+    dead = '%no = vyre.const false : i1 vyre.if %no { vyre.opaque "fill"(%s) }'
+    text = ELAPSED.replace('vyre.opaque "fill"(%s)', dead)
+    checker = Checker(only_kernel(vyreir.parse(text)), TARGETS["sm_90"])
+    with pytest.raises(VyreError, match="changed the layout of 's'"):
+        checker.check("pad", only_kernel(vyreir.parse(text.replace("4x8", "4x9"))))
+    module = vyreir.parse(text)
+    vyreir.run_passes(module, "canonicalize", check=True)
+    assert not only_kernel(module).bindings[1].opaque_users

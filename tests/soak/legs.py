@@ -151,8 +151,8 @@ class _Trial:
             self.tally["ran", each.name] += 1
             self.tally["fired", each.name] += bool(each.run(self.kernel, context))
         verify_kernel(self.kernel)
-        if check._declarations(self.kernel) != self.declared:
-            raise _Wrong(WRONG, "a buffer that an opaque op takes has changed")
+        if what := check._changed(self.declared, self.kernel):
+            raise _Wrong(WRONG, f"{what} has changed")
         self.is_plain = not {"vyre.opaque", *_TENSOR_OPS} & {op.name for op in walk(self.kernel)}
 
     def _by_reference(self):

@@ -19,7 +19,7 @@ from vyreir.diagnostics import Diagnostic, Reporter, VyreError, plural, spelled_
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.literals import Number
 from vyreir.dialect.navigation import location_of, walk
-from vyreir.dialect.ops import Access, Dims, GuessOp, KernelOp, OpaqueOp, ParamOp
+from vyreir.dialect.ops import Access, BindingOp, Dims, GuessOp, KernelOp, OpaqueOp, ParamOp
 from vyreir.dialect.types import I1, type_of
 from vyreir.dialect.understood import needed_opaques
 from vyreir.execution.compare import first_difference
@@ -140,11 +140,9 @@ class Checker:
         if text == self._accepted:
             return
         name = kernel.sym_name.data
-        declared = _declarations(kernel)
-        for what in (*self._declared, *declared):
-            if self._declared.get(what) != declared.get(what):
-                message = f"check failed: '{pass_name}' changed {what} in '{name}'"
-                raise VyreError.at(location_of(kernel), message)
+        if what := _changed(self._declared, kernel):
+            message = f"check failed: '{pass_name}' changed {what} in '{name}'"
+            raise VyreError.at(location_of(kernel), message)
         placed = self._placed_alike(kernel)
         for description, trial in self._trials:
             if fault := self._fault(placed, trial):
@@ -214,6 +212,18 @@ def _opaques(kernel: KernelOp) -> list[OpaqueOp]:
     return [op for op in walk(kernel) if isinstance(op, OpaqueOp)]
 
 
+def _changed(declared: dict[str, object], kernel: KernelOp) -> str | None:
+    """A layout is free once no opaque op takes its binding, as when their branch was dead."""
+    now = _declarations(kernel)
+    free = {_layout_of(each) for each in kernel.bindings if not each.opaque_users}
+    kept = (what for what in (*declared, *now) if what not in free)
+    return next((what for what in kept if declared.get(what) != now.get(what)), None)
+
+
+def _layout_of(binding: BindingOp) -> str:
+    return f"the layout of '{binding.label.data}'"
+
+
 def _declarations(kernel: KernelOp) -> dict[str, object]:
     """What a kernel says of itself that no trial would miss, since each gives every buffer."""
     found: dict[str, object] = {}
@@ -222,7 +232,7 @@ def _declarations(kernel: KernelOp) -> dict[str, object]:
             values = binding.initial_values.data.data.rstrip(b"\0")
             found[f"the initial values of '{binding.label.data}'"] = values
         if binding.opaque_users:
-            found[f"the layout of '{binding.label.data}'"] = *binding.buffer, binding.space
+            found[_layout_of(binding)] = *binding.buffer, binding.space
     for param in kernel.params:
         if param.null_of is not None:
             found[f"the test of whether '{param.null_of.data}' is null"] = param.label.data
