@@ -31,7 +31,13 @@ from vyreir.dialect.types import type_of
 from vyreir.execution.dependence import Dependence
 from vyreir.formats import seems_to_hold_a_kernel
 from vyreir.formats.cuda.importer.cursors import Node, Refusal, call
-from vyreir.formats.cuda.importer.file import ImportedFile, import_file, one_at_a_time, shown
+from vyreir.formats.cuda.importer.file import (
+    IF_THE_BLOCK_IS_WRONG,
+    ImportedFile,
+    import_file,
+    one_at_a_time,
+    shown,
+)
 from vyreir.formats.cuda.importer.host.importer import EveryLaunch
 from vyreir.formats.cuda.importer.instances import MOST_INSTANCES
 from vyreir.formats.cuda.importer.kernel import Lowered, parameter_names
@@ -44,7 +50,7 @@ from vyreir.formats.host import HostCall
 from vyreir.formats.options import KernelOptions, NoKernelError, ReadOptions
 
 _NO_LAUNCH = "reading nvcc's PTX, with no launch"
-_GIVE = "give the block with --block X,Y,Z"
+_GIVE_THE_BLOCK = "give the block with --block X,Y,Z"
 
 
 def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp], list[Diagnostic]]:
@@ -87,7 +93,9 @@ def read_with_nvcc(source: Source, options: ReadOptions) -> tuple[list[KernelOp]
         if found:
             message = f"nvcc compiles '{found[0].sym_name.data}', which an #if hides from clang"
             said.append(
-                Diagnostic("warning", f"{message}; {_NO_LAUNCH}", location_of(found[0]), _GIVE)
+                Diagnostic(
+                    "warning", f"{message}; {_NO_LAUNCH}", location_of(found[0]), _GIVE_THE_BLOCK
+                )
             )
         return [*kernels, *found], [*said, *errors, *importer.notes(), *refusals.values()]
 
@@ -147,7 +155,7 @@ def _without_clang(
     if not kernels:
         return [], [*errors, *said]
     message = f"{errors[0].message if errors else 'clang finds no kernel'}; {_NO_LAUNCH}"
-    return kernels, [Diagnostic("warning", message, Location(source.name), _GIVE), *said]
+    return kernels, [Diagnostic("warning", message, Location(source.name), _GIVE_THE_BLOCK), *said]
 
 
 def _only_in_ptx(
@@ -258,7 +266,7 @@ class FromPtx(EveryLaunch):
         for kernel in kernels if self.options(choice).block is None else ():
             message = f"assuming blocks of {shown(kernel.workgroup_size)} threads for {{}}"
             own = choice._replace(name=kernel.sym_name.data)
-            self.assume(own, message, "if that is wrong, add --block X,Y,Z")
+            self.assume(own, message, IF_THE_BLOCK_IS_WRONG)
         return kernels, faults
 
     def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:

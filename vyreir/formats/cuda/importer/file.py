@@ -29,8 +29,10 @@ from vyreir.formats.cuda.importer.missing_headers import UnreadHeaders, missing_
 from vyreir.formats.cuda.importer.op_counts import first_past_the_limit, past_the_limit_as_typed
 from vyreir.formats.cuda.importer.selection import Choice, Selection
 from vyreir.formats.drafting.hints import NO_HINTS
+from vyreir.formats.launch import likely_block
 from vyreir.formats.options import ReadOptions
 
+IF_THE_BLOCK_IS_WRONG = "if that is wrong, add --block X,Y,Z"
 _USUAL_THREADS = 256
 _HOW_OPS_COUNT = "statements and operators are counted, with macros expanded and calls inlined"
 # What our own writer puts above a kernel.
@@ -200,17 +202,21 @@ class Importer:
     def _bounds(self) -> dict[Node, int]:
         return launch_bounds(self.unit, self._functions)
 
+    def _bound(self, function: Node) -> int:
+        """The most threads that its `__launch_bounds__` allows, or 0 if it has none."""
+        return self._bounds.get(function, 0)
+
     def _with_likely_block(
         self, function: Node, lower: Callable[[Dims], Lowered]
     ) -> tuple[Lowered, _Assumption]:
-        bound = self._bounds.get(function, 0)
+        bound = self._bound(function)
         threads = bound if 0 < bound <= MAX_THREADS else _USUAL_THREADS
         lowered = lower((threads, 1, 1))
         if (block := self._likely_shape(lowered, threads)) != (threads, 1, 1):
             lowered = lower(block)
         reason = ", by __launch_bounds__" if threads == bound else ""
         assumed = f"assuming blocks of {shown(block)} threads for {{}}{reason}"
-        return lowered, _Assumption(assumed, "if that is wrong, add --block X,Y,Z")
+        return lowered, _Assumption(assumed, IF_THE_BLOCK_IS_WRONG)
 
     def _block_in_comment(self, function: Node) -> Dims | None:
         file, start, _ = function.extent
@@ -227,12 +233,7 @@ class Importer:
         declared = [each.declaration for each in lowered.buffers.values() if each.declaration]
         types = map(self.unit.types.of, declared)
         rows = [each.inner.count or 0 for each in types if each.inner.kind == "array"]
-        width = 32 if rows and min(rows) >= 32 else 16
-        if "z" in used and threads % 64 == 0:
-            return 8, 8, threads // 64
-        if "y" in used and threads % width == 0:
-            return width, threads // width, 1
-        return threads, 1, 1
+        return likely_block(used, threads, 32 if rows and min(rows) >= 32 else 16)
 
 
 def _take(launch: Launch, kernel: KernelOp, options: ReadOptions) -> list[str]:

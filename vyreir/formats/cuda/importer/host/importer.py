@@ -11,7 +11,7 @@ from vyreir.dialect.collecting import grouped
 from vyreir.dialect.ops import Dims
 from vyreir.execution.dependence import Dependence
 from vyreir.formats.cuda.importer.cursors import Node
-from vyreir.formats.cuda.importer.file import Importer, shown
+from vyreir.formats.cuda.importer.file import IF_THE_BLOCK_IS_WRONG, Importer, shown
 from vyreir.formats.cuda.importer.host.distinct import Variant, distinct, in_turns, variants
 from vyreir.formats.cuda.importer.host.expressions import Met
 from vyreir.formats.cuda.importer.host.walk import of_instance
@@ -43,6 +43,10 @@ class EveryLaunch(Importer):
             kept += taken
         super().__init__(selection, kept)
         self._lowered: dict[tuple[Node, int | None, Dims], Lowered] = {}
+        self._may_share = False
+        """Two launches may have the same sizes, so each gets a copy of the kernel."""
+        self._has_guessed = False
+        """Nothing gave the block of the latest kernel."""
 
     def _lower(self, function: Node, name: str, shared_bytes: int | None, block: Dims) -> Lowered:
         if (key := (function, shared_bytes, block)) not in self._lowered:
@@ -97,9 +101,6 @@ class EveryLaunch(Importer):
             return met.get(function, [])
         return list(of_instance(met[template], function))
 
-    def _bound(self, function: Node) -> int:
-        return self._bounds.get(function, 0)
-
     def _sizes(self, choice: Choice, variant: Variant) -> tuple[Dims | None, int | None]:
         options, launch = self.options(choice), variant.launch
         shared = launch.shared_bytes if options.shared_bytes is None else options.shared_bytes
@@ -122,7 +123,7 @@ class EveryLaunch(Importer):
         launch, (block, shared) = variant.launch, self._sizes(choice, variant)
         if variant.is_block_assumed and block:
             message = f"assuming blocks of {shown(block)} threads for {{}}, as its launch allows"
-            self.assume(choice, message, "if that is wrong, add --block X,Y,Z")
+            self.assume(choice, message, IF_THE_BLOCK_IS_WRONG)
         else:
             block = self.options(choice).block
         lowered = self.kernel(choice, launch, block, shared)
