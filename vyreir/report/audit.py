@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyreir.analysis.compiled.sites import CompiledSite, Part
 from vyreir.analysis.facts import KernelFacts
-from vyreir.diagnostics import Diagnostic, Reporter, all_of
+from vyreir.diagnostics import Diagnostic, Reporter, all_of, spelled_dims
 from vyreir.dialect.navigation import kernels, location_of
 from vyreir.dialect.ops import GuessOp, KernelOp, OpaqueOp
 from vyreir.execution.costs import Cost
@@ -74,7 +74,7 @@ def audit_kernel(
     grid_assumed = kernel.grid is None
     with trials.launch():
         if strays := _strays(trials.facts):
-            block = ",".join(map(str, kernel.workgroup_size))
+            block = spelled_dims(kernel.workgroup_size)
             message = f"with blocks of {block}, {strays[0].reason}, so the figures are too low"
             advice = "give the real launch with --block, --arg and --shared-bytes"
             warn(Diagnostic("warning", message, strays[0].location, advice))
@@ -82,7 +82,6 @@ def audit_kernel(
 
 
 def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelReport:
-    const_budget, shared_budget, ignores, *_ = options
     facts, kernel = trials.facts, trials.facts.kernel
     name = kernel.sym_name.data
     planned: list[Any] = [rewrite.plan(facts) for rewrite in options.rewrites]
@@ -92,7 +91,7 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
     offers = [Offer(rewrite, plan) for rewrite, plans in pairs for plan in plans]
     banks, coalesce = analyze_bank_conflict(facts, layouts), analyze_coalesce(facts)
     sites: list[AnySite] = [*banks.sites, *coalesce.sites]
-    silenced = partial(is_silenced, ignores, name)
+    silenced = partial(is_silenced, options.ignores, name)
     return KernelReport(
         kernel_id=name,
         target=target.name,
@@ -114,8 +113,8 @@ def _audit(trials: Trials, target: Target, options: AuditOptions) -> KernelRepor
         bank_conflict=banks,
         coalesce=coalesce,
         vec_pack=analyze_vec_pack(facts, packs),
-        const_buffer_promote=analyze_const_promote(facts, const_budget, constants),
-        shared_mem_promote=analyze_shared_promote(facts, shared_budget, tiles),
+        const_buffer_promote=analyze_const_promote(facts, options.const_budget, constants),
+        shared_mem_promote=analyze_shared_promote(facts, options.shared_budget, tiles),
     )
 
 

@@ -13,9 +13,9 @@ from vyreir.dialect.ops import KernelOp
 from vyreir.execution.support import target_for
 from vyreir.hardware.targets import Target
 from vyreir.report.codes import FOR_A_SWAP, RULES
+from vyreir.report.guesses import Guesses
 from vyreir.report.model import AnySite, KernelReport
 from vyreir.report.swapped_axes import best_swap
-from vyreir.report.trials import Trials
 from vyreir.transforms.bank_pad.analysis import analyze_bank_conflict
 from vyreir.transforms.base import KernelPass, PassContext
 from vyreir.transforms.coalesce import analyze_coalesce
@@ -42,7 +42,7 @@ def preview_fixes(
     if not report.findings:
         return {}
     target = target_for(kernel, target)
-    with Trials(KernelFacts(kernel, target)).launch():
+    with Guesses(KernelFacts(kernel, target)).launch():
         return _previews(kernel, report, target, rewrites)
 
 
