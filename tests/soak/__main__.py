@@ -90,7 +90,11 @@ def _plant(options):
 
 
 def _replay(options):
-    failures = failures_in([Case.read(options.replay.read_text())], tally := Tally())
+    try:
+        case = Case.read(options.replay.read_text())
+    except (OSError, ValueError, TypeError) as error:
+        sys.exit(f"{options.replay}: error: not a failure that the soak saved: {error}")
+    failures = failures_in([case], tally := Tally())
     for failure in failures:
         print(f"FAILED {failure.leg}: {failure.kind}\n{failure.detail}")
     print(tally.progress())
