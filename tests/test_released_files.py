@@ -9,6 +9,7 @@ Each `.generic.mlir` is the generic form of the `.vyre` beside it, and `marked.m
 
 import json
 import os
+import re
 import shutil
 
 import jsonschema
@@ -19,6 +20,7 @@ import vyreir
 from helpers.commands import vyre
 from helpers.support import DATA, EXAMPLES, ROOT, SCRIPTS, package, program
 from vyreir.dialect.navigation import only_kernel
+from vyreir.dialect.ops import OP_NAMES
 
 RELEASE, NEWER = DATA / "release_0.1", DATA / "unreleased"
 
@@ -71,6 +73,36 @@ def test_mlir_keeps_what_its_vyre_attributes_say():
     for module in (original, back):
         result = vyreir.run(module, {"the source": source, "table": table})
         assert result.outputs["dst"].tolist() == np.maximum(source - 3, -7).tolist()
+
+
+def test_mlir_keeps_what_its_newer_vyre_attributes_say():
+    program("mlir-opt")
+    original, back = (vyreir.load(NEWER / f"marked.{suffix}") for suffix in ("vyre", "mlir"))
+    assert declarations(back) == declarations(original)
+    kernel = only_kernel(back)
+    assert {"fixed_workgroup", "may_fuse"} <= kernel.attributes.keys()
+    marks = [
+        (op.attributes.get("cache_hint"), op.attributes.get("memory_scope")) for op in kernel.walk()
+    ]
+    assert [each.data for pair in marks for each in pair if each] == ["cg", "wt", "block", "system"]
+    assert sum("volatile" in op.attributes for op in kernel.walk()) == 1
+    source = np.arange(64, dtype=np.int32)
+    inputs = {"src": source, "bias": np.array([5], np.int32), "count": np.zeros(1, np.uint32)}
+    for module in (original, back):
+        outputs = vyreir.run(module, inputs).outputs
+        assert outputs["dst"].tolist() == (source // 8 * 8 * -2 + 5).tolist()
+        assert outputs["count"].tolist() == [64]
+        with pytest.raises(vyreir.VyreError, match="code 8: no bias"):
+            vyreir.run(module, {"src": source}, args={"no bias": True})
+
+
+def test_every_vyre_attribute_that_we_write_in_mlir_is_in_a_stored_file():
+    def names(paths):
+        return {name for path in paths for name in re.findall(r"vyre\.\w+", path.read_text())}
+
+    written = names((ROOT / "vyreir/formats/mlir/writer").glob("*.py")) - set(OP_NAMES)
+    assert "vyre.slot" in written
+    assert written <= names(DATA.glob("*release*/marked.mlir"))
 
 
 @pytest.fixture
