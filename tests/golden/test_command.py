@@ -193,6 +193,7 @@ def test_a_folder_leaves_written_checks_alone(test):
     [
         (RUN + "// RUN: false\n", "k.vyre:2:4: error: the RUN line failed: 'false' ended with"),
         ("// RUN: grep vyre %s absent | FileCheck %s\n", "absent: No such file"),
+        ("// RUN: grep x one two | FileCheck %s\n", "directory\nnote: it said: grep: two: No"),
         ("// RUN: no-such-tool | FileCheck %s\n", "command not found"),
         ("// RUN: true | FileCheck %s\n", "gets no input"),
         ("// RUN: true\n", "no RUN line has FileCheck"),

@@ -217,6 +217,6 @@ def _failure(at: Location, results: list[Any], timeout: str | None) -> VyreError
     words = [str(word) for word in failed[0].command.args]
     name = "FileCheck" if _COPY in words else os.path.basename(words[0])
     said = (failed[0].stderr or failed[0].stdout).strip().splitlines()[:_QUOTED_LINES]
-    notes = (Diagnostic("note", "\n    ".join(["it said:", *said])),) if said else ()
+    notes = tuple(Diagnostic("note", f"it said: {line}") for line in said)
     message = f"the RUN line failed: '{name}' ended with status {failed[0].exitCode}"
     return VyreError(Diagnostic("error", message, at, None, notes))
