@@ -106,6 +106,23 @@ def test_an_inline_launch_gives_sizes_names_and_typical_values():
     assert [binding.label.data for binding in kernel.bindings] == ["data"]
 
 
+def test_the_memory_of_a_launch_keeps_its_names():
+    program("mlir-opt")
+    text = """func.func @main() {
+      %c1 = arith.constant 1 : index
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+                 threads(%tx, %ty, %tz) in (%sx = %c1, %sy = %c1, %sz = %c1)
+                 workgroup(%left : memref<8xf32, 3>, // not %old
+                           %7 : memref<8xf32, 3>, %right : memref<8xf32, 3>)
+                 private(%own : memref<2xf32, 5>) {
+        gpu.terminator
+      }
+      return
+    }"""
+    kernel = only_kernel(read("k.mlir", text))
+    assert [each.label.data for each in kernel.bindings] == ["left", "shared1", "right", "own"]
+
+
 @pytest.mark.parametrize("flags", [(), ("--mlir-print-op-generic",)])
 def test_a_launch_is_known_for_mlir_in_a_pipe(flags):
     text = command("mlir-opt", *flags, ROOT / "tests/data/cases/mlir/launch.mlir").stdout

@@ -164,6 +164,11 @@ def _arguments(scope: Scope, op: generic.Op, launch: Launch) -> list[Value]:
     for position, argument in enumerate(arguments):
         space = "" if position < own else Space.SHARED if position < own + shared else Space.PRIVATE
         name = scope.names.of_argument(argument) or _host_name(scope, launch, position)
+        if space and not name:
+            keyword, first = (
+                ("workgroup", own) if space == Space.SHARED else ("private", own + shared)
+            )
+            name = scope.names.of_attribution(argument, keyword, position - first)
         name = name or f"{space or 'arg'}{position}"
         location = argument.loc or op.loc or location_attr(argument.position or op.position)
         with scope.at(location, f"the argument '{name}'"):

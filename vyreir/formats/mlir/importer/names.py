@@ -11,6 +11,7 @@ from vyreir.formats.mlir.parsing.generic import Op, Value
 _NAME = re.compile(r"%[\w$.-]+")
 _NUMBERED = re.compile(r"(arg)?[0-9]*")
 _COLUMNS_SEARCHED = 200
+_LINES_SEARCHED = 32
 
 
 class Names:
@@ -40,6 +41,17 @@ class Names:
         _, line, column = argument.position
         written = _NAME.match(self._line(line) or "", column - 1)
         return _meaningful(written[0]) if written else None
+
+    def of_attribution(self, argument: Value, keyword: str, number: int) -> str | None:
+        """Outlining locates the `workgroup(…)` and `private(…)` of a `gpu.launch` at the launch."""
+        if self._line is None or argument.position is None:
+            return None
+        _, line, column = argument.position
+        lines = (self._line(each) or "" for each in range(line, line + _LINES_SEARCHED))
+        head = re.sub(r"//.*", "", "\n".join(lines)[column - 1 :])
+        listed = re.match(rf"gpu\.launch\b[^{{]*?\b{keyword}\s*\(([^{{]*)", head)
+        written = _NAME.findall(listed[1]) if listed else []
+        return _meaningful(written[number]) if number < len(written) else None
 
 
 def _meaningful(name: str) -> str | None:
