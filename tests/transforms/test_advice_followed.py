@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import vyreir
 from helpers.audited import audit, read
 from helpers.conversions import assert_same_outputs
 from helpers.support import package, program
@@ -181,3 +182,30 @@ def test_what_cannot_be_said_gets_no_formula(declarations, tile):
 )
 def test_a_strided_or_viewed_memref(type, made, said, edits):
     check(mlir(type, made), said, edits)
+
+
+def test_a_pad_that_keeps_merged_loads_asks_only_for_a_new_declaration():
+    text = """vyre.kernel @k workgroup [32, 1, 1] {
+      %out = vyre.binding "out" slot 0 global write_only : memref<32xf32>
+      %t = vyre.binding "t" slot 1 shared read_write : memref<32x32xf32>
+      %c0 = vyre.const 0 : ui32
+      %c1 = vyre.const 1 : ui32
+      %c32 = vyre.const 32 : ui32
+      %zero = vyre.const 0.0 : f32
+      %x = vyre.local_id x
+      %rows = vyre.loop iter_args(%r = %c0) -> (ui32) {
+        vyre.store %zero, %t[%r, %x] : f32
+        %below = vyre.add %r, %c1 : ui32
+        %goes_on = vyre.cmp lt, %below, %c32 : ui32
+        vyre.yield %goes_on, %below : i1, ui32
+      }
+      vyre.barrier
+      %sum = vyre.for %k = %c0 to %c32 step %c1 iter_args(%a = %zero) -> (f32) {
+        %v = vyre.load %t[%x, %k] : f32
+        %next = vyre.add %a, %v : f32
+        vyre.yield %next : f32
+      }
+      vyre.store %sum, %out[%x] : f32
+    }"""
+    [remark] = vyreir.run_passes(vyreir.parse(text), "bank-pad{strategy=pad}")
+    assert remark.help == "declare t[32][36] in place of t[32][32]"

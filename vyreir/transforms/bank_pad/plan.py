@@ -123,7 +123,8 @@ class LayoutPlan(Plan):
         advice = advice_for(self.layout, self.binding, self.stray)
         advice += strides_advice(self.strides)
         run = max(self.merged.values(), default=1) // element_span(self.binding)
-        if run > 1 and not self.is_pitch_alone:
+        keeps_subscripts = self.row_change and isinstance(self.row_change.layout, Padding)
+        if run > 1 and not (self.is_pitch_alone or keeps_subscripts):
             advice += f"; to keep each {run} neighbours in one instruction, work out the place of"
             advice += " the first, and add the others' offsets to that"
         return advice
