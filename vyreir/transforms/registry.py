@@ -84,7 +84,9 @@ class PassRegistry:
         for name in self.names:
             found = self._class(name)
             summary = inspect.cleandoc(found.__doc__ or "").partition("\n")[0]
-            lines.append(f"{name:<24}{summary}")
+            # A dataclass with no docstring is given its signature as one.
+            is_signature = summary.startswith(f"{found.__name__}(")
+            lines.append(name if is_signature or not summary else f"{name:<23} {summary}")
             lines += [
                 f"{'':<26}{option}: {_describe_type(type)}"
                 for option, type in _options(found).items()
@@ -147,6 +149,13 @@ def _instance(found: type[ModulePass], spec: ArgSpec) -> ModulePass:
         type = options.get(name.replace("_", "-"))
         if type is None:
             advice = did_you_mean(name, options) or f"its options are {', '.join(options)}"
+            field = name.replace("-", "_")
+            if field in inspect.get_annotations(found) and "__dataclass_fields__" not in vars(
+                found
+            ):
+                advice = (
+                    f"put @dataclass(frozen=True) on {found.__name__}, to make its fields options"
+                )
             raise VyreError.at(None, f"'{spec.name}' has no option '{name}'", advice)
         is_flag = type is bool or bool in get_args(type)
         # mlir-opt also sets a switch by its name alone, and by 0 or 1.
