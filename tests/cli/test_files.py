@@ -59,6 +59,7 @@ def test_an_empty_file_is_an_empty_module(text, tmp_path):
         (None, "cannot read the file: no such file or directory"),
         ("folder", "cannot read the file: is a directory"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "this is a binary file, not text"),
+        (b"ML\xefR\rMLIR22.1.0\0\x01", "help: it is MLIR bytecode"),
         (b"\xff\xfev\0y", "the file is not valid UTF-16"),
         (b"\xe9", "unexpected byte 0xE9"),
     ],

@@ -16,10 +16,14 @@ from vyreir.diagnostics.messages import Location, VyreError
 STDIN_NAME = "<stdin>"
 SPLIT_MARKER = "// -----"
 SPLIT_LINE = re.compile(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$")
-_ELF_OR_FATBIN = (b"\x7fELF", b"\x50\xed\x55\xba")
 _OF_MACHINE_CODE = (
     "give its source, or its PTX, from 'nvcc -ptx -lineinfo' or 'cuobjdump -xptx all'"
 )
+_ADVICE_BY_MAGIC = {
+    b"\x7fELF": _OF_MACHINE_CODE,
+    b"\x50\xed\x55\xba": _OF_MACHINE_CODE,
+    b"ML\xefR": "it is MLIR bytecode, which 'mlir-opt' without --emit-bytecode prints as text",
+}
 
 
 class Source:
@@ -88,7 +92,7 @@ class Source:
             raise VyreError.at(Location(self.name, 1, 1), message, "save it as UTF-8") from None
         # NVRTC's PTX is a C string, and is often saved with its end.
         if "\0" in text.removesuffix("\0")[:4096]:
-            advice = _OF_MACHINE_CODE if self.data.startswith(_ELF_OR_FATBIN) else None
+            advice = _ADVICE_BY_MAGIC.get(self.data[:4])
             raise VyreError.at(Location(self.name, 1, 1), "this is a binary file, not text", advice)
         return text
 

@@ -9,6 +9,7 @@ from math import prod
 from xdsl.dialects.builtin import (
     DenseArrayBase,
     FloatAttr,
+    IndexType,
     IntegerAttr,
     IntegerType,
     MemRefType,
@@ -52,7 +53,9 @@ def refused_at(where: Location | None, opening: str = "") -> Iterator[None]:
 
 def why_not_a_value_type(type: Attribute) -> Invalid:
     if isinstance(type, MemRefType):
-        return Invalid("a buffer cannot be used as a value")
+        return Invalid(
+            "a buffer cannot be used as a value", "load one, as in 'vyre.load %b[%i] : f32'"
+        )
     if isinstance(type, VectorType) and describe(type.element_type):
         return Invalid(
             f"{type} is not a valid vector: it needs a width of 2, 4, 8 or 16 and at most 16 bytes"
@@ -60,7 +63,10 @@ def why_not_a_value_type(type: Attribute) -> Invalid:
     if isinstance(type, IntegerType) and type.bitwidth in (8, 16, 32, 64):
         bits = type.bitwidth
         return Invalid(f"{type} has no signedness", f"write ui{bits} or si{bits}")
-    return Invalid(f"{type} is not a type that a value may have")
+    advice = (
+        "an index may have any integer type, such as ui32" if isinstance(type, IndexType) else None
+    )
+    return Invalid(f"{type} is not a type that a value may have", advice)
 
 
 def buffer_type(type: Attribute) -> BufferType:

@@ -89,6 +89,8 @@ def syntax_error(source: Source, lexer: Lexer, error: UnexpectedToken) -> VyreEr
     advice = did_you_mean(token, keywords) if token.type == "WORD" else None
     if token.type == "NUMBER" and "VALUE" in expected:
         advice = "make a value of it with 'vyre.const'"
+    elif token == ":" and "KERNEL" in expected:
+        advice = "this op is written without a type here"
     elif token.lower() in ("inf", "nan") and "NUMBER" in expected:
         advice = "write its bits, as in 0x7F800000 : f32"
     return VyreError.at(here, f"expected {one_of(wanted)}, found {found}", advice)

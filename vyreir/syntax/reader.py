@@ -28,6 +28,16 @@ from vyreir.syntax.spelling import write_type
 Children = list[Any]
 _Head = tuple[Token, list[SSAValue], list[Attribute]]
 
+_SIZE_IS_FIXED = "use a 'vyre.const', and give the kernel the attribute 'fixed_workgroup'"
+# MLIR's names, where the nearest spelling among ours means something else, or none is near.
+_INSTEAD = {
+    "thread_id": "did you mean 'vyre.local_id'?",
+    "block_id": "did you mean 'vyre.workgroup_id'?",
+    "grid_dim": "did you mean 'vyre.num_workgroups'?",
+    "block_dim": _SIZE_IS_FIXED,
+    "workgroup_size": _SIZE_IS_FIXED,
+}
+
 
 def unknown_op(name: str, where: Location) -> VyreError:
     advice: str | None
@@ -35,6 +45,8 @@ def unknown_op(name: str, where: Location) -> VyreError:
     if dialect == "func" or mnemonic in ("func", "call"):
         advice = "write its ops in the kernel, or read MLIR or CUDA, whose calls are inlined"
         return VyreError.at(where, f"unknown op '{name}': the language has no functions", advice)
+    if mnemonic in _INSTEAD:
+        return VyreError.at(where, f"unknown op '{name}'", _INSTEAD[mnemonic])
     mnemonics = {known.removeprefix("vyre."): known for known in sorted(ops.OP_NAMES)}
     advice = did_you_mean(name.rpartition(".")[2], mnemonics)
     if advice:
