@@ -9,5 +9,5 @@ config.name = "my-kernels"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".vyre", ".mlir", ".cu"]
 config.environment["PATH"] = os.environ["PATH"]
-# The Python filecheck. Leave this line out to use LLVM's.
+# The Python filecheck. To use LLVM's, write its name here, such as "FileCheck-22".
 config.substitutions.append((r"\bFileCheck\b", "filecheck"))
