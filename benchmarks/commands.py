@@ -4,6 +4,7 @@ import shutil
 
 from measuring import EXAMPLES, ROOT, SEARCH, Missing, interleaved, once, plain_xdsl_opt, table
 
+_PRODUCTS = ("tensor/mma_gemm.cu", "costs/regtile.cu")
 _VYRE = """vyre.kernel @k{n} workgroup [32, 1, 1] {{
   %a = vyre.binding "a" slot 0 global read_write : memref<1024xf32>
   %c0 = vyre.const 0 : ui32
@@ -54,27 +55,25 @@ def _round_trips(scratch, kernels, loops):
     return commands
 
 
-def _in_starts(commands, rounds):
+def _in_starts(commands, rounds, targets=None):
     times = interleaved(commands, rounds)
     unit = times["xdsl-opt"].seconds
-    rows = (
-        [name, f"{each.seconds:.3f}", f"{each.seconds / unit:.2f}"] for name, each in times.items()
-    )
-    table(["Command", "CPU s", "`xdsl-opt` starts"], *rows)
+    heading = ["Command", "CPU s", "Share of `xdsl-opt`'s time"]
+    rows = [[name, f"{e.seconds:.3f}", f"{e.seconds / unit:.2f}"] for name, e in times.items()]
+    if targets:
+        heading.append("Target, at most")
+        rows = [[*row, targets.get(row[0], "")] for row in rows]
+    table(heading, *rows)
 
 
 def start_up(scratch, corpus):
     """A round trip of 12 ops, and the main job"""
     commands = _round_trips(scratch, 1, 1)
-    commands["`bank-pad` on the transpose"] = [
-        "vyre-opt",
-        "-p",
-        "bank-pad",
-        EXAMPLES / "transpose.vyre",
-    ]
+    main_job = "`bank-pad` on the transpose"
+    commands[main_job] = ["vyre-opt", "-p", "bank-pad", EXAMPLES / "transpose.vyre"]
     for command in commands.values():
         once(command)
-    _in_starts(commands, 15)
+    _in_starts(commands, 15, {"vyre-opt": 0.65, main_job: 1.0})
 
 
 def throughput(scratch, corpus):
@@ -84,7 +83,8 @@ def throughput(scratch, corpus):
         [name, f"{each.seconds:.2f}", f"{times['xdsl-opt'].seconds / each.seconds:.1f}"]
         for name, each in times.items()
     ]
-    table(["Tool", "CPU s", "Times as fast as `xdsl-opt`"], *rows)
+    rows = [[*row, "4.5; the goal is 6" if row[0] == "vyre-opt" else ""] for row in rows]
+    table(["Tool", "CPU s", "Times as fast as `xdsl-opt`", "Target, at least"], *rows)
 
 
 def keep_format(scratch, corpus):
@@ -137,7 +137,6 @@ def cuda(scratch, corpus):
     for path in sorted(EXAMPLES.glob("*.cu")):
         commands = {
             "audit": ["vyre-audit", path],
-            "diff": ["vyre-audit", path, "--diff"],
             "nvcc": ["nvcc", "-cubin", "-o", scratch / "out.cubin", path],
             "xdsl-opt": _round_trips(scratch, 1, 1)["xdsl-opt"],
         }
@@ -145,7 +144,19 @@ def cuda(scratch, corpus):
         rows.append(
             [f"`{path.name}`", *(f"{each:.2f}" for each in (*times, times[-1] + 2 * start))]
         )
-    table(["File", "Audit, CPU s", "With `--diff`", "`nvcc -cubin`", "Allowed"], *rows)
+    table(["File", "Audit, CPU s", "`nvcc -cubin`", "Allowed"], *rows)
+
+
+def diff(scratch, corpus):
+    """`vyre-audit --diff` beside its audit, on the examples and on two matrix products"""
+    cases = ROOT / "tests/data/cases"
+    rows = []
+    for path in (*sorted(EXAMPLES.glob("*.cu")), *(cases / each for each in _PRODUCTS)):
+        commands = {"audit": ["vyre-audit", path], "diff": ["vyre-audit", path, "--diff"]}
+        rounds = 5 if path.parent == EXAMPLES else 1
+        audit, patch = (each.seconds for each in interleaved(commands, rounds).values())
+        rows.append([f"`{path.name}`", *(f"{e:.2f}" for e in (audit, patch, patch / audit)), 2])
+    table(["File", "Audit, CPU s", "With `--diff`", "Ratio", "Target, at most"], *rows)
 
 
 def tensor(scratch, corpus):

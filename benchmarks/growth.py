@@ -68,9 +68,10 @@ def _accesses(count):
     return _kernel(_each(count, text) + _sink(count))
 
 
-def _bindings(count):
-    declared = '%b{n} = vyre.binding "b{n}" slot {slot} global read_only : memref<32xui32>'
-    text = "%x{n} = vyre.load %b{n}[%t] : ui32\n%v{next} = vyre.add %v{n}, %x{n} : ui32"
+def _bindings(count, index="%t"):
+    declared = '%b{n} = vyre.binding "b{n}" slot {slot} global read_only : memref<1024xui32>'
+    text = "%x{n} = vyre.load %b{n}[" + index + "] : ui32\n"
+    text += "%v{next} = vyre.add %v{n}, %x{n} : ui32"
     return _kernel(_each(count, text) + _sink(count), _each(count, declared))
 
 
@@ -153,7 +154,8 @@ def extremes(scratch, corpus):
         ("200,000 ops of arithmetic", _ops(66_667), every),
         ("200,000 ops in one index's chain", _chain(200_000), heavy),
         ("200,000 ops, 80,000 of them accesses", _accesses(40_000), heavy),
-        ("20,000 ops, 6,666 of them bindings", _bindings(6_666), heavy),
+        ("200,000 ops, 66,666 of them bindings", _bindings(66_666), heavy),
+        ("The same, each read with a stride", _bindings(66_666, "%v0"), heavy),
         (
             "Three nested loops of 10^9 trips, 2^31 workgroups",
             _kernel(billion + loops + inner, grid=2**31),
@@ -165,5 +167,5 @@ def extremes(scratch, corpus):
         (path := scratch / "extreme.vyre").write_text(text)
         for name in names:
             seconds, mebibytes = once([*COMMANDS[name], path])
-            rows.append([what, f"`{name}`", f"{seconds:.1f}", f"{mebibytes:.0f}"])
-    table(["Input", "Command", "CPU s", "MiB"], *rows)
+            rows.append([what, f"`{name}`", f"{seconds:.1f}", f"{mebibytes:.0f}", 1024])
+    table(["Input", "Command", "CPU s", "MiB", "Target, at most"], *rows)

@@ -20,6 +20,7 @@ SECTIONS = {
     "optimize": commands.optimize,
     "audit": commands.audit,
     "cuda": commands.cuda,
+    "diff": commands.diff,
     "tensor": commands.tensor,
     "interpreter": interpreter.against_oclgrind,
     "totals": rewrites.totals,

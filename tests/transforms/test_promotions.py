@@ -157,3 +157,33 @@ def test_constants_that_are_there_share_the_cache():
     there = '%old = vyre.binding "old" slot 2 constant read_only : memref<2000xf32>\n%n ='
     _, said = rewritten(kernel_text("0", length=64).replace("%n =", there), "const-promote")
     assert "256 bytes do not fit in the 192 left of a constant cache of 8192" in said
+
+
+def test_of_very_many_buffers_only_those_that_lose_most_are_tried(monkeypatch):
+    strides = {"a": 2, "b": 32, "c": 4, "d": 16}
+    body = "".join(
+        f"""
+  %{name} = vyre.binding "{name}" slot {stride} global read_only : memref<1024xui32>
+  %by_{name} = vyre.const {stride} : ui32
+  %at_{name} = vyre.mul %t, %by_{name} : ui32
+  vyre.for %i = %zero to %many step %one {{
+    %row = vyre.and %i, %one : ui32
+    %at = vyre.add %at_{name}, %row : ui32
+    %x = vyre.load %{name}[%at] : ui32
+    vyre.store %x, %dst[%t] : ui32
+  }}"""
+        for name, stride in strides.items()
+    )
+    text = f"""vyre.kernel @k workgroup [32, 1, 1] {{
+  %dst = vyre.binding "dst" slot 0 global write_only : memref<32xui32>
+  %zero = vyre.const 0 : ui32
+  %one = vyre.const 1 : ui32
+  %many = vyre.const 40 : ui32
+  %t = vyre.local_id x{body}
+}}"""
+    whole = {each.binding.label.data: each for each in plan_tiles(facts_of(text))}
+    monkeypatch.setattr("vyreir.transforms.shared_promote.plan._MOST_TRIED", 2)
+    cut = {each.binding.label.data: each for each in plan_tiles(facts_of(text))}
+    assert [name for name, plan in cut.items() if "tried only" in (plan.reason or "")] == ["a", "c"]
+    for name in "bd":
+        assert cut[name].tiles[0].trade.weighted == whole[name].tiles[0].trade.weighted

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -140,7 +140,13 @@ def worst_part(compiled: CompiledSite) -> Part:
 def lane_addresses(access: ops.Access, indices: Ints | None) -> Addresses:
     if indices is None:
         return ()
-    return tuple(None if at == IDLE else at for at in byte_addresses(access, indices).tolist())
+    return _with_gaps(*byte_addresses(access, indices).tolist())
+
+
+@lru_cache(maxsize=1024)
+def _with_gaps(*addresses: int) -> Addresses:
+    """Sites with equal addresses share them, since they are the largest part of a report."""
+    return tuple(None if at == IDLE else at for at in addresses)
 
 
 def worst_request(site: Site, part: Part, waste: Ints | None = None) -> Ints | None:

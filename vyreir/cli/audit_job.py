@@ -17,8 +17,7 @@ from vyreir.cli.audit_inputs import Input
 from vyreir.diagnostics import Diagnostic, Location, Source, VyreError
 from vyreir.diagnostics.paths import shown_header
 from vyreir.dialect.kernel_names import unqualified_name
-from vyreir.dialect.locations import first_line
-from vyreir.dialect.navigation import kernels
+from vyreir.dialect.navigation import kernels, location_of
 from vyreir.formats.cuda.project import Build, Choice, Project
 from vyreir.formats.cuda.reader import WAY_OUT, suits_nvcc
 from vyreir.formats.launch import params_by_name
@@ -157,7 +156,7 @@ class Job(NamedTuple):
         return module
 
     def _audit(self, module: ModuleOp, source: Source, format: str, outcome: Outcome) -> None:
-        places = [first_line(op.location) for op in module.walk()]
+        places = [location_of(op) for op in module.walk()]
         places += [each.location for each in outcome.diagnostics]
         named = {each.file for each in places if each}
         headers = (shown_header(each, source.name) for each in outcome.included)
@@ -178,7 +177,7 @@ class Job(NamedTuple):
         for number, kernel in enumerate(kernels(module)):
             if number:
                 gc.collect(0)  # the last one's traces are large, and lie in cycles
-            if (at := first_line(kernel.location)) and at.file in excluded:
+            if (at := location_of(kernel)) and at.file in excluded:
                 continue
             try:
                 report = audit_kernel(kernel, target, options, outcome.diagnostics.append)
@@ -211,7 +210,7 @@ def _keep_to(headers: Set[str], module: ModuleOp, outcome: Outcome) -> None:
         return at is not None and os.path.realpath(at.file) in headers
 
     for kernel in kernels(module):
-        if not is_inside(first_line(kernel.location)):
+        if not is_inside(location_of(kernel)):
             module.body.block.erase_op(kernel)
     texts = [Source.read(each) for each in outcome.included if is_inside(Location(each))]
     outcome.unlaunched = [each for each in outcome.unlaunched if is_inside(each.location)]

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from typing import NamedTuple
+from math import inf, prod
+from typing import NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from vyreir.analysis.aliasing import MAY_BE_WRITTEN
 from vyreir.analysis.compiled.sites import CompiledSite, Part
 from vyreir.analysis.facts import KernelFacts
 from vyreir.dialect import ops
+from vyreir.dialect.collecting import reachable
 from vyreir.dialect.keywords import Reach
-from vyreir.dialect.navigation import has_barrier
+from vyreir.dialect.navigation import has_barrier, walk
 from vyreir.dialect.types import UI32
 from vyreir.execution.costs import Cost, total
 from vyreir.execution.sites import Site
@@ -33,6 +34,9 @@ from vyreir.transforms.shared_promote.staging import TILE_OF, Stager, tile_lengt
 _LARGEST_COUNTED = 256 * 1024
 # The sum leaves out the wait for the fill, and the code is harder to read: a near tie is a loss.
 _LEAST_GAIN = 0.1
+# Counting a buffer's tiles takes about 100 KiB, and shared memory holds few of them anyway.
+_MOST_TRIED = 512
+_NOT_TRIED = f"tiles are tried only for the {_MOST_TRIED} buffers that the cache serves worst"
 _CACHED = "the cache serves its loads as fast as a tile could"
 _NO_TILE = "no tile of a fixed size is proved to hold what a workgroup loads"
 
@@ -75,13 +79,15 @@ def plan_tiles(facts: KernelFacts, budget: int | None = None) -> list[TilePlan]:
     reasons, finder = _obstacles(facts, list(loads)), TileFinder(facts)
     # Nobody should be sent to add `__restrict__` for a tile that would not pay.
     open_to = (b for b in loads if reasons.get(b) in (None, MAY_BE_WRITTEN))
-    reasons |= {b: _CACHED for b in open_to if _hit_freely(loads[b], facts)}
+    lost = {b: _lost_by_hits(loads[b], facts) for b in open_to}
+    reasons |= {b: _CACHED for b, cycles in lost.items() if cycles <= 0}
+    untried = sorted((b for b in lost if b not in reasons), key=lambda b: -lost[b])[_MOST_TRIED:]
+    reasons |= dict.fromkeys(untried, _NOT_TRIED)
     options = {
         b: _options(b, accesses, finder) for b, accesses in loads.items() if b not in reasons
     }
-    counted = iter(
-        _count(facts, [tile for each in options.values() for option in each for tile in option])
-    )
+    tiles = [tile for each in options.values() for option in each for tile in option]
+    counted = iter(_count(facts, tiles, in_part=len(loads) > _MOST_TRIED))
     plans, candidates = {}, []
     for binding, accesses in loads.items():
         found = [
@@ -111,12 +117,12 @@ def _too_little(trade: Trade) -> str | None:
     return None
 
 
-def _hit_freely(loads: list[ops.AccessOp], facts: KernelFacts) -> bool:
+def _lost_by_hits(loads: list[ops.AccessOp], facts: KernelFacts) -> float:
     """A tile must fetch every sector too, so all it can save is what hits lose to their pattern."""
     if not (cache := facts.target.cache):
-        return False
+        return inf
     sites = [facts.compiled[load.access] for load in loads]
-    return sum(hits(site, cache).lost for site in sites) <= 0
+    return sum(hits(site, cache).lost for site in sites)
 
 
 def _obstacles(facts: KernelFacts, bindings: list[ops.BindingOp]) -> dict[ops.BindingOp, str]:
@@ -144,12 +150,12 @@ def _options(
     return [small for each in options if (small := [t for t in each if prod(t.shape) <= most])]
 
 
-def _count(facts: KernelFacts, tiles: list[Tile]) -> list[StagedTile]:
-    """Trace one copy of the kernel that has them all."""
+def _count(facts: KernelFacts, tiles: list[Tile], in_part: bool) -> list[StagedTile]:
+    """Trace one copy of the kernel that has them all, or of the part of it that they need."""
     if not tiles:
         return []
     copies: dict[SSAValue, SSAValue] = {}
-    draft = facts.kernel.clone(copies)
+    draft = _slice(facts, tiles, copies) if in_part else facts.kernel.clone(copies)
     stager = Stager(draft, facts.forms, Rewriter.insert_op, copies)
     staged = []
     for tile in tiles:
@@ -165,6 +171,29 @@ def _count(facts: KernelFacts, tiles: list[Tile]) -> list[StagedTile]:
         _best_padded(tile, facts, [sites[op] for op in new])
         for tile, new in zip(tiles, staged, strict=True)
     ]
+
+
+def _slice(facts: KernelFacts, tiles: list[Tile], copies: dict[SSAValue, SSAValue]) -> ops.KernelOp:
+    """A copy with the tiles' loads, all addresses, barriers and returns, and what those use."""
+    kernel = facts.kernel
+
+    def outermost(node: Operation | Block) -> Operation:
+        op = kernel.block.find_ancestor_op_in_block(
+            node if isinstance(node, Operation) else cast(Operation, node.parent_op())
+        )
+        return cast(Operation, op)
+
+    def used_by(op: Operation) -> list[Operation]:
+        return [outermost(value.owner) for each in (op, *walk(op)) for value in each.operands]
+
+    wanted = [
+        *(load for tile in tiles for load in tile.loads),
+        *(each.owner for each in facts.dependence.addressing if isinstance(each, SSAValue)),
+        *(op for op in walk(kernel) if type(op) in (ops.BarrierOp, ops.ReturnOp)),
+    ]
+    kept = set(reachable(map(outermost, wanted), used_by))
+    body = Block([op.clone(copies) for op in kernel.block.ops if op in kept])
+    return ops.KernelOp.create(attributes=kernel.attributes, regions=[Region(body)])
 
 
 def _best_padded(tile: Tile, facts: KernelFacts, new: list[CompiledSite]) -> StagedTile:
