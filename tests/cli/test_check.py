@@ -77,6 +77,12 @@ def test_a_trial_that_the_original_fails_is_discarded_and_counted(check):
     assert "in 6 trials; 2 trials discarded, as the original traps in 2" in done.err
 
 
+def test_a_lone_discarded_trial_is_described(check):
+    body = '%c = vyre.const 128 : ui32 %p = vyre.cmp eq, %n, %c : ui32 vyre.if %p { vyre.trap "n" }'
+    said = check(body, "dce", "--remarks").err
+    assert "1 trial discarded, as the original traps with grid 3,1,1, n=128, plain values" in said
+
+
 @pytest.mark.parametrize(
     ("body", "attributes", "reason"),
     [

@@ -8,7 +8,6 @@ so a pointer is tried both null and not. A kernel that rests on a guess is check
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
@@ -116,14 +115,15 @@ class Checker:
 
     def _run_original(self, kernel: KernelOp) -> None:
         self._trials: list[tuple[str, _Run]] = []
-        self._discarded: Counter[str] = Counter()
+        self._discarded: dict[str, list[str]] = {}
+        """For each reason, the trials in words."""
         self.was_cut, self.whole_trials = False, 0
         """Whether any recipe had its arguments shrunk, and how many trials did not."""
         reasons, steps = [], 0
         for description, outcome, is_shrunk in _attempts(kernel, self._target, self._shrink_after):
             self.was_cut |= is_shrunk
             if isinstance(outcome, _Discard):
-                self._discarded[outcome.reason] += 1
+                self._discarded.setdefault(outcome.reason, []).append(description)
                 reasons.append(_as_note(outcome.diagnostic))
             else:
                 self._trials.append((description, outcome))
@@ -204,8 +204,12 @@ class Checker:
         return None
 
     def _discards(self) -> str:
-        reasons = ", ".join(f"{reason} in {count}" for reason, count in self._discarded.items())
-        return f"{plural(self._discarded.total(), 'trial')} discarded, as the original {reasons}"
+        reasons = ", ".join(
+            f"{reason} in {len(trials)}" if trials[1:] else f"{reason} with {trials[0]}"
+            for reason, trials in self._discarded.items()
+        )
+        count = sum(map(len, self._discarded.values()))
+        return f"{plural(count, 'trial')} discarded, as the original {reasons}"
 
 
 def _opaques(kernel: KernelOp) -> list[OpaqueOp]:
