@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation
 from vyreir.analysis.compiled.symbols import added, known, scaled
 from vyreir.analysis.polynomials import Form, Forms
 from vyreir.dialect import ops
+from vyreir.dialect.arithmetic import TRANSCENDENTAL
 from vyreir.dialect.keywords import Space
 from vyreir.dialect.types import type_of
 from vyreir.hardware.targets import Habit
@@ -26,7 +27,7 @@ _FOUR_COPIES_IF_COUNTED = 50
 _FOUR_COPIES = 75
 _PREDICATED = 6
 _LIBRARY_CALL = 12
-_LIBRARY_CALLS = {"div", "rem", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "tanh", "erf"}
+_LIBRARY_CALLS = {"div", "rem", "sqrt", *TRANSCENDENTAL} - {"exp2"}  # That is one instruction.
 _MOST_TRIPS = 128
 _FREE = (ops.BindingOp, ops.ParamOp, ops.GuessOp, ops.YieldOp)
 
