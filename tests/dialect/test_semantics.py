@@ -45,7 +45,7 @@ def engine(op, type, result, rows, attributes=""):
 
 def disagreements(rows, got, want, type, ulps=0):
     return [
-        ([*map(hex, row)], hex(ours), hex(theirs))
+        f"the bits {', '.join(map(hex, row))} give {ours:#x}, but the oracle says {theirs:#x}"
         for row, ours, theirs in zip(rows, got, want, strict=True)
         if abs(ours - theirs) > ulps
         and not (plain.is_nan(ours, type) and plain.is_nan(theirs, type))

@@ -131,13 +131,17 @@ def _power(a, b):
         return sign * math.inf if a == 0 else math.nan
 
 
+POLES = {("log", 0): -math.inf, ("log2", 0): -math.inf}
+"""Python's `math` raises one error both at a pole and outside the domain."""
+
+
 def _library(kind, x):
     try:
         return getattr(math, kind)(x)
     except OverflowError:
         return math.copysign(math.inf, x) if kind == "sinh" else math.inf
     except ValueError:
-        return -math.inf if x == 0 else math.nan
+        return POLES.get((kind, x), math.nan)
 
 
 _EXACT = {
