@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench soak
+.PHONY: demo tools test lint format bench soak
 
 demo: .venv/.commands
 	$(BIN)/vyre-opt --pass=bank-pad --check --remarks examples/transpose.vyre
+
+tools: .venv/.installed
 
 # Many tests start a command, which is much quicker with its bytecode written.
 test: .venv/.installed
