@@ -125,3 +125,18 @@ def test_a_module_with_no_function_goes_through(text):
         0,
         text,
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "is_told"),
+    [
+        ("k.mlir", [], True),
+        ("k.cu", [], True),
+        ("k.mlir", ["--print-op-generic"], False),
+        ("k.vyre", [], False),
+        ("k.txt", [], False),
+    ],
+)
+def test_a_suffix_that_promises_another_format_gets_a_note(name, flags, is_told, tmp_path):
+    done = vyre("opt", EXAMPLES / "transpose.vyre", *flags, "-o", tmp_path / name)
+    assert done.status == 0 and ("holds .vyre text" in done.err) == is_told

@@ -19,7 +19,7 @@ from vyreir.cli.console import Console
 from vyreir.cli.driver import SUCCESS
 from vyreir.cli.flags import Parser, UsageError, add_input_argument, repeatable
 from vyreir.cli.in_place import InPlace
-from vyreir.diagnostics import Diagnostic, Reporter, Source, VyreError
+from vyreir.diagnostics import Diagnostic, Location, Reporter, Source, VyreError
 from vyreir.diagnostics.source import SPLIT_LINE, SPLIT_MARKER
 from vyreir.dialect.navigation import kernels
 from vyreir.formats.options import NoKernelError
@@ -168,6 +168,11 @@ class _Job:
         is_written = any(outputs) and not console.has_errors
         if is_written and (note := formats.left_behind(source, format)):
             console.report(note)
+        named = formats.format_by_suffix(args.output or "")
+        if is_written and named not in (None, "vyre", format) and not args.print_op_generic:
+            message = "this file holds .vyre text, whatever its suffix says"
+            advice = "pipe the output to vyre-translate to get another format"
+            console.report(Diagnostic("note", message, Location(args.output), advice))
 
     def keep(self, source: Source, format: str) -> None:
         from vyreir.formats.keeping import with_parts
