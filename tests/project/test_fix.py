@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 
 from helpers.commands import vyre
-from helpers.projects import LAUNCH, conflicting, write
+from helpers.projects import LAUNCH, conflicting, refused, write
 from helpers.support import EXAMPLES, compiler, package, program
+from vyreir.diagnostics import Source
+from vyreir.formats.cuda.patch import propose_patch
+from vyreir.formats.options import ReadOptions
+from vyreir.hardware.targets import get_target
 
 HEADER = conflicting(launched=False)
 USER = '#include "../k.cuh"\n' + LAUNCH % "k"
@@ -62,6 +66,34 @@ def test_a_header_is_fixed_once_and_keeps_its_other_bytes(path):
     assert (done.status, changed) == (0, {"k.cuh": saved.replace(b"[32];", b"[33];")})
     assert done.err.count("patched 't'") == 1 and "from src/b.cu" in done.err
     assert os.stat("k.cuh").st_mode & 0o777 == 0o640 and not fixed(path)[1]
+
+
+@pytest.mark.parametrize(
+    "use", ["template void go<float>(float*);", "void run(float* p) { go(p); }"]
+)
+def test_a_template_is_fixed_where_its_own_header_launches_it(use):
+    header = "template <class T, int N>\n" + HEADER.replace("float*", "T*")
+    header += "template <class T> void go(T* p) { k<T, 32><<<1, dim3(32, 32)>>>(p); }\n"
+    write({"k.cuh": header, "a.cu": f'#include "k.cuh"\n{use}\n'})
+    done, changed = fixed(".")
+    assert (done.status, changed) == (0, {"k.cuh": header.replace("[32];", "[33];").encode()})
+    assert "of 'k<float, 32>' in blocks of 32 x 32" in done.err
+    assert "k<float, 32>" in vyre("opt", "a.cu").out
+
+
+def test_a_conflict_in_a_kernel_that_the_patcher_cannot_read_gets_a_reason():
+    source = Source("a.cu", refused("k").encode())
+    patch = propose_patch(source, ReadOptions(), get_target("sm_90"), [("k", "t"), ("j", "s")])
+    assert [each.message for each in patch.advice] == [
+        "no patch for 's' in 'j': the array was not found in the source",
+        "no patch for 't' in 'k': cannot import 'k': expected expression",
+    ]
+
+
+def test_the_note_names_the_calls_that_the_trial_runs_did_not_make():
+    kernel = conflicting().replace("= p[threadIdx.y * 32 + threadIdx.x]", "= far(threadIdx.x)")
+    write({"a.cu": "__device__ float far(int);\n" + kernel})
+    assert "in blocks of 32 x 32, with made-up values for 'far'" in fixed(".")[0].err
 
 
 def test_a_helper_is_fixed_with_all_its_callers():

@@ -32,7 +32,7 @@ def number_parameters(template: Node) -> list[Node]:
 
 
 def instances_in(mentions: Mentions) -> list[Node]:
-    """Callers come first. Only the audit takes those of a header's templates."""
+    """Callers come first."""
     unit = mentions.unit
     made = [each for each in unit.tree.instances if not each.in_prelude]
     if unit.options.every_launch:
@@ -92,10 +92,9 @@ def launching_names(mentions: Mentions) -> set[str]:
 
 
 def _templates(unit: Unit) -> Iterator[Node]:
-    """The main file's functions that have instances."""
+    """The functions that have instances."""
     for node in unit.declarations:
-        if node.extent.file == unit.main_file:
-            members = [node] if node.is_function else [n for n in node.children if n.is_function]
-            for each in members:
-                if each.kind == "FunctionTemplate" or node.kind in CLASS_TEMPLATES:
-                    yield each
+        members = [node] if node.is_function else [n for n in node.children if n.is_function]
+        for each in members:
+            if each.kind == "FunctionTemplate" or node.kind in CLASS_TEMPLATES:
+                yield each

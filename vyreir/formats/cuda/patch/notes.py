@@ -9,6 +9,7 @@ from vyreir.analysis.facts import KernelFacts
 from vyreir.diagnostics import Diagnostic, VyreError, all_of, plural
 from vyreir.dialect.collecting import grouped
 from vyreir.dialect.navigation import location_of
+from vyreir.dialect.understood import needed_opaques
 from vyreir.formats.cuda.patch.changes import Change
 from vyreir.formats.cuda.patch.checks import Checks
 from vyreir.formats.cuda.patch.configurations import Configuration, Reader, reached_from
@@ -71,6 +72,9 @@ def what_was_checked(checks: Checks, changes: Sequence[Change]) -> Iterator[Diag
         if own := [each for each in configs if checks.runs(each) is runs]:
             where = own[0].unit.locate(own[0].kernel.position)
             message = message.format(all_of(dict.fromkeys(map(str, own))))
+            kernels = (each.facts.kernel for each in own if runs)
+            if calls := [f"'{op.source_name.data}'" for e in kernels for op in needed_opaques(e)]:
+                message += f", with made-up values for {all_of(dict.fromkeys(calls))}"
             if whole := min(filter(None, map(checks.whole_trials, own)), default=0):
                 message += f"; the runs are long, so only {whole} had arguments of full size"
             yield Diagnostic("note", message, where)

@@ -151,13 +151,25 @@ class _Patcher:
     ) -> Patch:
         done, named = self._done, None if only is None else {_array_key(*each) for each in only}
         with one_at_a_time():
-            for kernels, shared, own in self._families(list(self._conflicts(named, assumed))):
+            conflicts = list(self._conflicts(named, assumed))
+            for kernels, shared, own in self._families(conflicts):
                 done.append(self._best(kernels, shared, own))
+        missed = sorted((named or set()) - {each.key for each in conflicts})
+        done.append(_Attempt([self._not_imported(*each) for each in missed]))
         sources = {path: source for each in done for path, source in each.sources.items()}
         edits = grouped((path, e) for each in done for path, own in each.edits.items() for e in own)
         files = {p: (sources[p], edited(sources[p], dict.fromkeys(e))) for p, e in edits.items()}
         gains = [note for each in done for note in each.gains]
         return Patch(files, gains, [note for each in done for note in each.advice])
+
+    def _not_imported(self, kernel: str, label: str) -> Diagnostic:
+        """The audit follows more host code than this import does, and may have read PTX."""
+        heading = notes.heading(notes.NOT_PATCHED, label, kernel)
+        for each in self._original.refusals:
+            if each.kernel and template_name(each.kernel) == kernel:
+                return Diagnostic("note", f"{heading}: {each.message}", each.location, each.help)
+        message = f"{heading}: the array was not found in the source"
+        return Diagnostic("note", message, Location(self._reader.source.name))
 
     def _best(self, kernels: set[str], shared: set[str], own: Sequence[_Conflict]) -> _Attempt:
         """The headers of helpers come second, since many more files may include them."""

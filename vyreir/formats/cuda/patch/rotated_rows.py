@@ -125,7 +125,7 @@ def rotated_rows(family: Family, tiles: Sequence[Tile], room: Room) -> Change | 
         for site in tile.sites:
             texts.add(tile, site.node, _turned(family, tile, site, turn))
     edits = [*texts.agreed(), *launch_edits(family, layouts)]
-    return _change(layouts, edits, f"rows that are turned by row{turn.decode()}")
+    return _change(layouts, edits, f"rotated rows, each by its index{turn.decode()}")
 
 
 def _rows(site: Site) -> tuple[Node, Node] | None:
