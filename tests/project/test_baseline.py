@@ -63,6 +63,27 @@ def test_it_follows_a_file_and_holds_from_any_folder(tmp_path, monkeypatch):
     assert gate(".", "../ci/base.json").status == gate(tmp_path, "../ci/base.json").status == 0
 
 
+def test_a_run_keeps_the_entries_of_files_that_it_excludes():
+    write({"src/a.cu": OLD, "src/old/b.cu": conflicting("b"), "ci/base.json": ""})
+    entries = record()
+    done = vyre("audit", "src", "--exclude", "old/", "--write-baseline", "ci/base.json")
+    assert done.status == 0 and json.loads(Path("ci/base.json").read_text())["entries"] == entries
+    write({"src/old/b.cu": "__global__ void b() {}"})
+    named = vyre("audit", "src/old/b.cu", "--exclude", "old/", "--baseline", "ci/base.json")
+    assert "1 of its entries is no longer found" in named.err
+
+
+def test_what_the_baseline_of_the_settings_holds_can_be_shown():
+    write({"src/k.cu": conflicting(), "ci/base.json": "", "vyre.toml": 'baseline = "ci/base.json"'})
+    entries = record()
+    assert "it silences 1 finding, which --no-baseline shows" in vyre("audit", "src").err
+    done = vyre("audit", "src", "--no-baseline", "--fail-on", "warning")
+    assert done.status == 3 and "32-way bank conflict" in done.out
+    for flag in ("-o", "--write-baseline"):
+        assert vyre("audit", "src", "--no-baseline", flag, "ci/base.json").status == 2
+    assert json.loads(Path("ci/base.json").read_text())["entries"] == entries
+
+
 def test_a_run_on_one_file_keeps_the_entries_of_others():
     write({"src/a.cu": OLD, "src/b.cu": conflicting("b"), "ci/base.json": ""})
     record("src/a.cu"), record("src/b.cu")
@@ -83,7 +104,8 @@ def test_a_file_that_is_refused_whole_is_held_and_keeps_its_entries():
     write({"src/a.cu": OLD, "src/b.cu": HIDDEN, "src/old.ptx": OLD_PTX, "ci/base.json": ""})
     known = record()
     done = gate()
-    assert (done.status, done.err) == (0, "") and "2 files refused" in done.out
+    assert done.status == 0 and "2 files refused" in done.out
+    assert done.err == "ci/base.json: note: it silences 1 finding, which --no-baseline shows\n"
     write({"src/a.cu": HIDDEN, "src/b.cu": ""})
     assert gate().status == 1
     entries = record()

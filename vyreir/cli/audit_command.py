@@ -52,6 +52,7 @@ def add_arguments(parser: Parser) -> None:
     add("--exclude", **repeatable("GLOB"), help="leave these out, as a line of .gitignore would")
     add("--force-exclude", action="store_true", help="leave out excluded files that are named, too")
     add("--baseline", metavar="FILE", help="pass over the findings and refusals that it holds")
+    add("--no-baseline", action="store_true", help="report what the baseline holds, too")
     add("--write-baseline", metavar="FILE", help="record today's findings and refusals here")
     add(
         "--as-written",
@@ -136,6 +137,8 @@ def _settle(paths: Sequence[str], args: argparse.Namespace, console: Console) ->
         raise UsageError.at(None, f"--diff and --format {args.format} both want the output")
     if args.fix and args.diff:
         raise UsageError.at(None, "--fix applies the patch and --diff only prints it: choose one")
+    if args.no_baseline and args.write_baseline:
+        raise UsageError.at(None, "--write-baseline needs a baseline, so leave out --no-baseline")
     if args.fix and not all(map(_is_stored, paths)):
         raise UsageError.at(None, "--fix edits files, and not a stream", "name them, or use --diff")
     try:
@@ -210,7 +213,9 @@ def _fixed(
 
 def _baseline(args: argparse.Namespace, console: Console) -> Baseline | None:
     """One that is to be written is read too, so that no other kind of file is replaced."""
-    if (path := args.write_baseline or args.baseline) is None:
+    if args.no_baseline and args.baseline:
+        console.destinations.protect(args.baseline, "the baseline")
+    if (path := args.write_baseline or args.baseline) is None or args.no_baseline:
         return None
     from vyreir.project.baseline import Baseline
 
@@ -236,7 +241,12 @@ def _against(
         baseline.record(report, review.covers)
         write_output(baseline.to_json(), at.file)
         console.report(Diagnostic("note", f"wrote {baseline}", at))
+    shown = sum(len(each.open_findings) for each in report.kernels)
     report, gone = baseline.applied(report, review.covers)
+    held = shown - sum(len(each.open_findings) for each in report.kernels)
+    if held and args.format == "text" and not args.write_baseline:
+        message = f"it silences {plural(held, 'finding')}, which --no-baseline shows"
+        console.report(Diagnostic("note", message, at))
     if gone and not console.has_errors:
         message = f"{gone} of its entries {'is' if gone == 1 else 'are'} no longer found"
         console.report(Diagnostic("note", message, at, "--write-baseline drops what is mended"))

@@ -11,6 +11,7 @@ from vyreir.diagnostics import Diagnostic, did_you_mean
 from vyreir.dialect.kernel_names import template_name
 from vyreir.formats import format_by_suffix
 from vyreir.formats.options import KernelOptions
+from vyreir.project.files import is_matched
 from vyreir.report.silence import REFUSED, Ignore, matching, used_in
 
 
@@ -36,6 +37,7 @@ class Review:
     def __init__(self, job: Job, outcomes: Sequence[Outcome], paths: Sequence[str]) -> None:
         self._job, self._outcomes = job, outcomes
         self._named = [] if job.read.kernels else set(map(os.path.abspath, paths))
+        self._audited = {os.path.abspath(each.source.name) for each in outcomes if each.source}
         self._parameters = dict.fromkeys(name for each in outcomes for name in each.parameters)
         self._kernels = dict.fromkeys(k.kernel_id for each in outcomes for k in each.kernels)
         self._used: set[Ignore] = set()
@@ -56,7 +58,11 @@ class Review:
     def covers(self, path: str) -> bool:
         """Whether the run was asked for all that this file or folder holds."""
         whole = Path(os.path.abspath(path))
-        return any(str(each) in self._named for each in (whole, *whole.parents))
+        if not any(str(each) in self._named for each in (whole, *whole.parents)):
+            return False
+        return str(whole) in self._audited or not is_matched(
+            path, self._job.settings_at(path).exclude
+        )
 
     def unmatched(self) -> Iterator[Diagnostic]:
         read = self._job.read

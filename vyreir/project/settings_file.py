@@ -19,7 +19,7 @@ from vyreir.project.toml import Value
 T = TypeVar("T")
 
 _SPELLINGS = {"I": "include-dirs", "D": "defines", "arg": "args"}
-_FLAGS_ONLY = ("fix", "diff", "output", "write-baseline", "config", "from")
+_FLAGS_ONLY = ("fix", "diff", "output", "write-baseline", "no-baseline", "config", "from")
 
 
 def settings_in(source: Source, is_shared: bool) -> Settings | None:
