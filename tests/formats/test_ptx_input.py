@@ -392,3 +392,9 @@ def test_accesses_with_the_same_indices_are_each_counted_by_their_own_rule():
     body = "ld.shared.u32 r1, [r0]; atom.shared.add.u32 r2, [r0], r1; st.global.u32 [d0], r2;"
     counts = [site.counts for site in facts(body).trace.sites.values()]
     assert [(each.wavefronts, each.sectors) for each in counts] == [(1, 0), (32, 0), (0, 1)]
+
+
+def test_a_parameter_that_is_named_is_told_to_be_given_by_position(tmp_path):
+    (path := tmp_path / "k.ptx").write_text(kernel("st.global.u32 [d0], r8;"))
+    done = vyre("audit", path, "--arg", "cols=8")
+    assert done.status == 1 and "give a position from 0: the parameters are 1" in done.err

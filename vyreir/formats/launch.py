@@ -124,7 +124,10 @@ def check_args_are_used(options: ReadOptions, by: list[KernelOp], where: Locatio
     names = dict.fromkeys(name for kernel in by for name in params_by_name(kernel))
     for name in options.args:
         if name not in names:
-            raise BadArgumentError.at(where, *_unknown("parameter", name, list(names)))
+            message, advice = _unknown("parameter", name, list(names))
+            if names and all(each[:1].isdigit() for each in names):
+                advice = f"the file has no names for them, so give a position from 0: {advice}"
+            raise BadArgumentError.at(where, message, advice)
 
 
 def _apply_args(kernel: KernelOp, args: Mapping[str, str]) -> None:

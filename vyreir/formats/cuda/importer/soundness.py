@@ -127,7 +127,10 @@ class Soundness:
         elif self.unit.missing_headers:
             advice = IF_A_HEADER_IS_MISSING
         elif "undeclared" in message or "unknown type" in message:
-            advice = "define it with -D NAME=VALUE, or pass the file that includes this one"
+            advice = (
+                "define it with -D NAME=VALUE or in compile_commands.json, "
+                "or pass the file that includes this one"
+            )
         return Refusal(message, advice, at)
 
     def _hidden_macro(self, name: str) -> str | None:
