@@ -96,6 +96,21 @@ def test_the_note_names_the_calls_that_the_trial_runs_did_not_make():
     assert "in blocks of 32 x 32, with made-up values for 'far'" in fixed(".")[0].err
 
 
+def test_a_size_that_is_plainly_whole_blocks_is_not_rounded_up():
+    kernel = """template <int B> __global__ void k(float* p) {
+  __shared__ float t[B][16];
+  for (int j = 0; j < 16; ++j) t[threadIdx.x][j] = p[j * B + threadIdx.x];
+  __syncthreads();
+  float s = 0;
+  for (int j = 0; j < 16; ++j) s += t[B - 1 - threadIdx.x][j];
+  p[threadIdx.x] = s;
+}
+void go(float* p) { k<64><<<1, 64>>>(p); }
+"""
+    write({"a.cu": kernel})
+    assert b"float t[B * 16];" in fixed(".", "--target", "sm_80")[1]["a.cu"]
+
+
 def test_a_helper_is_fixed_with_all_its_callers():
     write(
         {

@@ -158,8 +158,7 @@ class IndexFunction:
             size = b"%d" % needed if grows and needed != count else size
         elif isinstance(layout, (Padding, Parts)):
             size = b"%s(%s)" % (self._name, size)
-        elif can_grow:
-            block = layout.size(1)
+        elif can_grow and prod(map(int, filter(is_decimal, extents))) % (block := layout.size(1)):
             size = b"(%s + %d) / %d * %d" % (size, block - 1, block, block)
         whole = Span(bounds[0].start, bounds[-1].end)
         return [] if size == code.text(whole) else [Edit(*whole, size)]
