@@ -41,7 +41,7 @@ from vyreir.execution.costs import Counts, in_range_or_idle, widened
 from vyreir.execution.engine import Engine, Outcome, Running, Values
 from vyreir.execution.launch import Launch, null_buffers, output_bindings
 from vyreir.execution.meetings import Arrival, MaskedOp, Meetings
-from vyreir.execution.memory import Memory, Parts, take_turns
+from vyreir.execution.memory import Memory, Parts, is_all, take_turns
 from vyreir.execution.outcomes import (
     DEFAULT_MAX_MEMORY,
     DEFAULT_MAX_STEPS,
@@ -377,7 +377,9 @@ class Interpreter(Engine):
             self._options.on_volatile(access, int(np.broadcast_to(mask, self.batch.shape).sum()))
         memory, index = self.memories[access.binding], costs.row_major(subscripts, access)
         span = access.value_type.bytes // memory.data.itemsize
-        all_inside = index.min() >= 0 and index.max() <= memory.length - span
+        # As an unsigned number, a negative index is past any length.
+        highest = index.view(np.uint64).max() if index.size > 1 else index.item()
+        all_inside = 0 <= int(highest) <= memory.length - span
         if self.sanitizer and (span > 1 or not all_inside):
             self.sanitizer.addresses(access, subscripts, index, mask, memory.length, scalars)
         if self._counts and access in self._counts:
@@ -400,7 +402,7 @@ class Interpreter(Engine):
             if self.sanitizer:
                 self.sanitizer.touch(access, memory, cells, live, None)
             found = memory.data.take(cells) if memory.length else zero
-            scalars.append(found if live.all() else np.where(live, found, zero))
+            scalars.append(found if is_all(live) else np.where(live, found, zero))
         return scalars
 
     def write(
@@ -411,8 +413,9 @@ class Interpreter(Engine):
         for (cells, live), scalar in zip(parts, scalars, strict=True):
             if self.sanitizer and is_store:
                 self.sanitizer.touch(access, memory, cells, live, scalar)
-            if live.all():
-                cells, scalar = np.broadcast_arrays(cells, scalar)
+            if is_all(live):
+                if cells.shape != scalar.shape:
+                    cells, scalar = np.broadcast_arrays(cells, scalar)
                 memory.data[cells] = scalar
             else:
                 cells, scalar, live = np.broadcast_arrays(cells, scalar, live)

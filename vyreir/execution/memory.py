@@ -20,6 +20,11 @@ Parts = list[tuple[Array, Array]]
 """For each scalar of an access, each thread's cell, and the threads that really touch it."""
 
 
+def is_all(mask: Array) -> bool:
+    """On small arrays this is several times as fast as `mask.all()`."""
+    return bool(np.count_nonzero(mask) == mask.size)
+
+
 class Memory:
     """
     One flat array of *cells*. Shared memory has a copy of the buffer for each workgroup of the
@@ -47,7 +52,7 @@ class Memory:
 
     def cells(self, index: Array, live: Array) -> Array:
         """Threads outside `live` get a cell too, which they must not use."""
-        if not live.all():
+        if not is_all(live):
             index = np.where(live, index, 0)
         return index if self.bases is None else index + self.bases
 

@@ -73,9 +73,9 @@ class _Witnesses:
         self.site = np.zeros(size, np.int32)
 
     def remember(self, chosen: Array, touches: Touches, actors: Array, periods: Array) -> None:
-        if not chosen.any():
+        if not (count := np.count_nonzero(chosen)):
             return
-        which = slice(None) if chosen.all() else np.flatnonzero(chosen)
+        which = slice(None) if count == chosen.size else np.flatnonzero(chosen)
         cells = touches.cells[which]
         self.period[cells] = periods[which]
         self.actor[cells] = actors[which]

@@ -19,7 +19,7 @@ from vyreir.dialect.arithmetic import Array, unsigned
 from vyreir.dialect.keywords import AtomicKind, Direction, Instruction, Reach, Space
 from vyreir.dialect.navigation import accesses_in, has_barrier, location_of
 from vyreir.execution.batch import Batch, describe_thread
-from vyreir.execution.memory import Memory
+from vyreir.execution.memory import Memory, is_all
 from vyreir.execution.outcomes import ERROR_KINDS, FindingKind, SanitizerFinding
 from vyreir.execution.races import Kind, Level, Race, Touches, kind_of
 
@@ -187,11 +187,14 @@ class Sanitizer:
         if not levels and written is None and not self.on_touch:
             return
         shape = self._batch.shape
-        everyone = live.all()
+        everyone = is_all(live)
         taking_part = slice(None) if everyone else np.flatnonzero(np.broadcast_to(live, shape))
 
         def flat(array: Array) -> Array:
-            return np.broadcast_to(array, shape).ravel()[taking_part]
+            if array.shape != shape:
+                # Quicker than `broadcast_to`, whose result `ravel` would copy anyway.
+                array = np.full(shape, array)
+            return array.ravel()[taking_part]
 
         stored = None if values is None else flat(unsigned(values))
         touches = Touches(self.site_numbers[access], flat(cells), flat(self._threads), stored)
