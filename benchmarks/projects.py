@@ -7,17 +7,6 @@ nothing to the importer. It is audited if some instance of it is, and asks if an
 Exits with 1 if under 85% are audited, 10% of those ask, or a project takes over a quarter of nvcc's
 time or 1 GiB. Give nvcc other flags, such as the folder of cuBLAS's headers, in NVCC_APPEND_FLAGS.
 With --nvcc it only counts. Then 95% must be audited, not counting refusals that nvcc shares.
-
-The count of imported kernels in docs/cuda-input.md is another: it takes each `__global__` function
-whose text declares shared memory, with the file that includes it where it needs one. Its first
-sample is NVIDIA/cuda-samples, karpathy/llm.c, yuhc/gpu-rodinia, olcf/cuda-training-series,
-NVIDIA-developer-blog/code-samples, brucefan1983/CUDA-Programming,
-CoffeeBeforeArch/cuda_programming, vetter/shoc, Liu-xiandong/How_to_optimize_in_GPU,
-siboehm/SGEMM_CUDA, gpu-mode/lectures, tspeterkim/flash-attention-minimal and xlite-dev/LeetCUDA.
-Its second is deeperlearning/professional-cuda-c-programming, ArchaeaSoftware/cudahandbook,
-R100001/Programming-Massively-Parallel-Processors, PacktPublishing/Learn-CUDA-Programming,
-Tony-Tan/CUDA_Freshman, CodedK/CUDA-by-Example-source-code-for-the-book-s-examples-,
-pjreddie/darknet and wangzyon/NVIDIA_SGEMM_PRACTICE.
 """
 
 import argparse
