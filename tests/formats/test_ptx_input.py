@@ -398,3 +398,24 @@ def test_a_parameter_that_is_named_is_told_to_be_given_by_position(tmp_path):
     (path := tmp_path / "k.ptx").write_text(kernel("st.global.u32 [d0], r8;"))
     done = vyre("audit", path, "--arg", "cols=8")
     assert done.status == 1 and "give a position from 0: the parameters are 1" in done.err
+
+
+@pytest.mark.parametrize("other", ["0", "d1"])
+def test_code_under_a_test_of_pointers_keeps_the_kernel_from_being_clean(other, here):
+    (path := here / "k.ptx").write_text(
+        kernel(f"""ld.param.u64 d1, [s]; setp.eq.s64 q, d0, {other};
+        mul.wide.u32 d2, t, 4; add.s64 d3, d1, d2; mul.wide.u32 d4, t, 128; add.s64 d5, d1, d4;
+        @q st.global.u32 [d5], t; @q ret;
+        add.s64 d6, d0, d2; ld.global.u32 r1, [d6]; st.global.u32 [d3], r1;""")
+    )
+
+    def lines(*args):
+        report = audit(path, *args)[0]["k"]
+        return [[e["location"]["line"] for e in report[key]] for key in ("findings", "not_counted")]
+
+    if other == "0":
+        assert lines() == [[], [9]]
+        assert lines("--arg", "param_0=null") == [[9], []]
+    else:
+        assert lines() == lines("--arg", "2-0=0") == [[9], []]
+        assert lines("--arg", "2-0=64") == [[], []]

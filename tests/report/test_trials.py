@@ -278,3 +278,15 @@ def test_the_parts_of_a_fast_division_agree_with_its_divisor(tmp_path):
     for name in ("row", "plane"):
         assert (values[f"{name}.x"], 1 << values[f"{name}.y"]) == (1, values[f"{name}.z"])
     assert kernel["findings"] == []
+
+
+def test_code_for_a_null_pointer_is_listed_as_not_counted(tmp_path):
+    package("clang")
+    (path := tmp_path / "k.cu").write_text(
+        "__global__ void k(float *a, float *b) { int t = threadIdx.x;"
+        "if (b) a[t] = b[t]; else a[t * 32] = 0; }"
+    )
+    done = vyre("audit", path)
+    assert "the store to 'a' does not run with 'b' taken as not null" in done.out
+    assert "clean" not in done.out
+    assert STRIDED in vyre("audit", path, "--arg", "b=null").out

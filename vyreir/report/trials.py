@@ -165,6 +165,10 @@ class Trials(Guesses):
             return f"runs only at other values, such as {_spelled(trial.values, names)}"
         if self.facts.trace.sites[access].strays:
             return "is out of range in every lane"
+        needed = self._given.dependence.needed_for((), [access.op])
+        tests = (e for e in self._kernel.params if e.default is None and e.result in needed)
+        if nulls := [_quoted(each.null_of.data) for each in tests if each.null_of]:
+            return f"does not run with {' and '.join(nulls)} taken as not null"
         if self.values and self._behind(access.op):
             return "does not run at the values that were tried"
         if not self._has_grid and self._given.dependence.varies_by_workgroup((), access.op):

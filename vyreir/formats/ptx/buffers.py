@@ -4,13 +4,14 @@ The buffers of a kernel, and which of them each address leads into.
 PTX does not say which parameters are pointers, and a loop may bring an address from an array that
 is named further down. So each access is first a place holder. Once the whole kernel is drafted,
 `settle` follows each *root* (a variable or a parameter) to the addresses that it reaches, and
-drafts the accesses. Buffers are set apart in a made-up address space, so none is null.
+drafts the accesses. Buffers are set apart in a made-up address space, where none is null and no two
+are equal, so a kernel's own tests of that become parameters.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from pycxxfilt import demangle
 
 from vyreir.dialect.collecting import grouped, reachable
 from vyreir.dialect.keywords import Space
-from vyreir.dialect.types import SI32, SI64, UI8, UI64, ValueType, integer_type
+from vyreir.dialect.types import I1, SI32, SI64, UI8, UI64, ValueType, integer_type
 from vyreir.formats.drafting.addresses import Addresses, address_bits, sources
 from vyreir.formats.drafting.draft import Region, Value
 from vyreir.formats.drafting.made import opaque
@@ -142,9 +143,12 @@ class Buffers:
         pointers = self._find_pointers([*self.pointers, *(use.address for use in accessed)])
         divided = (op.args[0] for op in everything if op.op in ("div", "shr"))
         ends = self._find_ends(met, reachable(divided, _minuend), pointers, uses)
-        for field in (each for each in pointers if each not in ends):
+        arrays = {each for each in pointers if each not in ends}
+        tests = [(op, *map(_unconverted, op.args)) for op in met if op.detail in ("eq", "ne")]
+        for field in filter(arrays.__contains__, pointers):
             buffer = self._buffer(field, f"param_{field.detail}", Space.GLOBAL, None)
             self._symbols[field] = self._redefine(field, partial(self._address, buffer))
+        self._ask_the_host(tests, arrays)
         self._symbols.update({end: self._symbols[start] for end, start in ends.items()})
         kept = (each for op in waiting if op.detail.action for each in op.args)
         self._shared_escapes = any(each.space == Space.SHARED for each in self._rooted(kept))
@@ -213,6 +217,26 @@ class Buffers:
                         ends.setdefault(end, ends.get(start, start))
         return ends
 
+    def _ask_the_host(self, tests: list[tuple[Value, ...]], arrays: Container[Value]) -> None:
+        """`p == 0` and `p == q` would always fail, and the code under them would go unnoticed."""
+        draft = self._draft
+
+        @cache
+        def difference(names: tuple[str, ...], first: Buffer) -> Value:
+            if names[1:]:
+                return draft.effect("param", detail="-".join(reversed(names)), type=SI64)
+            return draft.cast(draft.apply("not", Value("is_null", I1, (), first)), SI64)
+
+        for op, *sides in tests:
+            fields = [each for each in self._fields.values() if each in sides and each in arrays]
+            if fields and all(each in fields or each.number == 0 for each in sides):
+                buffers = [self._symbols[each].detail.target for each in fields]
+                names = tuple(each.name.removeprefix("param_") for each in buffers)
+                op.args = [
+                    self._first(partial(difference, names, buffers[0])),
+                    draft.const(0, SI64),
+                ]
+
     def _past(self, start: Value, name: str) -> Value:
         """The distance is a parameter, named as `1-0`, and counts the narrowest accesses."""
         draft, buffer = self._draft, start.detail.target
@@ -224,12 +248,16 @@ class Buffers:
 
     def _redefine(self, field: Value, make: Callable[[], Value]) -> Value:
         """As an address, whose ops must come first, as the field's place is among the first."""
-        ops, self._draft.at = self._draft.root.ops, self._start
-        self._draft.forget()
-        count, address = len(ops), make()
-        ops[:] = [*ops[count:], *ops[:count]]
+        address = self._first(make)
         field.op, field.args, field.detail = "cast", [address], None
         return address
+
+    def _first(self, make: Callable[[], Value]) -> Value:
+        ops, self._draft.at = self._draft.root.ops, self._start
+        self._draft.forget()
+        count, made = len(ops), make()
+        ops[:] = [*ops[count:], *ops[:count]]
+        return made
 
     def _rooted(self, values: Iterable[Value]) -> list[Buffer]:
         roots = (self._symbols.get(r, r) for each in values for r in self._roots.get(each, ()))
@@ -316,3 +344,9 @@ def _carriers(value: Value) -> Sequence[Value]:
     if value.op == "and" and any(0 < (each.number or 0) < _SMALL for each in value.args):
         return ()
     return value.args[:1] if value.op == "sub" else sources(value)
+
+
+def _unconverted(value: Value) -> Value:
+    while value.op in ("cast", "bitcast") and value.args[0].type.bits == 64:
+        value = value.args[0]
+    return value

@@ -36,7 +36,7 @@ _IDS = {"%tid": "local_id", "%ctaid": "workgroup_id", "%nctaid": "num_workgroups
 _ON_SHARED = ("shared", "mbarrier", "wgmma", "tcgen05")
 _AS_BITS = {"f16": "u16", "bf16": "u16", "f16x2": "u32", "bf16x2": "u32"}
 """The IR has no atomic on a pair of halves, and an audit needs only its width."""
-_PLACED = "it was read from PTX, taking arrays as aligned and apart, and no pointer as null"
+_PLACED = "it was read from PTX, taking arrays as aligned and apart"
 
 
 def lower_kernel(

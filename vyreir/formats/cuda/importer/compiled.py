@@ -295,6 +295,8 @@ def _name_parameters(kernel: KernelOp, fields: dict[str, tuple[str, Leaf]]) -> N
     for binding in kernel.bindings:
         name, _ = fields.get(binding.label.data.removeprefix("param_"), (None, None))
         if name and name not in taken:
+            for test in (each for each in kernel.params if each.null_of == binding.label):
+                test.null_of = StringAttr(name)
             binding.label = StringAttr(name)
     read = {each.label.data: each for each in kernel.params}
     for label, distance in read.items():
