@@ -36,6 +36,7 @@ LANGUAGES = ("console", "python", "mlir", "sh", "text", "toml", "yaml")
 FILE_NAME = re.compile(r"(?://|#) ([\w-]+\.\w+)\n")
 NEEDS = {
     r"\bmlir-opt\b": lambda: program("mlir-opt"),
+    r"\bgit\b": lambda: program("git"),
     r"\bnvcc\b": lambda: program("nvcc"),
     r"--nvcc\b": compiler,
     r"(?<!-o )(?<![\w/.-])[\w/.-]+\.cu\b|--from cuda": lambda: package("clang"),

@@ -110,7 +110,7 @@ def test_a_stale_test_is_shown_and_then_refreshed(test):
     assert done.status == 1 and "k.vyre: error: the checks are stale" in done.err
     assert re.findall(r"(?m)^([-+])// .*const (\d)", done.out) == [("-", "3"), ("+", "4")]
     assert test.read_text() == stale
-    subprocess.run(["git", "apply"], input=done.out, text=True, check=True)
+    subprocess.run([program("git"), "apply"], input=done.out, text=True, check=True)
     assert test.read_text() == generated(test, stale)
 
 
