@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import count, zip_longest
 from types import NoneType
@@ -78,7 +79,7 @@ class Named(NamedTuple):
     place: Place
 
 
-class Expressions:
+class Expressions(ABC):
     def __init__(self, mentions: Mentions) -> None:
         self.mentions, self.unit, self.types = mentions, mentions.unit, mentions.unit.types
         self.callees = Callees(mentions)
@@ -90,21 +91,21 @@ class Expressions:
         self._numbers = count()
         self.globals: dict[Node, Value] = {}
 
-    def follows(self, function: Node, arguments: Sequence[Value]) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def follows(self, function: Node, arguments: Sequence[Value]) -> bool: ...
 
-    def passes_over(self, function: Node, arguments: Sequence[Value], this: Value) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def passes_over(self, function: Node, arguments: Sequence[Value], this: Value) -> bool: ...
 
-    def enter(self, function: Node, arguments: Sequence[Value], this: Value) -> Value:
-        raise NotImplementedError
+    @abstractmethod
+    def enter(self, function: Node, arguments: Sequence[Value], this: Value) -> Value: ...
 
-    def made_lambda(self, node: Node) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def made_lambda(self, node: Node) -> None: ...
 
+    @abstractmethod
     def hands_over(self, given: Sequence[Node]) -> None:
         """To code that is not seen, which may call the lambdas among them."""
-        raise NotImplementedError
 
     def unknown(self, name: str = "") -> str:
         return f"{name}#{next(self._numbers)}"
